@@ -1,0 +1,2 @@
+//! Ucxide.
+fn main() {}

@@ -1,0 +1,52 @@
+//! Tells a forked child from the process that made a resource, with no system call and no hook.
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
+
+/// The process that made a resource. A forked child shares the parent's mappings and sockets, so
+/// whatever owns those checks [`Birth::inherited`] before it uses or tears down anything shared.
+#[derive(Clone, Copy, Debug)]
+pub struct Birth {
+    marker: Option<&'static AtomicU32>,
+    generation: u32,
+}
+
+impl Birth {
+    /// The current process.
+    pub fn now() -> Self {
+        static MARKER: OnceLock<Option<&'static AtomicU32>> = OnceLock::new();
+        // A child inherits this counter, so its generation differs from every ancestor's.
+        static GENERATIONS: AtomicU32 = AtomicU32::new(0);
+
+        let marker = *MARKER.get_or_init(word_wiped_on_fork);
+        let Some(word) = marker else {
+            return Self { marker, generation: std::process::id() };
+        };
+        if word.load(Relaxed) == 0 {
+            // Losing this race is fine: the winner's generation serves every thread.
+            let _ =
+                word.compare_exchange(0, GENERATIONS.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
+        }
+        Self { marker, generation: word.load(Relaxed) }
+    }
+
+    /// Whether the caller is a forked descendant of that process.
+    #[inline]
+    pub fn inherited(self) -> bool {
+        self.generation != self.marker.map_or_else(std::process::id, |word| word.load(Relaxed))
+    }
+}
+
+/// A word that the kernel zeroes in a forked child, or `None` where it cannot.
+fn word_wiped_on_fork() -> Option<&'static AtomicU32> {
+    let (length, access) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
+    // SAFETY: the mapping is new, aligned, zeroed and never unmapped, and only this word is used.
+    unsafe {
+        let page = mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE).ok()?;
+        madvise(page, length, Advice::LinuxWipeOnFork).ok()?;
+        Some(AtomicU32::from_ptr(page.cast()))
+    }
+}
