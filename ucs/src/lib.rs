@@ -1,5 +1,9 @@
 //! Services that every layer of Ucxide shares.
 
 pub mod fork;
+pub mod logging;
 pub mod memory;
 pub mod memtype_cache;
+pub mod module;
+pub mod settings;
+pub mod topology;

@@ -1,0 +1,110 @@
+//! The settings that belong to no protocol and no plugin.
+
+use std::path::PathBuf;
+
+use log::LevelFilter;
+
+use super::{Declaration, DeviceList, ModuleList, Setting, TransportList, ValueError, parse};
+
+/// `UCX_TLS`.
+pub static TLS: Setting<TransportList> = Setting::new(
+    "UCX_TLS",
+    "all",
+    TransportList::parse,
+    "Transports to use, separated by commas; after a leading ^, transports to avoid. \
+     sm means shm and cma, cuda both CUDA transports, rocm or hip both HIP transports, \
+     and rc or ib means rc_verbs.",
+);
+
+/// `UCX_NET_DEVICES`.
+pub static NET_DEVICES: Setting<DeviceList> = Setting::new(
+    "UCX_NET_DEVICES",
+    "all",
+    DeviceList::parse,
+    "Network devices to use, such as eth0,mlx5_[0-3]:1; after a leading ^, devices to avoid. \
+     A name without a port means every port.",
+);
+
+/// `UCX_MODULES`.
+pub static MODULES: Setting<ModuleList> = Setting::new(
+    "UCX_MODULES",
+    "all",
+    ModuleList::parse,
+    "Globs over the names of the modules to load; after a leading ^, of the modules to skip.",
+);
+
+/// `UCX_MODULE_DIR`.
+pub static MODULE_DIR: Setting<Vec<PathBuf>> = Setting::new(
+    "UCX_MODULE_DIR",
+    "",
+    parse::paths,
+    "A directory to search for modules after those beside the program.",
+);
+
+/// `UCX_PLUGIN_PATH`.
+pub static PLUGIN_PATH: Setting<Vec<PathBuf>> = Setting::new(
+    "UCX_PLUGIN_PATH",
+    "",
+    parse::paths,
+    "Directories to search for modules before all others, separated by colons.",
+);
+
+/// `UCX_LOG_LEVEL`.
+pub static LOG_LEVEL: Setting<LevelFilter> = Setting::new(
+    "UCX_LOG_LEVEL",
+    "warn",
+    log_level,
+    "The least severe messages to log: off, error, warn, info, debug or trace. UCX's other \
+     levels map to the nearest. Ignored if the application has its own logger.",
+);
+
+/// `UCX_LOG_FILE`.
+pub static LOG_FILE: Setting<String> = Setting::new(
+    "UCX_LOG_FILE",
+    "stderr",
+    parse::text,
+    "The file to append messages to, with %h for the host name and %p for the process id; \
+     or stderr or stdout. Ignored if the application has its own logger.",
+);
+
+/// `UCX_WARN_UNUSED_ENV_VARS`.
+pub static WARN_UNUSED_ENV_VARS: Setting<bool> = Setting::new(
+    "UCX_WARN_UNUSED_ENV_VARS",
+    "y",
+    parse::switch,
+    "Whether to warn of UCX_* variables that are not settings, such as misspelt ones.",
+);
+
+/// Every setting of this module.
+pub const DECLARATIONS: &[Declaration] = &[
+    TLS.declaration(),
+    NET_DEVICES.declaration(),
+    MODULES.declaration(),
+    MODULE_DIR.declaration(),
+    PLUGIN_PATH.declaration(),
+    LOG_LEVEL.declaration(),
+    LOG_FILE.declaration(),
+    WARN_UNUSED_ENV_VARS.declaration(),
+];
+
+fn log_level(text: &str) -> Result<LevelFilter, ValueError> {
+    let text = text.to_ascii_lowercase();
+    match text.strip_prefix("trace_").unwrap_or(&text) {
+        "none" => Ok(LevelFilter::Off),
+        "fatal" => Ok(LevelFilter::Error),
+        "warning" => Ok(LevelFilter::Warn),
+        "diag" => Ok(LevelFilter::Info),
+        "req" | "data" | "async" | "func" | "poll" => Ok(LevelFilter::Trace),
+        _ => parse::choice(
+            &text,
+            &[
+                ("off", LevelFilter::Off),
+                ("error", LevelFilter::Error),
+                ("warn", LevelFilter::Warn),
+                ("info", LevelFilter::Info),
+                ("debug", LevelFilter::Debug),
+                ("trace", LevelFilter::Trace),
+            ],
+        ),
+    }
+}

@@ -1,0 +1,135 @@
+//! Allow and deny lists, and those of devices and modules.
+
+use std::ops::RangeInclusive;
+
+use super::ValueError;
+
+/// Items separated by commas. A leading `^` denies them; `all` is the empty deny list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct List<T> {
+    pub denies: bool,
+    pub items: Vec<T>,
+}
+
+impl<T> List<T> {
+    pub fn parse(
+        text: &str,
+        parse_item: impl Fn(&str) -> Result<T, ValueError>,
+    ) -> Result<Self, ValueError> {
+        let words = || text.split(',').map(str::trim).filter(|word| !word.is_empty());
+        let denies = words().next().is_none_or(|first| first.starts_with('^'));
+        if !denies && words().any(|word| word.starts_with('^')) {
+            return Err(ValueError::new(
+                "allow and deny are mixed; list what to use, or begin with ^ and list what to avoid",
+            ));
+        }
+        let names = || words().map(|word| word.trim_start_matches('^').trim_start());
+        if names().any(|name| name.eq_ignore_ascii_case("all")) {
+            return Ok(Self { denies: !denies, items: Vec::new() });
+        }
+        let items = names().filter(|name| !name.is_empty()).map(parse_item);
+        Ok(Self { denies, items: items.collect::<Result<_, _>>()? })
+    }
+
+    pub fn allows(&self, names_it: impl Fn(&T) -> bool) -> bool {
+        self.items.iter().any(names_it) != self.denies
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.denies && self.items.is_empty()
+    }
+}
+
+/// The value of `UCX_NET_DEVICES`: names with or without a port, such as `eth0,mlx5_[0-3]:1`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceList(List<DevicePattern>);
+
+impl DeviceList {
+    /// Reads a list of devices.
+    pub fn parse(text: &str) -> Result<Self, ValueError> {
+        List::parse(text, DevicePattern::parse).map(Self)
+    }
+
+    /// Whether this port of the device may be used. `None` is for a device without ports, such as
+    /// a network interface, whose own name may hold a colon (`eth0:1`).
+    pub fn allows(&self, name: &str, port: Option<u8>) -> bool {
+        let with_port = port.map(|port| format!("{name}:{port}"));
+        self.0.allows(|pattern| {
+            pattern.matches(name) || with_port.as_ref().is_some_and(|name| pattern.matches(name))
+        })
+    }
+
+    /// Whether the list leaves every device in.
+    pub fn is_all(&self) -> bool {
+        self.0.is_all()
+    }
+}
+
+/// A name in which `[FIRST-LAST]` stands for any number in that range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct DevicePattern {
+    /// Each range, with the text before it.
+    ranges: Vec<(String, RangeInclusive<u32>)>,
+    ending: String,
+}
+
+impl DevicePattern {
+    fn parse(text: &str) -> Result<Self, ValueError> {
+        let malformed = || {
+            ValueError::expected("devices separated by commas, such as eth0,mlx5_0:1,mlx5_[2-3]:1")
+        };
+        let (mut ranges, mut rest) = (Vec::new(), text);
+        while let Some((before, after)) = rest.split_once('[') {
+            let (inside, after) = after.split_once(']').ok_or_else(malformed)?;
+            let (first, last) = inside.split_once('-').unwrap_or((inside, inside));
+            match (first.parse(), last.parse()) {
+                (Ok(first), Ok(last)) if first <= last => {
+                    ranges.push((before.into(), first..=last))
+                }
+                _ => return Err(malformed()),
+            }
+            rest = after;
+        }
+        if rest.contains(']') || text.contains(char::is_whitespace) {
+            return Err(malformed());
+        }
+        Ok(Self { ranges, ending: rest.to_owned() })
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        let rest = self.ranges.iter().try_fold(name, |rest, (before, range)| {
+            let rest = rest.strip_prefix(before)?;
+            let after = rest.trim_start_matches(|digit: char| digit.is_ascii_digit());
+            let number = rest[..rest.len() - after.len()].parse().ok()?;
+            range.contains(&number).then_some(after)
+        });
+        rest == Some(&self.ending)
+    }
+}
+
+/// The value of `UCX_MODULES`: globs over module names, such as `^cu*`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModuleList(List<glob::Pattern>);
+
+impl ModuleList {
+    /// Reads a list of globs.
+    pub fn parse(text: &str) -> Result<Self, ValueError> {
+        let parse_glob = |text: &str| {
+            glob::Pattern::new(&text.to_ascii_lowercase())
+                .map_err(|error| ValueError::new(format!("{text} is not a glob: {}", error.msg)))
+        };
+        List::parse(text, parse_glob).map(Self)
+    }
+
+    /// Whether the module may be loaded. `hip` also answers to UCX's name for it, `rocm`, and
+    /// `rc_verbs` to `ib`.
+    pub fn allows(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        let in_ucx = match name.as_str() {
+            "hip" => "rocm",
+            "rc_verbs" => "ib",
+            name => name,
+        };
+        self.0.allows(|glob| glob.matches(&name) || glob.matches(in_ucx))
+    }
+}

@@ -1,0 +1,103 @@
+//! Gathers values from site defaults, files, the environment and the program.
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::{Entry, Lookup, Machine, Note, SettingError, audit, conf_file};
+
+/// Everything outside the program that [`Settings::load_from`] reads.
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    /// The site's defaults, in the form of a `ucx.conf`.
+    pub site_defaults: String,
+    /// Directories whose `ucx.conf` is read before that of `$HOME`. Later wins.
+    pub directories: Vec<PathBuf>,
+    /// The environment variables.
+    pub environment: Vec<(String, String)>,
+    /// What conditional sections are matched against. `None` asks this machine, if need be.
+    pub machine: Option<Machine>,
+}
+
+impl World {
+    /// What this process sees. The install prefix is the directory above the program's.
+    pub fn current() -> Self {
+        let program = std::env::current_exe().ok();
+        let prefix = program.as_deref().and_then(|program| program.parent()?.parent());
+        let directories = [Some(Path::new("/")), prefix].into_iter().flatten();
+        let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self {
+            site_defaults: option_env!("UCXIDE_SITE_DEFAULTS").unwrap_or_default().to_owned(),
+            directories: directories.map(|prefix| prefix.join("etc/ucx")).collect(),
+            environment: std::env::vars_os()
+                .map(|(name, value)| (lossy(name), lossy(value)))
+                .collect(),
+            machine: None,
+        }
+    }
+
+    /// The directory that a variable names. An empty value must not become the current directory,
+    /// where a stranger's file could name modules to load.
+    fn directory_in(&self, variable: &str) -> Option<PathBuf> {
+        let (_, value) = self.environment.iter().rfind(|(name, _)| name == variable)?;
+        Some(super::setting::unquote(value)).filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+}
+
+/// The value that won for each name, and where it came from.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Settings {
+    /// No values: every setting has its default, whatever the environment says.
+    pub fn empty() -> Self {
+        Self::default()
+    }
+
+    /// Reads the site's defaults; `ucx.conf` in `/etc/ucx`, `PREFIX/etc/ucx`, `$HOME` and
+    /// `$UCX_CONFIG_DIR`; and the environment. Later wins. The current directory is never read.
+    pub fn load() -> Result<Self, SettingError> {
+        Self::load_from(&World::current())
+    }
+
+    /// Like [`load`](Self::load), in the given `world`.
+    pub fn load_from(world: &World) -> Result<Self, SettingError> {
+        let machine = LazyCell::new(|| world.machine.clone().unwrap_or_else(Machine::detect));
+        let machine = || &*machine;
+        let mut entries = BTreeMap::new();
+        entries.extend(conf_file::parse(&world.site_defaults, "site defaults", &machine)?);
+
+        let named = ["HOME", "UCX_CONFIG_DIR"].iter().filter_map(|name| world.directory_in(name));
+        for directory in world.directories.iter().cloned().chain(named) {
+            entries.extend(conf_file::read(&directory.join("ucx.conf"), &machine)?);
+        }
+
+        for (name, value) in world.environment.iter().filter(|(name, _)| name.starts_with("UCX_")) {
+            let entry = Entry { value: value.clone(), origin: "the environment".to_owned() };
+            entries.insert(name.clone(), entry);
+        }
+        Ok(Self { entries })
+    }
+
+    /// Sets a value over any that was loaded. The name may leave out `UCX_`.
+    pub fn set(&mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> &mut Self {
+        let name = name.as_ref().trim().to_ascii_uppercase();
+        let name = if name.starts_with("UCX_") { name } else { format!("UCX_{name}") };
+        let entry = Entry { value: value.as_ref().to_owned(), origin: "the program".to_owned() };
+        self.entries.insert(name, entry);
+        self
+    }
+
+    /// What to tell the user of the names that are set but not among the full names `known`.
+    pub fn audit(&self, known: &[&str]) -> Vec<Note> {
+        audit::audit(self, &self.entries, known)
+    }
+}
+
+impl Lookup for Settings {
+    fn lookup(&self, name: &str) -> Option<Entry> {
+        self.entries.get(name).cloned()
+    }
+}
