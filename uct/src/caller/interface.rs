@@ -1,0 +1,196 @@
+//! An open interface.
+
+use std::ffi::c_void;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
+
+use super::handler::Relay;
+use super::{Domain, Handler, entry};
+use crate::abi::{self, Array, Output, call};
+use crate::{
+    Access, ConnectionId, CopyFlags, Direction, Link, Piece, Posted, Precedent, Result, Span, Token,
+};
+
+/// A component's state for one worker. A transport checks the connection ids that it is given.
+#[derive(Debug)]
+pub struct Interface {
+    this: *mut c_void,
+    table: abi::InterfaceTable,
+    domain: Arc<Domain>,
+}
+
+// SAFETY: the ABI lets an interface move between threads, and the raw pointer keeps it from being shared.
+unsafe impl Send for Interface {}
+
+impl Interface {
+    /// # Safety
+    /// `this` is an open interface of `domain`, which the result then owns.
+    pub(super) unsafe fn new(domain: Arc<Domain>, this: *mut c_void) -> Self {
+        Self { this, table: domain.component.interface, domain }
+    }
+
+    /// The domain that opened it.
+    #[inline]
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    /// What a peer passes to [`Interface::connect`].
+    pub fn address(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        if let Some(address) = self.table.address {
+            // SAFETY: the interface is open, and the output outlives the call.
+            unsafe { address(self.this, Output::to(&mut bytes)) }
+        }
+        bytes
+    }
+
+    /// The descriptor to sleep on.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the interface is open, and keeps the descriptor for life.
+        unsafe {
+            let descriptor = self.table.descriptor?(self.this);
+            (descriptor >= 0).then(|| BorrowedFd::borrow_raw(descriptor))
+        }
+    }
+
+    /// Does the work that is ready. `signalled` says that the descriptor was seen readable.
+    #[inline]
+    pub fn progress(&mut self, signalled: bool, handler: &mut impl Handler) -> Result<()> {
+        let Some(progress) = self.table.progress else { return Ok(()) };
+        Relay::run(handler, |events, context| {
+            // SAFETY: the interface is open, and the relay outlives the call.
+            call(|reason| unsafe { progress(self.this, signalled, events, context, reason) })
+        })
+        .map(drop)
+    }
+
+    /// Prepares for sleep; false if there is work to do first.
+    pub fn arm(&mut self) -> bool {
+        // SAFETY: the interface is open.
+        self.table.arm.is_none_or(|arm| unsafe { arm(self.this) })
+    }
+
+    /// Starts a connection.
+    pub fn connect(&mut self, address: &[u8], link: &Link) -> Result<ConnectionId> {
+        let connect = entry(self.table.connect)?;
+        let mut connection = ConnectionId(0);
+        // SAFETY: the interface is open, and the arguments outlive the call.
+        call(|reason| unsafe {
+            connect(self.this, Array::new(address), link, &mut connection, reason)
+        })
+        .map(|_| connection)
+    }
+
+    /// Ends a connection, and returns once its operations touch no memory.
+    pub fn disconnect(&mut self, connection: ConnectionId) {
+        if let Some(disconnect) = self.table.disconnect {
+            // SAFETY: the interface is open.
+            unsafe { disconnect(self.this, connection) }
+        }
+    }
+
+    /// Sends `header` and `payload` as one message.
+    #[inline]
+    pub fn send(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: &[u8],
+        token: Token,
+    ) -> Result<Posted> {
+        let send = entry(self.table.send)?;
+        // SAFETY: the interface is open, and the arguments outlive the call.
+        call(|reason| unsafe {
+            send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
+        })
+    }
+
+    /// Sends a copy of `descriptor`.
+    pub fn send_descriptor(
+        &mut self,
+        connection: ConnectionId,
+        descriptor: BorrowedFd<'_>,
+    ) -> Result<Posted> {
+        let send = entry(self.table.send_descriptor)?;
+        // SAFETY: the interface is open, and the descriptor outlives the call.
+        call(|reason| unsafe { send(self.this, connection, descriptor.as_raw_fd(), reason) })
+    }
+
+    /// Sends a payload from where it lies.
+    ///
+    /// # Safety
+    /// As for [`crate::plugin::Bulk::send_bulk`].
+    pub unsafe fn send_bulk(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: &[Span],
+        token: Token,
+    ) -> Result<Posted> {
+        let send = entry(self.table.send_bulk)?;
+        // SAFETY: the interface is open, and the caller vouches for the spans.
+        call(|reason| unsafe {
+            send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
+        })
+    }
+
+    /// Starts a put or get.
+    ///
+    /// # Safety
+    /// As for [`crate::plugin::RemoteAccess::access`].
+    pub unsafe fn access(
+        &mut self,
+        connection: ConnectionId,
+        access: &Access<'_>,
+        token: Token,
+    ) -> Result<Posted> {
+        let start = entry(self.table.access)?;
+        let access = abi::Access {
+            size: size_of::<abi::Access>(),
+            pieces: Array::new(access.pieces),
+            registration: access.registration,
+            key: Array::new(access.key),
+            put: access.direction == Direction::Put,
+        };
+        // SAFETY: the interface is open, and the caller vouches for the pieces.
+        call(|reason| unsafe { start(self.this, connection, &access, token, reason) })
+    }
+
+    /// Starts a copy with `device`.
+    ///
+    /// # Safety
+    /// As for [`crate::plugin::DeviceCopy::copy`].
+    pub unsafe fn copy(
+        &mut self,
+        device: u32,
+        pieces: &[Piece],
+        flags: CopyFlags,
+        token: Token,
+    ) -> Result<Posted> {
+        let copy = entry(self.table.copy)?;
+        // SAFETY: the interface is open, and the caller vouches for the pieces.
+        call(|reason| unsafe { copy(self.this, device, Array::new(pieces), flags, token, reason) })
+    }
+
+    /// Completes when the application's work is done.
+    ///
+    /// # Safety
+    /// As for [`crate::plugin::DeviceCopy::follow`].
+    pub unsafe fn follow(&mut self, precedent: Precedent, token: Token) -> Result<Posted> {
+        let follow = entry(self.table.follow)?;
+        let (Precedent::Stream(handle) | Precedent::Event(handle)) = precedent;
+        let is_event = matches!(precedent, Precedent::Event(_));
+        // SAFETY: the interface is open, and the caller vouches for the handle.
+        call(|reason| unsafe { follow(self.this, handle, is_event, token, reason) })
+    }
+}
+
+impl Drop for Interface {
+    fn drop(&mut self) {
+        if let Some(close) = self.domain.releasing(self.table.close) {
+            // SAFETY: the interface is open, and is closed once.
+            unsafe { close(self.this) }
+        }
+    }
+}

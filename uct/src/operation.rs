@@ -1,0 +1,205 @@
+//! The arguments and results of operations, shared by plugins and their caller.
+
+use std::ops::Range;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use ucs::memory::MemoryInfo;
+
+/// Names a connection within its interface. Ids are small: the interface counts from 0, and may
+/// reuse an id once the caller has disconnected it.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConnectionId(pub u32);
+
+/// The caller's name for an operation, handed back when it completes.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Token(pub u64);
+
+impl Token {
+    /// Marks a message that is urgent and whose completion is not wanted. The transport need not
+    /// report it, and does not hold it back beyond the next progress call.
+    pub const NONE: Self = Self(0);
+}
+
+/// What became of an operation that was not refused. The discriminants are the C ABI's statuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+#[must_use]
+pub enum Posted {
+    /// It is complete, and its token will not be reported.
+    Done = 0,
+    /// It was taken, and its token will be reported once.
+    Pending = 1,
+    /// Nothing was taken for lack of room: try again after progress. An armed interface signals
+    /// its descriptor when there is room.
+    Busy = 2,
+}
+
+/// Whether the caller wants more messages from this progress call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Flow {
+    /// Go on delivering.
+    More,
+    /// Leave the connection's other messages for the next call, if that is possible.
+    Enough,
+}
+
+/// A run of bytes in this process, in any memory.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// The first address.
+    pub address: usize,
+    /// The number of bytes.
+    pub length: usize,
+}
+
+impl Span {
+    /// The addresses that it covers.
+    pub const fn range(self) -> Range<usize> {
+        self.address..self.address + self.length
+    }
+}
+
+impl From<Range<usize>> for Span {
+    fn from(range: Range<usize>) -> Self {
+        Self { address: range.start, length: range.len() }
+    }
+}
+
+/// One run of a copy, put or get.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Where the bytes go: for a put, an address of the peer.
+    pub destination: u64,
+    /// Where they come from: for a get, an address of the peer.
+    pub source: u64,
+    /// How many there are; never 0.
+    pub length: u64,
+}
+
+/// What a transport learnt while it made a connection.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Link {
+    size: usize,
+    /// The peer's process id as this process sees it, or 0 if that is not known.
+    pub peer_pid: u32,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self { size: size_of::<Self>(), peer_pid: 0 }
+    }
+}
+
+/// Which way a remote access goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the peer.
+    Put,
+    /// From the peer.
+    Get,
+}
+
+/// A put or get between one local and one remote registration.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Access<'a> {
+    /// Which way it goes.
+    pub direction: Direction,
+    /// Any number of runs of any length. The transport splits them to fit its limits.
+    pub pieces: &'a [Piece],
+    /// The handle of the local registration, if the transport registers.
+    pub registration: u64,
+    /// The key of the peer's registration, if the transport registers. These are a peer's bytes.
+    pub key: &'a [u8],
+}
+
+impl<'a> Access<'a> {
+    /// An access for a transport that needs no registration.
+    pub fn new(direction: Direction, pieces: &'a [Piece]) -> Self {
+        Self { direction, pieces, registration: 0, key: &[] }
+    }
+}
+
+bitflags::bitflags! {
+    /// What holds for all the pieces of a device copy.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct CopyFlags: u32 {
+        /// The sources are host memory.
+        const FROM_HOST = 1;
+        /// The destinations are host memory.
+        const TO_HOST = 1 << 1;
+        /// A kernel can address every piece: host memory is pinned, and device memory is on the
+        /// copying device with `MemoryFlags::KERNEL`, or was imported for that device.
+        const KERNEL = 1 << 2;
+        /// Finish the copy before returning. Only then may host memory be pageable.
+        const WAIT = 1 << 3;
+    }
+}
+
+/// Work that an application has given to its GPU, as a handle of the vendor's API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precedent {
+    /// All that is in this stream now.
+    Stream(usize),
+    /// All that this event has captured now.
+    Event(usize),
+}
+
+bitflags::bitflags! {
+    /// What peers may do with registered memory.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Rights: u32 {
+        /// They may read it.
+        const READ = 1;
+        /// They may write it.
+        const WRITE = 1 << 1;
+    }
+}
+
+/// Device memory as a dma-buf.
+#[derive(Debug)]
+pub struct Dmabuf<Descriptor = OwnedFd> {
+    /// The dma-buf.
+    pub descriptor: Descriptor,
+    /// Where the memory that was asked for starts within it.
+    pub offset: u64,
+}
+
+/// Memory to be registered.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RegisterRequest<'a> {
+    /// The allocation that it lies in.
+    pub memory: &'a MemoryInfo,
+    /// The bytes that will be used. Remote rights cover exactly these.
+    pub span: Span,
+    /// What peers may do; empty for local use.
+    pub rights: Rights,
+    /// The same bytes as a dma-buf, where both domains support that.
+    pub dmabuf: Option<Dmabuf<BorrowedFd<'a>>>,
+}
+
+impl<'a> RegisterRequest<'a> {
+    /// A request for local use of `span`.
+    pub fn new(memory: &'a MemoryInfo, span: Span) -> Self {
+        Self { memory, span, rights: Rights::empty(), dmabuf: None }
+    }
+}
+
+/// What another process needs in order to map an allocation.
+#[derive(Debug)]
+pub struct Export {
+    /// Opaque bytes, at most [`crate::Attributes::max_key`].
+    pub key: Vec<u8>,
+    /// A descriptor that must travel with the key.
+    pub descriptor: Option<OwnedFd>,
+}

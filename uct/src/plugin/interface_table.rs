@@ -1,0 +1,193 @@
+//! The C table of an [`Interface`].
+//!
+//! Each function relies on the ABI's rules: `this` is the pointer that `open_interface` gave out,
+//! no other call is using it, and every other pointer is valid for the call.
+
+use std::ffi::c_void;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use super::guard::{fallible, infallible, posting, role};
+use super::{Events, Interface, domain_table};
+use crate::abi::{self, Array, Output, Status, read_versioned};
+use crate::{Access, ConnectionId, CopyFlags, Direction, Link, Piece, Precedent, Span, Token};
+
+pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
+    abi::InterfaceTable {
+        size: size_of::<abi::InterfaceTable>(),
+        close: Some(domain_table::close::<I>),
+        address: Some(address::<I>),
+        descriptor: Some(descriptor::<I>),
+        progress: Some(progress::<I>),
+        arm: Some(arm::<I>),
+        connect: Some(connect::<I>),
+        disconnect: Some(disconnect::<I>),
+        send: Some(send::<I>),
+        send_descriptor: Some(send_descriptor::<I>),
+        send_bulk: Some(send_bulk::<I>),
+        access: Some(access::<I>),
+        copy: Some(copy::<I>),
+        follow: Some(follow::<I>),
+    }
+}
+
+unsafe fn interface<'a, I>(this: *mut c_void) -> &'a mut I {
+    // SAFETY: by the ABI's rules.
+    unsafe { &mut *this.cast() }
+}
+
+unsafe extern "C" fn address<I: Interface>(this: *mut c_void, address: Output) {
+    // SAFETY: by the ABI's rules.
+    infallible((), || unsafe { address.put(&interface::<I>(this).address()) });
+}
+
+unsafe extern "C" fn descriptor<I: Interface>(this: *mut c_void) -> i32 {
+    // SAFETY: by the ABI's rules.
+    let interface = unsafe { interface::<I>(this) };
+    infallible(-1, || interface.descriptor().map_or(-1, |descriptor| descriptor.as_raw_fd()))
+}
+
+unsafe extern "C" fn progress<I: Interface>(
+    this: *mut c_void,
+    signalled: bool,
+    events: *const abi::Events,
+    context: *mut c_void,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules.
+    unsafe {
+        fallible(reason, || {
+            interface::<I>(this).progress(signalled, &mut Events::new(&*events, context))
+        })
+    }
+}
+
+unsafe extern "C" fn arm<I: Interface>(this: *mut c_void) -> bool {
+    // SAFETY: by the ABI's rules.
+    infallible(false, || unsafe { interface::<I>(this) }.arm())
+}
+
+unsafe extern "C" fn connect<I: Interface>(
+    this: *mut c_void,
+    address: Array,
+    link: *const Link,
+    connection: *mut ConnectionId,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules.
+    unsafe {
+        let link = read_versioned(link, Link::default());
+        fallible(reason, || {
+            interface::<I>(this).connect(address.get(), &link).map(|id| *connection = id)
+        })
+    }
+}
+
+unsafe extern "C" fn disconnect<I: Interface>(this: *mut c_void, connection: ConnectionId) {
+    // SAFETY: by the ABI's rules.
+    infallible((), || unsafe { interface::<I>(this) }.disconnect(connection));
+}
+
+unsafe extern "C" fn send<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    header: Array,
+    payload: Array,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules.
+    unsafe {
+        posting(reason, || {
+            role(interface::<I>(this).messaging())?.send(
+                connection,
+                header.get(),
+                payload.get(),
+                token,
+            )
+        })
+    }
+}
+
+unsafe extern "C" fn send_descriptor<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    descriptor: i32,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules.
+    unsafe {
+        let descriptor = BorrowedFd::borrow_raw(descriptor);
+        posting(reason, || {
+            role(interface::<I>(this).messaging())?.send_descriptor(connection, descriptor)
+        })
+    }
+}
+
+unsafe extern "C" fn send_bulk<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    header: Array,
+    payload: Array<Span>,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
+    unsafe {
+        posting(reason, || {
+            role(interface::<I>(this).bulk())?.send_bulk(
+                connection,
+                header.get(),
+                payload.get(),
+                token,
+            )
+        })
+    }
+}
+
+unsafe extern "C" fn access<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    access: *const abi::Access,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
+    unsafe {
+        let abi::Access { pieces, registration, key, put, .. } = *access;
+        let direction = if put { Direction::Put } else { Direction::Get };
+        let access = Access { direction, pieces: pieces.get(), registration, key: key.get() };
+        posting(reason, || {
+            role(interface::<I>(this).remote_access())?.access(connection, &access, token)
+        })
+    }
+}
+
+unsafe extern "C" fn copy<I: Interface>(
+    this: *mut c_void,
+    device: u32,
+    pieces: Array<Piece>,
+    flags: CopyFlags,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
+    unsafe {
+        posting(reason, || {
+            role(interface::<I>(this).device_copy())?.copy(device, pieces.get(), flags, token)
+        })
+    }
+}
+
+unsafe extern "C" fn follow<I: Interface>(
+    this: *mut c_void,
+    handle: usize,
+    is_event: bool,
+    token: Token,
+    reason: Output,
+) -> Status {
+    let precedent = if is_event { Precedent::Event(handle) } else { Precedent::Stream(handle) };
+    // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
+    unsafe {
+        posting(reason, || role(interface::<I>(this).device_copy())?.follow(precedent, token))
+    }
+}
