@@ -1,1 +1,74 @@
-//! Ucxide.
+//! A simulated `libcuda.so.1`, for testing GPU code on machines without a GPU.
+//!
+//! Copy `libsim_cuda.so` into a folder as `libcuda.so.1`, and put that folder on `LD_LIBRARY_PATH`.
+//! Names, constants and layouts follow `cuda.h` of CUDA 12.9. It checks logic, and says nothing
+//! about speed.
+//!
+//! # What it catches
+//!
+//! - Device, pool and VMM memory fault when the CPU touches them. Managed and pinned memory do not.
+//! - A free really unmaps. The next allocation of any kind that fits gets the same address, with a
+//!   new buffer id.
+//! - A stream is a thread that runs its work late and in order, touching bytes only then. The null
+//!   stream is ordered with blocking streams. A host function may not call the driver.
+//! - A pageable source is captured during the call, and a pageable destination is waited for.
+//! - As in the real driver, `cuMemcpyDtoD`, `cuMemsetD8` and a `cuMemcpyHtoD` of up to 1 MiB of
+//!   pageable memory return before the device has the bytes, unless `SYNC_MEMOPS` is set.
+//! - A copy must stay within one allocation, or within adjacent VMM chunks that grant access.
+//! - `cuMemFree` (except of pool memory), `cuMemFreeHost` and the end of a context wait for the
+//!   context's work. Unmapping, unregistering and closing an IPC handle do not.
+//! - Work that meets an address it cannot reach gives its context a sticky
+//!   `CUDA_ERROR_ILLEGAL_ADDRESS`. Later work is skipped, host functions included.
+//! - Calls fail before `cuInit`, in a child forked after it, and without a context they need.
+//!
+//! The only kernel is `gather(const Piece *pieces, unsigned count)`, where a `Piece` is three 64-bit
+//! words: destination, source and length. It is found by name in PTX text, and emulated.
+//!
+//! Each `cuMemAlloc` and each exportable `cuMemCreate` holds one file descriptor. Legacy IPC opens
+//! it through `/proc`, so both processes need the same user and pid namespace.
+//!
+//! # Environment
+//!
+//! Each variable is read once, at first need. A malformed value ends the process.
+//!
+//! | Variable | Meaning | Default |
+//! |---|---|---|
+//! | `SIM_CUDA_DEVICES` | number of devices; with 0, `cuInit` gives `CUDA_ERROR_NO_DEVICE` | 2 |
+//! | `CUDA_VISIBLE_DEVICES` | indices or `GPU-` UUID prefixes, as for the real driver | all |
+//! | `SIM_CUDA_NAME` | the devices' name, such as `Tesla T4` | `Simulated CUDA device` |
+//! | `SIM_CUDA_MEMORY` | bytes of a device that one process can allocate | 8 GiB |
+//! | `SIM_CUDA_DELAY_US` | least time from queueing an operation to running it | 100 |
+//! | `SIM_CUDA_FAIL` | calls that always fail: `cuIpcOpenMemHandle_v2=201,cuInit=803` | none |
+//!
+//! # Functions for tests
+//!
+//! They act on the whole process, and work before `cuInit`. In a function's name, `_v2` is optional.
+//!
+//! ```c
+//! // The next `times` calls return `status` and do nothing. Negative: all calls. Zero: none.
+//! void simCudaFail(const char *name, int status, int times);
+//! // How often a function was called, failures included.
+//! uint64_t simCudaCalls(const char *name);
+//! // While on, no stream starts an operation, so calls that wait for one block.
+//! void simCudaHold(int on);
+//! // How many objects of a kind exist.
+//! uint64_t simCudaLive(const char *what);
+//! ```
+//!
+//! | `what` | Counts |
+//! |---|---|
+//! | `allocations` | device, managed, pool and pinned allocations, and memory from `cuMemCreate` |
+//! | `imports` | open IPC mappings, and memory from `cuMemImportFromShareableHandle` |
+//! | `pins` | ranges registered by `cuMemHostRegister` |
+//! | `streams`, `events` | those created and not destroyed |
+//! | `contexts` | created contexts, and primary ones that are retained |
+
+mod context;
+mod control;
+mod device;
+mod driver;
+mod entry;
+mod memory;
+mod settings;
+mod status;
+mod work;

@@ -1,0 +1,7 @@
+//! Work that runs late: streams, and what can be put on them.
+
+mod copy;
+pub(crate) mod event;
+pub(crate) mod kernel;
+pub(crate) mod queue;
+pub(crate) mod stream;
