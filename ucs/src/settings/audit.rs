@@ -50,10 +50,10 @@ pub(super) fn audit(
     let known: Vec<&str> = known.iter().copied().chain(general).collect();
 
     for (name, Entry { origin, .. }) in entries {
-        if known.contains(&name.as_str()) {
+        let stem = name.strip_prefix("UCX_");
+        if known.contains(&name.as_str()) || stem.is_some_and(is_install_word) {
             continue;
         }
-        let stem = name.strip_prefix("UCX_");
         if stem.is_some_and(is_setting_of_ucx) {
             let message = format!("{name} (from {origin}) is a UCX setting with no effect here");
             notes.push(Note { level: Level::Info, message });
@@ -72,9 +72,12 @@ pub(super) fn audit(
     notes
 }
 
+fn is_install_word(word: &str) -> bool {
+    INSTALL_WORDS.split(' ').any(|listed| listed == word)
+}
+
 fn is_install_variable(name: &str) -> bool {
-    let last = name.rsplit('_').next();
-    INSTALL_WORDS.split(' ').any(|word| Some(word) == last)
+    name.rsplit('_').next().is_some_and(is_install_word)
 }
 
 /// The name, without `UCX_`, that `stem` is nearest to. Settings with an effect win a tie.
@@ -87,8 +90,8 @@ fn suggestion(stem: &str, known: &[&str]) -> Option<String> {
     });
     let unprefixed = families().take(1).flat_map(|(_, names)| names.split_whitespace());
     let candidates = ours.chain(unprefixed.map(str::to_owned)).chain(theirs);
-    // UCX_CONFIG_DIR is not UCX_MODULE_DIR misspelt, and UCX_LIB is not UCX_TLS.
-    let tolerance = if is_install_variable(stem) { usize::from(stem.len() > 8) } else { 3 };
+    // UCX_CONFIG_DIR is not UCX_MODULE_DIR misspelt.
+    let tolerance = if is_install_variable(stem) { 1 } else { 3 };
     spelling::nearest(stem, candidates)
         .filter(|name| strsim::osa_distance(&stem.to_ascii_uppercase(), name) <= tolerance)
 }
