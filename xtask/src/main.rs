@@ -1,2 +1,56 @@
-//! Ucxide.
-fn main() {}
+//! `cargo xtask`: builds, runs, tests and bundles Ucxide.
+
+mod build;
+mod bundle;
+mod configure;
+mod modules;
+mod prerequisites;
+mod suite;
+mod tally;
+mod test;
+mod workspace;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+
+use workspace::Workspace;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  build        build `ucxide`, and the modules that configure.toml asks for, in target/release
+  run ARGS...  build, then run `ucxide ARGS...`
+  test [WORD]  run every test, or the suites with WORD in their name
+  bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    match dispatch(&arguments) {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
+    match words.iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
+        ["run", ..] => {
+            let program = build::build(&Workspace::find()?)?.program;
+            let error = Command::new(&program).args(&arguments[1..]).exec();
+            return Err(error).with_context(|| format!("cannot run {}", program.display()));
+        }
+        [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
+        ["build"] => drop(build::build(&Workspace::find()?)?),
+        ["test"] => return test::test(&Workspace::find()?, ""),
+        ["test", word] if !word.starts_with('-') => return test::test(&Workspace::find()?, word),
+        ["bundle"] => bundle::bundle(&Workspace::find()?)?,
+        _ => bail!("`{}` is not a command\n\n{USAGE}", words.join(" ")),
+    }
+    Ok(ExitCode::SUCCESS)
+}

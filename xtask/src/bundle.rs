@@ -1,0 +1,49 @@
+//! `cargo xtask bundle`: a folder that tests a GPU on a machine without Rust.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::build::build;
+use crate::suite::Suite;
+use crate::workspace::{Workspace, compile, place, stdout_of};
+
+const MIB: f64 = 1024.0 * 1024.0;
+const LIMIT_MIB: f64 = 25.0;
+
+pub fn bundle(workspace: &Workspace) -> Result<()> {
+    let built = build(workspace)?;
+    ensure!(
+        built.modules.iter().any(|(module, _)| module.name == "cuda"),
+        "the bundle tests CUDA: set cuda = \"yes\" in configure.toml"
+    );
+    let tests = compile(&mut workspace.cargo("build --workspace --profile test --test gpu_*"))?;
+
+    let bundle = workspace.fresh_directory("bundle")?;
+    let mut bytes = place_stripped(&built.program, &bundle.join("bin/ucxide"))?;
+    for (module, library) in &built.modules {
+        bytes += place_stripped(library, &bundle.join("lib/ucxide").join(module.file_name()))?;
+    }
+    for suite in Suite::all(workspace, &tests) {
+        bytes += place_stripped(&suite.program, &bundle.join("tests").join(suite.file_name()))?;
+    }
+    let script = bundle.join("run-tests");
+    fs::write(&script, include_str!("run-tests.sh"))?;
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755))?;
+
+    let size = (bytes + fs::metadata(&script)?.len()) as f64 / MIB;
+    let bundle = bundle.display();
+    ensure!(size < LIMIT_MIB, "{bundle} holds {size:.1} MiB, over the limit of {LIMIT_MIB} MiB");
+    eprintln!("made {bundle} ({size:.1} MiB): copy it to the machine and start run-tests there");
+    Ok(())
+}
+
+/// Returns the size of the copy.
+fn place_stripped(from: &Path, to: &Path) -> Result<u64> {
+    place(from, to)?;
+    stdout_of(Command::new("strip").arg(to))?;
+    Ok(fs::metadata(to)?.len())
+}

@@ -1,0 +1,109 @@
+//! One test program: what it needs, and how it is run.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::tally::Counts;
+use crate::workspace::{Artifact, Workspace, stdout_of};
+
+/// What a suite needs, which the start of its name tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    /// `gpu_*`: a CUDA driver, real or simulated.
+    AnyDriver,
+    /// `sim_*`: the simulated driver.
+    SimulatedDriver,
+    /// `root_*`: the right to make network namespaces.
+    Root,
+}
+
+pub struct Suite {
+    /// The package's directory and the target, as in `plugins/cuda/gpu_ipc`.
+    pub name: String,
+    pub needs: Needs,
+    pub program: PathBuf,
+    package: PathBuf,
+}
+
+impl Suite {
+    /// The suites among `artifacts`, by name.
+    pub fn all(workspace: &Workspace, artifacts: &[Artifact]) -> Vec<Self> {
+        let suite = |artifact: &Artifact| {
+            let package = artifact.package.strip_prefix(&workspace.root);
+            let prefix = artifact.name.split_once('_').filter(|_| artifact.is_integration_test);
+            Self {
+                name: package
+                    .unwrap_or(&artifact.package)
+                    .join(&artifact.name)
+                    .display()
+                    .to_string(),
+                needs: match prefix {
+                    Some(("gpu", _)) => Needs::AnyDriver,
+                    Some(("sim", _)) => Needs::SimulatedDriver,
+                    Some(("root", _)) => Needs::Root,
+                    _ => Needs::Nothing,
+                },
+                program: artifact.path.clone(),
+                package: artifact.package.clone(),
+            }
+        };
+        let mut suites: Vec<_> =
+            artifacts.iter().filter(|built| built.is_test).map(suite).collect();
+        suites.sort_by(|first, second| first.name.cmp(&second.name));
+        suites
+    }
+
+    /// A file name that no suite of another package has.
+    pub fn file_name(&self) -> String {
+        self.name.replace('/', "-")
+    }
+
+    /// The command that runs the suite, from where `cargo test` would.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.current_dir(&self.package).env("CARGO_MANIFEST_DIR", &self.package);
+        if self.needs != Needs::Nothing {
+            command.arg("--include-ignored");
+        }
+        command
+    }
+
+    /// How many tests the suite holds.
+    pub fn size(&self) -> Result<usize> {
+        let list = stdout_of(self.command().arg("--list"))?;
+        Ok(list.lines().filter(|line| line.ends_with(": test")).count())
+    }
+}
+
+/// Runs tests with their output shown. Returns whether the command succeeded, and the counts of
+/// each summary line that it printed.
+pub fn watch(command: &mut Command) -> Result<(bool, Vec<Counts>)> {
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+    let mut child =
+        child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let output = BufReader::new(child.stdout.take().context("the child has no output")?);
+    let (sender, lines) = mpsc::channel();
+    std::thread::spawn(move || {
+        output.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+
+    let (mut summaries, mut exited) = (Vec::new(), false);
+    loop {
+        match lines.recv_timeout(Duration::from_secs(2)) {
+            Ok(line) => {
+                let line = String::from_utf8_lossy(&line);
+                println!("{line}");
+                summaries.extend(Counts::from_summary(&line));
+            }
+            Err(RecvTimeoutError::Timeout) if !exited => exited = child.try_wait()?.is_some(),
+            // The pipe never ends if a process that a test left behind holds it open.
+            Err(_) => return Ok((child.wait()?.success(), summaries)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Counts tests, and decides whether a run has passed.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    passed: usize,
+    failed: usize,
+    skipped: usize,
+}
+
+impl Counts {
+    /// Reads a line such as `test result: ok. 3 passed; 0 failed; 1 ignored; ...`.
+    pub fn from_summary(line: &str) -> Option<Self> {
+        let summary = line.strip_prefix("test result: ")?;
+        let before = |word| summary.split_once(word)?.0.rsplit(' ').next()?.parse().ok();
+        Some(Self {
+            passed: before(" passed")?,
+            failed: before(" failed")?,
+            skipped: before(" ignored")?,
+        })
+    }
+}
+
+/// The results so far. It displays as the suites that need attention, then one line of totals.
+pub struct Tally {
+    /// Whether a skip fails the run, unless it is excused.
+    strict: bool,
+    totals: Counts,
+    remarks: Vec<String>,
+}
+
+impl Tally {
+    pub fn new(strict: bool) -> Self {
+        Self { strict, totals: Counts::default(), remarks: Vec::new() }
+    }
+
+    /// Records a suite that ran, with its exit status and the summaries that it printed.
+    pub fn ran(&mut self, suite: &str, succeeded: bool, summaries: &[Counts]) {
+        let sum = |field: fn(&Counts) -> usize| summaries.iter().map(field).sum::<usize>();
+        self.totals.passed += sum(|counts| counts.passed);
+        // A crash prints no summary, or a clean one before it.
+        let failed = sum(|counts| counts.failed).max(usize::from(!succeeded));
+        if failed > 0 {
+            self.totals.failed += failed;
+            self.remarks.push(format!("FAILED {suite}"));
+        }
+        match sum(|counts| counts.skipped) {
+            0 => {}
+            ignored => self.skipped(suite, ignored, "marked ignore"),
+        }
+    }
+
+    /// Records tests that did not run.
+    pub fn skipped(&mut self, suite: &str, tests: usize, reason: &str) {
+        if self.strict {
+            self.totals.failed += tests;
+            self.remarks.push(format!("FAILED {suite}: CI may not skip {tests} test(s): {reason}"));
+        } else {
+            self.excused(suite, tests, reason);
+        }
+    }
+
+    /// Records tests that did not run, and that even CI may skip.
+    pub fn excused(&mut self, suite: &str, tests: usize, reason: &str) {
+        self.totals.skipped += tests;
+        self.remarks.push(format!("skipped {suite}, {tests} test(s): {reason}"));
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.totals.failed == 0
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.remarks.iter().try_for_each(|remark| writeln!(formatter, "{remark}"))?;
+        let Counts { passed, failed, skipped } = self.totals;
+        write!(formatter, "{passed} passed, {failed} failed, {skipped} skipped")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Counts, Tally};
+
+    fn after_one_ignored_test_and_no_gpu(strict: bool) -> Tally {
+        let line = "test result: ok. 3 passed; 0 failed; 1 ignored; 0 measured; 0 filtered out";
+        let mut tally = Tally::new(strict);
+        tally.ran("tags", true, &[Counts::from_summary(line).unwrap()]);
+        tally.excused("gpu_ipc", 5, "no GPU");
+        tally
+    }
+
+    #[test]
+    fn an_ignored_test_is_skipped_not_passed() {
+        let tally = after_one_ignored_test_and_no_gpu(false);
+        assert!(tally.has_passed());
+        assert_eq!(
+            tally.to_string(),
+            "skipped tags, 1 test(s): marked ignore\n\
+             skipped gpu_ipc, 5 test(s): no GPU\n\
+             3 passed, 0 failed, 6 skipped"
+        );
+    }
+
+    #[test]
+    fn ci_may_skip_only_what_is_excused() {
+        let tally = after_one_ignored_test_and_no_gpu(true);
+        assert!(!tally.has_passed());
+        assert!(tally.to_string().ends_with("3 passed, 1 failed, 5 skipped"), "{tally}");
+    }
+
+    #[test]
+    fn a_suite_that_crashes_has_failed() {
+        let mut tally = Tally::new(false);
+        tally.ran("tags", false, &[]);
+        assert!(!tally.has_passed());
+        assert_eq!(tally.to_string(), "FAILED tags\n0 passed, 1 failed, 0 skipped");
+    }
+}
