@@ -11,6 +11,7 @@
 pub mod abi;
 mod attributes;
 mod caller;
+pub mod conformance;
 mod error;
 mod operation;
 pub mod plugin;
