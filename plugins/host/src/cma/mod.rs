@@ -1,0 +1,92 @@
+//! The `cma` transport: put and get by `process_vm_writev` and `process_vm_readv`.
+
+mod cookie;
+mod peer;
+
+use slab::Slab;
+use uct::plugin::{Domain, Interface, RemoteAccess, Services};
+use uct::{
+    Access, Attributes, Capabilities, ConnectionId, Cost, Device, Error, ErrorKind, Link, Posted,
+    Reach, Result, Token,
+};
+
+use self::cookie::{Address, Cookie};
+use self::peer::{Batch, Peer};
+use crate::no_such_connection;
+
+/// The domain of `cma`.
+pub struct Cma;
+
+impl Domain for Cma {
+    const NAME: &str = "cma";
+    type Interface = CmaInterface;
+
+    fn open(_: &Services<'_>) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn attributes(&self) -> Attributes {
+        let capabilities = Capabilities::PUT | Capabilities::GET | Capabilities::ACCESS_USES_CPU;
+        let mut attributes = Attributes::new(capabilities, Reach::HOST);
+        attributes.access = Cost::new(1.0, 11.0);
+        attributes
+    }
+
+    fn devices(&self) -> Result<Vec<Device>> {
+        Ok(vec![Device::new("memory")])
+    }
+
+    fn interface(&self) -> Result<CmaInterface> {
+        Ok(CmaInterface { cookie: Cookie::new()?, peers: Slab::new(), batch: Batch::default() })
+    }
+}
+
+/// The state of one worker.
+pub struct CmaInterface {
+    cookie: Cookie,
+    peers: Slab<Peer>,
+    batch: Batch,
+}
+
+impl Interface for CmaInterface {
+    fn address(&self) -> Vec<u8> {
+        self.cookie.address().to_bytes()
+    }
+
+    fn connect(&mut self, address: &[u8], link: &Link) -> Result<ConnectionId> {
+        let address = Address::parse(address).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "the address is not that of a cma interface")
+        })?;
+        // The link's pid is as this process sees it, so its failure is the one worth showing.
+        let peer = match link.peer_pid {
+            0 => Peer::find(address.pid, address),
+            pid => Peer::find(pid, address)
+                .or_else(|cause| Peer::find(address.pid, address).map_err(|_| cause)),
+        }?;
+        Ok(ConnectionId(self.peers.insert(peer) as u32))
+    }
+
+    fn disconnect(&mut self, connection: ConnectionId) {
+        self.peers.try_remove(connection.0 as usize);
+    }
+
+    fn remote_access(&mut self) -> Option<&mut dyn RemoteAccess> {
+        Some(self)
+    }
+}
+
+// SAFETY: the kernel copies the pieces and no more of the caller's memory, before the call returns.
+unsafe impl RemoteAccess for CmaInterface {
+    unsafe fn access(
+        &mut self,
+        connection: ConnectionId,
+        access: &Access<'_>,
+        _: Token,
+    ) -> Result<Posted> {
+        let peer = self.peers.get_mut(connection.0 as usize);
+        let peer = peer.ok_or_else(|| no_such_connection(connection))?;
+        // SAFETY: the caller vouches for the pieces.
+        unsafe { peer.transfer(access.direction, access.pieces, &mut self.batch) }?;
+        Ok(Posted::Done)
+    }
+}

@@ -1,0 +1,48 @@
+//! The writer's account of the data area.
+
+use std::collections::VecDeque;
+
+use super::DATA;
+
+/// Hands out runs of the data area in a circle. It starts again from the front whenever it is
+/// empty, so light traffic keeps few pages resident.
+#[derive(Debug, Default)]
+pub struct Area {
+    /// The ring position and the start of each run in use, oldest first.
+    runs: VecDeque<(u64, usize)>,
+    /// The end of the newest run.
+    end: usize,
+}
+
+impl Area {
+    /// How much is written between looks at whether the area has emptied.
+    const STRIDE: usize = 16 << 10;
+
+    /// Where a run of `size` bytes would start.
+    pub fn find(&self, size: usize) -> Option<usize> {
+        let Some(&(_, oldest)) = self.runs.front() else { return Some(0) };
+        if self.end <= oldest {
+            (self.end + size <= oldest).then_some(self.end)
+        } else if self.end + size <= DATA {
+            Some(self.end)
+        } else {
+            (size <= oldest).then_some(0)
+        }
+    }
+
+    /// Whether a run of `size` bytes would go far enough to be worth a cache miss on the credit.
+    pub fn would_spread(&self, size: usize) -> bool {
+        self.end % Self::STRIDE + size >= Self::STRIDE
+    }
+
+    /// Gives the run that [`Area::find`] found to the message at `position`.
+    pub fn occupy(&mut self, position: u64, start: usize, size: usize) {
+        self.runs.push_back((position, start));
+        self.end = start + size;
+    }
+
+    /// Frees the runs of the messages before `position`.
+    pub fn release(&mut self, position: u64) {
+        while self.runs.pop_front_if(|run| run.0 < position).is_some() {}
+    }
+}

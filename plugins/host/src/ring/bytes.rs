@@ -1,0 +1,44 @@
+//! Moving bytes into a ring quickly.
+
+use std::ptr;
+
+/// Copies up to 64 bytes as two moves of a fixed size that overlap, which beats calling `memcpy`.
+///
+/// # Safety
+/// `to` is writable for `from.len()` bytes, which are at most 64, and does not overlap `from`.
+#[inline(always)]
+pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
+    #[inline(always)]
+    unsafe fn both_ends<const N: usize>(from: &[u8], to: *mut u8) {
+        let last = from.len() - N;
+        // SAFETY: `N` is at most the length, so both moves are within it.
+        unsafe {
+            ptr::copy_nonoverlapping(from.as_ptr(), to, N);
+            ptr::copy_nonoverlapping(from.as_ptr().add(last), to.add(last), N);
+        }
+    }
+    // SAFETY: by this function's contract; each size is at least half of its lengths.
+    unsafe {
+        match from.len() {
+            8..=16 => both_ends::<8>(from, to),
+            17..=32 => both_ends::<16>(from, to),
+            33.. => both_ends::<32>(from, to),
+            4..=7 => both_ends::<4>(from, to),
+            2..=3 => both_ends::<2>(from, to),
+            1 => to.write(from[0]),
+            0 => {}
+        }
+    }
+}
+
+/// Starts taking ownership of a cache line, so that a later fence need not wait for it.
+#[inline(always)]
+pub fn prefetch_for_write<T>(line: &T) {
+    // SAFETY: a prefetch changes no memory, and is a no-op on the processors that lack it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}

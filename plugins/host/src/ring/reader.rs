@@ -1,0 +1,100 @@
+//! The receiving side of a ring.
+
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::{Corrupt, DATA, INLINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
+
+/// How many slots are consumed before they are given back.
+const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
+
+/// What a slot holds.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry<'a> {
+    /// A message, which only a faulty writer changes while it is borrowed.
+    Message(&'a [u8]),
+    /// The place of something that travels another way.
+    Marker,
+}
+
+/// The private state of a ring's one reader.
+#[derive(Debug)]
+pub struct Reader {
+    /// The number of entries read.
+    position: u64,
+    /// The position at which credit is next returned.
+    credit_due: u64,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self { position: 0, credit_due: CREDIT_BATCH }
+    }
+}
+
+impl Reader {
+    #[inline]
+    fn stamp(&self, ring: &Ring) -> Stamp {
+        // Pairs with the release in `Writer::publish`.
+        Stamp::unpack(ring.slot(self.position).stamp.load(Acquire))
+    }
+
+    /// Whether [`Reader::read`] would give nothing.
+    #[inline]
+    pub fn is_empty(&self, ring: &Ring) -> bool {
+        self.stamp(ring).lap == Stamp::lap_of(self.position).wrapping_sub(1)
+    }
+
+    /// Consumes the next entry, if there is one.
+    #[inline]
+    pub fn read<'a>(&'a mut self, ring: &'a Ring) -> Result<Option<Entry<'a>>, Corrupt> {
+        let Stamp { lap, length, offset } = self.stamp(ring);
+        match Stamp::lap_of(self.position).wrapping_sub(lap) {
+            0 => {}
+            1 => return Ok(None),
+            _ => return Err(Corrupt),
+        }
+        let bytes = if length <= INLINE {
+            ring.slot(self.position).bytes.get().cast::<u8>()
+        } else if length <= MAX_MESSAGE && offset + length <= DATA {
+            // The data area holds few messages, so each is given back by itself.
+            self.credit_due = self.position + 1;
+            ring.data.get().cast::<u8>().wrapping_add(offset)
+        } else {
+            return Err(Corrupt);
+        };
+        self.position += 1;
+        // SAFETY: the bytes lie in the ring, and the writer leaves them alone until credit is
+        // returned, which the borrow of `self` rules out.
+        let message = unsafe { slice::from_raw_parts(bytes, length) };
+        Ok(Some(if length == 0 { Entry::Marker } else { Entry::Message(message) }))
+    }
+
+    /// Gives back what has been read, if that is enough to be worth it. True says that the writer
+    /// must be told. What is held back never keeps the longest message out of an empty ring.
+    #[inline]
+    pub fn return_credit(&mut self, ring: &Ring) -> bool {
+        if self.position < self.credit_due {
+            return false;
+        }
+        self.credit_due = self.position + CREDIT_BATCH;
+        // Pairs with the acquire in `Writer::read_credit`.
+        ring.credit.0.store(self.position, Release);
+        ring.writer_away.0.take()
+    }
+
+    /// Asks to be told of the next entry, or gives false if there is one already.
+    pub fn leave(&self, ring: &Ring) -> bool {
+        ring.reader_away.0.raise();
+        let empty = self.is_empty(ring);
+        if !empty {
+            ring.reader_away.0.lower();
+        }
+        empty
+    }
+
+    /// Whether the writer has answered [`Reader::leave`].
+    pub fn was_called(&self, ring: &Ring) -> bool {
+        !ring.reader_away.0.is_raised()
+    }
+}

@@ -1,0 +1,150 @@
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::mapping::Mapped;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Write { header: usize, payload: usize, times: usize },
+    Read { times: usize },
+    SpoilStamp { ahead: u64, stamp: u64 },
+    SpoilCredit(u64),
+}
+
+fn honest_step() -> impl Strategy<Value = Step> {
+    let payload = prop_oneof![1..64usize, 1..2048usize, 1..=32768usize, Just(32768)];
+    prop_oneof![
+        (0..=64usize, payload, 1..150usize).prop_map(|(header, payload, times)| Step::Write {
+            header,
+            payload,
+            times
+        }),
+        (1..200usize).prop_map(|times| Step::Read { times }),
+    ]
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    let plausible = (0..3u16, 0..2 * MAX_MESSAGE, 0..2 * DATA)
+        .prop_map(|(lap, length, offset)| Stamp { lap, length, offset }.pack());
+    prop_oneof![
+        4 => honest_step(),
+        2 => (0..4u64, prop_oneof![any::<u64>(), plausible])
+            .prop_map(|(ahead, stamp)| Step::SpoilStamp { ahead, stamp }),
+        1 => prop_oneof![any::<u64>(), 0..600u64].prop_map(Step::SpoilCredit),
+    ]
+}
+
+fn lies_in(ring: &Ring, message: &[u8]) -> bool {
+    let (start, range) = (std::ptr::from_ref(ring).addr(), message.as_ptr_range());
+    start <= range.start.addr() && range.end.addr() <= start + size_of::<Ring>()
+}
+
+fn parts() -> (Mapped<Ring>, Writer, Reader) {
+    (Mapped::zeroed().unwrap(), Writer::default(), Reader::default())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_ring_is_a_queue_that_refuses_nothing_when_empty(
+        steps in prop::collection::vec(honest_step(), 1..40),
+    ) {
+        let (ring, mut writer, mut reader) = parts();
+        let source: Vec<u8> = (0..2 * MAX_MESSAGE).map(|index| (index % 251) as u8).collect();
+        let (mut queued, mut count) = (VecDeque::new(), 0);
+        for step in steps {
+            match step {
+                Step::Write { header, payload, times } => for _ in 0..times {
+                    count += 1;
+                    let message = &source[count % 251..][..header + payload];
+                    if writer.write(&ring, &message[..header], &message[header..]).unwrap() {
+                        queued.push_back(message);
+                    } else {
+                        prop_assert!(!queued.is_empty());
+                        prop_assert_eq!(writer.await_room(&ring, message.len()), Ok(true));
+                    }
+                },
+                Step::Read { times } => for _ in 0..times {
+                    prop_assert!(reader.read(&ring) == Ok(queued.pop_front().map(Entry::Message)));
+                    reader.return_credit(&ring);
+                },
+                _ => unreachable!(),
+            }
+        }
+    }
+
+    #[test]
+    fn corruption_never_leads_outside_the_ring(steps in prop::collection::vec(any_step(), 1..40)) {
+        let (ring, mut writer, mut reader) = parts();
+        let (source, mut position) = (vec![7; MAX_MESSAGE], 0);
+        for step in steps {
+            match step {
+                Step::Write { header, payload, times } => for _ in 0..times {
+                    let _ = writer.write(&ring, &source[..header], &source[..payload]);
+                },
+                Step::Read { times } => for _ in 0..times {
+                    let Ok(Some(entry)) = reader.read(&ring) else { break };
+                    if let Entry::Message(message) = entry {
+                        prop_assert!(message.len() <= MAX_MESSAGE && lies_in(&ring, message));
+                    }
+                    position += 1;
+                    reader.return_credit(&ring);
+                },
+                Step::SpoilStamp { ahead, stamp } => {
+                    ring.slot(position + ahead).stamp.store(stamp, Relaxed);
+                }
+                Step::SpoilCredit(credit) => ring.credit.0.store(credit, Relaxed),
+            }
+        }
+    }
+}
+
+#[test]
+fn credit_for_what_was_never_written_is_corruption() {
+    let (ring, mut writer, _) = parts();
+    ring.credit.0.store(1, Relaxed);
+    assert_eq!(writer.write(&ring, &[], &[0; MAX_MESSAGE]), Err(Corrupt));
+}
+
+#[test]
+fn order_holds_when_the_lap_count_wraps() {
+    let (ring, mut writer, mut reader) = parts();
+    for number in 0..(SLOTS as u32) * (u32::from(u16::MAX) + 3) {
+        let bytes = number.to_le_bytes();
+        assert!(reader.is_empty(&ring));
+        assert_eq!(writer.write(&ring, &bytes, &[]), Ok(true));
+        assert_eq!(reader.read(&ring), Ok(Some(Entry::Message(&bytes))));
+        reader.return_credit(&ring);
+    }
+}
+
+#[test]
+fn messages_sent_one_at_a_time_stay_at_the_front_of_the_data_area() {
+    let (ring, mut writer, mut reader) = parts();
+    for _ in 0..1000 {
+        assert_eq!(writer.write(&ring, &[1; 16], &[2; 1000]), Ok(true));
+        let Ok(Some(Entry::Message(message))) = reader.read(&ring) else { panic!("no message") };
+        assert!(message.as_ptr_range().end.addr() - ring.data.get().addr() <= 16 << 10);
+        assert!(message[16..].as_ptr().addr().is_multiple_of(LINE));
+        reader.return_credit(&ring);
+    }
+}
+
+#[test]
+fn a_reader_that_has_left_is_called_once() {
+    let (ring, mut writer, reader) = parts();
+    assert!(!writer.must_call_reader(&ring));
+    assert!(reader.leave(&ring) && !reader.was_called(&ring));
+    assert_eq!(writer.write(&ring, b"a", b""), Ok(true));
+    assert!(writer.must_call_reader(&ring) && reader.was_called(&ring));
+    assert!(!reader.leave(&ring) && !writer.must_call_reader(&ring));
+}

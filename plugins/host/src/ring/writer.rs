@@ -1,0 +1,119 @@
+//! The sending side of a ring.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::area::Area;
+use super::bytes::{copy_short, prefetch_for_write};
+use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
+
+/// How many slots ahead the writer takes cache lines back from the reader.
+const PREFETCH: u64 = 8;
+/// A payload of this length starts on a cache line, even though its header then takes another.
+const ALIGN_FROM: usize = 512;
+
+/// The private state of a ring's one writer.
+#[derive(Debug, Default)]
+pub struct Writer {
+    /// The number of entries written.
+    position: u64,
+    /// The credit when it was last read.
+    credit: u64,
+    area: Area,
+}
+
+impl Writer {
+    /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.
+    #[inline]
+    pub fn write(&mut self, ring: &Ring, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
+        let length = header.len() + payload.len();
+        if !self.has_slot(ring)? {
+            return Ok(false);
+        }
+        if length > INLINE {
+            return self.write_long(ring, header, payload);
+        }
+        let bytes = ring.slot(self.position).bytes.get().cast::<u8>();
+        // SAFETY: the two fit the slot, which the reader has given back.
+        unsafe {
+            copy_short(header, bytes);
+            copy_short(payload, bytes.add(header.len()));
+        }
+        self.publish(ring, length, 0);
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn write_long(&mut self, ring: &Ring, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
+        let length = header.len() + payload.len();
+        assert!(length <= MAX_MESSAGE);
+        let padding =
+            if payload.len() < ALIGN_FROM { 0 } else { header.len().wrapping_neg() % LINE };
+        let size = (padding + length).next_multiple_of(LINE);
+        if self.area.would_spread(size) || self.area.find(size).is_none() {
+            self.read_credit(ring)?;
+        }
+        let Some(start) = self.area.find(size) else { return Ok(false) };
+        self.area.occupy(self.position, start, size);
+        // SAFETY: the run lies in the data area, holds the padded message, and is not in use.
+        unsafe {
+            let bytes = ring.data.get().cast::<u8>().add(start + padding);
+            ptr::copy_nonoverlapping(header.as_ptr(), bytes, header.len());
+            ptr::copy_nonoverlapping(payload.as_ptr(), bytes.add(header.len()), payload.len());
+        }
+        self.publish(ring, length, start + padding);
+        Ok(true)
+    }
+
+    /// Writes a marker, which holds a place for something that travels another way. The caller has
+    /// seen that [`Writer::has_slot`].
+    pub fn mark(&mut self, ring: &Ring) {
+        self.publish(ring, 0, 0);
+    }
+
+    #[inline]
+    fn publish(&mut self, ring: &Ring, length: usize, offset: usize) {
+        let stamp = Stamp { lap: Stamp::lap_of(self.position), length, offset };
+        // Pairs with the acquire in `Reader::stamp`.
+        ring.slot(self.position).stamp.store(stamp.pack(), Release);
+        self.position += 1;
+        if self.position + PREFETCH < self.credit + SLOTS as u64 {
+            prefetch_for_write(ring.slot(self.position + PREFETCH));
+        }
+    }
+
+    /// Whether there is room for a marker or a short message.
+    #[inline]
+    pub fn has_slot(&mut self, ring: &Ring) -> Result<bool, Corrupt> {
+        if self.position - self.credit == SLOTS as u64 {
+            self.read_credit(ring)?;
+        }
+        Ok(self.position - self.credit < SLOTS as u64)
+    }
+
+    #[inline(never)]
+    fn read_credit(&mut self, ring: &Ring) -> Result<(), Corrupt> {
+        // Pairs with the release in `Reader::return_credit`.
+        let credit = ring.credit.0.load(Acquire);
+        if !(self.credit..=self.position).contains(&credit) {
+            return Err(Corrupt);
+        }
+        self.credit = credit;
+        self.area.release(credit);
+        Ok(())
+    }
+
+    /// Whether the reader must be told of what has just been written.
+    #[inline]
+    pub fn must_call_reader(&self, ring: &Ring) -> bool {
+        ring.reader_away.0.take()
+    }
+
+    /// Asks to be told of the next credit, or gives false if `length` bytes can be written now.
+    pub fn await_room(&mut self, ring: &Ring, length: usize) -> Result<bool, Corrupt> {
+        ring.writer_away.0.raise();
+        self.read_credit(ring)?;
+        let padded = length.next_multiple_of(LINE) + LINE;
+        Ok(!self.has_slot(ring)? || (length > INLINE && self.area.find(padded).is_none()))
+    }
+}

@@ -1,0 +1,196 @@
+//! A connection that is ready.
+
+use std::collections::VecDeque;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use uct::plugin::Events;
+use uct::{ConnectionId, Error, Flow, Result};
+
+use super::bell::Bell;
+use super::handshake::{Agreement, Handshake};
+use super::socket::Socket;
+use crate::mapping::Mapped;
+use crate::ring::{Corrupt, Entry, Reader, Ring, SLOTS, Writer};
+
+/// The most entries that one call delivers, so that one peer cannot starve the others.
+const BUDGET: usize = 64;
+/// The most packets that one call reads: more than a socket holds, unless it is being refilled.
+const PACKET_BUDGET: usize = 1 << 16;
+
+/// Two rings, and the socket beside them.
+///
+/// Each packet on the socket is a wake-up or a descriptor. A descriptor is sent before the marker
+/// that holds its place in the ring, so it has arrived by the time that the marker is read.
+pub struct Channel {
+    /// The connection's socket.
+    pub socket: Socket,
+    rings: Mapped<[Ring; 2]>,
+    dialled: bool,
+    writer: Writer,
+    reader: Reader,
+    peer_bell: Mapped<Bell>,
+    peer_bit: u8,
+    /// Descriptors that were read ahead of their markers.
+    descriptors: VecDeque<OwnedFd>,
+    /// Whether anything has arrived since [`Channel::was_idle`] was last asked.
+    heard: bool,
+    /// Why it has ended. What is in the ring is still delivered.
+    ending: Option<Error>,
+}
+
+impl Channel {
+    /// The channel that `handshake` has agreed on.
+    pub fn new(handshake: Handshake, Agreement { rings, bell, bit }: Agreement) -> Self {
+        Self {
+            socket: handshake.socket,
+            rings,
+            dialled: handshake.dialled,
+            writer: Writer::default(),
+            reader: Reader::default(),
+            peer_bell: bell,
+            peer_bit: bit,
+            descriptors: VecDeque::new(),
+            heard: false,
+            ending: None,
+        }
+    }
+
+    #[inline]
+    fn outgoing(&self) -> usize {
+        usize::from(!self.dialled)
+    }
+
+    #[inline]
+    fn incoming(&self) -> usize {
+        usize::from(self.dialled)
+    }
+
+    /// Whether it has ended.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Ends it, unless it has ended already.
+    pub fn end(&mut self, cause: Error) {
+        self.ending.get_or_insert(cause);
+    }
+
+    /// Sends a message, or gives false for lack of room.
+    #[inline]
+    pub fn send(&mut self, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
+        let ring = &self.rings[self.outgoing()];
+        let written = self.writer.write(ring, header, payload)?;
+        if written && self.writer.must_call_reader(ring) {
+            self.call_peer();
+        }
+        Ok(written)
+    }
+
+    /// Whether the ring has room for the marker of a descriptor.
+    pub fn has_slot(&mut self) -> Result<bool, Corrupt> {
+        self.writer.has_slot(&self.rings[self.outgoing()])
+    }
+
+    /// Sends a descriptor, or gives false while the socket does not take it. The caller has seen
+    /// that the channel [`Channel::has_slot`].
+    pub fn send_descriptor(&mut self, descriptor: BorrowedFd<'_>) -> Result<bool> {
+        if !self.socket.send(&[0], &[descriptor])? {
+            return Ok(false);
+        }
+        let ring = &self.rings[self.outgoing()];
+        self.writer.mark(ring);
+        if self.writer.must_call_reader(ring) {
+            self.call_peer();
+        }
+        Ok(true)
+    }
+
+    #[cold]
+    fn call_peer(&self) {
+        self.peer_bell.ring(self.peer_bit);
+        self.wake_peer();
+    }
+
+    #[cold]
+    fn wake_peer(&self) {
+        if self.peer_bell.is_asleep() {
+            // A full socket is readable already, and a broken one is reported by reading it.
+            let _ = self.socket.send(&[0], &[]);
+        }
+    }
+
+    #[inline]
+    fn return_credit(&mut self) {
+        if self.reader.return_credit(&self.rings[self.incoming()]) {
+            self.wake_peer();
+        }
+    }
+
+    /// Delivers what has arrived. An error is the connection's last event.
+    #[inline]
+    pub fn deliver(&mut self, id: ConnectionId, events: &mut Events<'_>) -> Result<()> {
+        for _ in 0..BUDGET {
+            // Credit goes back before the next message and not after the last, so that its cache
+            // miss does not delay a reply.
+            self.return_credit();
+            let flow = match self.reader.read(&self.rings[self.incoming()])? {
+                None => return self.ending.clone().map_or(Ok(()), Err),
+                Some(Entry::Message(message)) => events.message(id, message),
+                Some(Entry::Marker) => {
+                    events.descriptor(id, self.next_descriptor()?);
+                    Flow::More
+                }
+            };
+            self.heard = true;
+            if flow == Flow::Enough {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn next_descriptor(&mut self) -> Result<OwnedFd> {
+        if self.descriptors.is_empty() && !self.has_ended() {
+            self.read_socket()?;
+        }
+        (self.descriptors.pop_front())
+            .ok_or_else(|| self.ending.clone().unwrap_or_else(|| Corrupt.into()))
+    }
+
+    /// Discards wake-ups, up to the next descriptor. Those after it stay in the socket, where they
+    /// do not count as open files.
+    pub fn read_socket(&mut self) -> Result<()> {
+        for _ in 0..PACKET_BUDGET {
+            let Some(packet) = self.socket.receive()? else { break };
+            if !packet.descriptors.is_empty() {
+                self.descriptors.extend(packet.descriptors);
+                return if self.descriptors.len() > SLOTS { Err(Corrupt.into()) } else { Ok(()) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether nothing has arrived since this was last asked.
+    pub fn was_idle(&mut self) -> bool {
+        !std::mem::take(&mut self.heard)
+    }
+
+    /// Asks the peer to ring the bell for its next message. Gives false if there is work to do.
+    pub fn park(&mut self) -> bool {
+        self.return_credit();
+        !self.has_ended() && self.reader.leave(&self.rings[self.incoming()])
+    }
+
+    /// Whether the peer has answered [`Channel::park`].
+    pub fn was_called(&self) -> bool {
+        self.reader.was_called(&self.rings[self.incoming()])
+    }
+
+    /// Asks the peer for a wake-up with its next credit. Gives false if there is no need: `length`
+    /// bytes can be sent now, or sending them will fail.
+    pub fn await_room(&mut self, length: usize) -> bool {
+        self.writer.await_room(&self.rings[self.outgoing()], length) == Ok(true)
+    }
+}

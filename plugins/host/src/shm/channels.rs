@@ -1,0 +1,128 @@
+//! An interface's ready connections, and which of them are polled.
+
+use uct::plugin::Events;
+use uct::{ConnectionId, Error};
+
+use super::bell::Bell;
+use super::channel::Channel;
+
+/// How many polls a ring must sit through with nothing to deliver, at least, before it is parked.
+const IDLE_POLLS: u32 = 1024;
+
+struct Member {
+    channel: Channel,
+    parked: bool,
+    /// The length of the shortest message that has found no room since room was last reported.
+    refused: Option<usize>,
+}
+
+/// Channels by connection index. A poll costs nothing for an idle channel: that is parked, and its
+/// peer rings the bell to have it polled again.
+#[derive(Default)]
+pub struct Channels {
+    members: Vec<Option<Member>>,
+    /// The members that are not parked.
+    polled: Vec<usize>,
+    /// The members whose `refused` is set.
+    blocked: Vec<usize>,
+    polls: u32,
+}
+
+impl Channels {
+    /// Adds a channel at an index that is free.
+    pub fn insert(&mut self, index: usize, channel: Channel) {
+        if self.members.len() <= index {
+            self.members.resize_with(index + 1, || None);
+        }
+        self.members[index] = Some(Member { channel, parked: false, refused: None });
+        self.polled.push(index);
+    }
+
+    /// Takes a channel out.
+    pub fn remove(&mut self, index: usize) -> Option<Channel> {
+        let member = self.members.get_mut(index)?.take()?;
+        self.polled.retain(|&other| other != index);
+        self.blocked.retain(|&other| other != index);
+        Some(member.channel)
+    }
+
+    #[inline]
+    fn member(&mut self, index: usize) -> Option<&mut Member> {
+        self.members.get_mut(index)?.as_mut()
+    }
+
+    /// The channel at `index`.
+    #[inline]
+    pub fn get(&mut self, index: usize) -> Option<&mut Channel> {
+        self.member(index).map(|member| &mut member.channel)
+    }
+
+    /// Has a channel polled again.
+    pub fn unpark(&mut self, index: usize) {
+        if self.member(index).is_some_and(|member| std::mem::take(&mut member.parked)) {
+            self.polled.push(index);
+        }
+    }
+
+    /// Notes that a message of `length` bytes found no room.
+    #[cold]
+    pub fn note_refusal(&mut self, index: usize, length: usize) {
+        let Some(member) = self.member(index) else { return };
+        let shortest = member.refused.map_or(length, |other| other.min(length));
+        if member.refused.replace(shortest).is_none() {
+            self.blocked.push(index);
+        }
+    }
+
+    /// Unparks the channels whose peers have rung `bell`.
+    #[cold]
+    pub fn answer(&mut self, bell: &Bell) {
+        for bit in bell.answer() {
+            for index in (bit..self.members.len()).step_by(Bell::BITS) {
+                if self.member(index).is_some_and(|it| it.parked && it.channel.was_called()) {
+                    self.unpark(index);
+                }
+            }
+        }
+    }
+
+    /// Delivers what has arrived. `ended` hears of each channel that has had its last message.
+    #[inline]
+    pub fn deliver(&mut self, events: &mut Events<'_>, mut ended: impl FnMut(usize, Error)) {
+        for &index in &self.polled {
+            if let Some(member) = &mut self.members[index]
+                && let Err(cause) = member.channel.deliver(ConnectionId(index as u32), events)
+            {
+                ended(index, cause);
+            }
+        }
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(IDLE_POLLS) {
+            self.park(Channel::was_idle);
+        }
+    }
+
+    #[cold]
+    fn park(&mut self, mut chosen: impl FnMut(&mut Channel) -> bool) {
+        self.polled.retain(|&index| {
+            self.members[index].as_mut().is_some_and(|member| {
+                member.parked = chosen(&mut member.channel) && member.channel.park();
+                !member.parked
+            })
+        });
+    }
+
+    /// Asks every peer for word of its next message, and of room where that is lacking. Gives false
+    /// if either has come already; room is reported once for each refusal.
+    pub fn prepare_to_sleep(&mut self) -> bool {
+        self.park(|_| true);
+        let blocked = self.blocked.len();
+        self.blocked.retain(|&index| {
+            self.members[index].as_mut().is_some_and(|member| {
+                member.refused = member.refused.filter(|&length| member.channel.await_room(length));
+                member.refused.is_some()
+            })
+        });
+        self.polled.is_empty() && self.blocked.len() == blocked
+    }
+}

@@ -1,0 +1,294 @@
+//! The interface of `shm`: each connection's way from handshake to close.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use slab::Slab;
+use uct::plugin::{Events, Interface, Messaging};
+use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
+
+use super::bell::Bell;
+use super::channel::Channel;
+use super::channels::Channels;
+use super::handshake::{Handshake, Outcome};
+use super::memfd;
+use super::poller::{Poller, Source};
+use super::socket::{Name, Socket};
+use crate::mapping::Mapped;
+use crate::{connection_ended, no_such_connection, random, ring};
+
+/// The most accepted sockets that may be in their handshake. One more displaces the oldest.
+const MOST_HALF_OPEN: usize = 256;
+/// The most sockets that one call accepts.
+const ACCEPT_BUDGET: usize = 32;
+
+enum State {
+    Opening(Handshake),
+    /// It is among the channels.
+    Open,
+    /// It has had its last event, and waits to be disconnected.
+    Closed,
+}
+
+/// The state of one worker.
+pub struct ShmInterface {
+    channels: Channels,
+    bell: Mapped<Bell>,
+    bell_file: OwnedFd,
+    armed: bool,
+    states: Slab<State>,
+    /// Accepted connections that the caller has not heard of, oldest first.
+    half_open: VecDeque<usize>,
+    name: Name,
+    listener: Socket,
+    poller: Poller,
+}
+
+impl ShmInterface {
+    /// An interface that listens at a new name.
+    pub fn new() -> Result<Self> {
+        let name = Name(random()?);
+        let (listener, poller) = (Socket::listen(name)?, Poller::new()?);
+        poller.watch(&listener, Source::Listener)?;
+        let bell_file = memfd::create(c"ucxide-bell", size_of::<Bell>())?;
+        Ok(Self {
+            channels: Channels::default(),
+            bell: Mapped::new(memfd::map(bell_file.as_fd())?)?,
+            bell_file,
+            armed: false,
+            states: Slab::new(),
+            half_open: VecDeque::new(),
+            name,
+            listener,
+            poller,
+        })
+    }
+
+    #[cold]
+    fn serve_sockets(&mut self, events: &mut Events<'_>) -> Result<()> {
+        for source in self.poller.ready()? {
+            match source {
+                Source::Listener => self.accept(events),
+                Source::Retry => self.retry(events),
+                Source::Connection(index) => match self.channels.get(index) {
+                    Some(channel) => {
+                        if let Err(cause) = channel.read_socket() {
+                            self.end(index, cause);
+                        }
+                    }
+                    None => self.shake_hands(index, events),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, events: &mut Events<'_>) {
+        for _ in 0..ACCEPT_BUDGET {
+            match self.listener.accept().map(|socket| socket.map(Handshake::accept)) {
+                Ok(None) => return,
+                Ok(Some(Ok(handshake))) => {
+                    let index = self.states.insert(State::Opening(handshake));
+                    self.half_open.push_back(index);
+                    self.shake_hands(index, events);
+                    if self.half_open.len() > MOST_HALF_OPEN {
+                        self.remove(self.half_open[0]);
+                    }
+                }
+                Ok(Some(Err(cause))) => log::debug!("shm refused a connection: {cause}"),
+                Err(cause) => {
+                    // The listener stays readable, so watching it would spin the caller.
+                    log::debug!("shm pauses its listener: {cause}");
+                    self.poller.forget(&self.listener);
+                    return self.poller.retry_later();
+                }
+            }
+        }
+    }
+
+    fn retry(&mut self, events: &mut Events<'_>) {
+        if self.poller.watch(&self.listener, Source::Listener).is_err() {
+            self.poller.retry_later();
+        }
+        for index in 0..self.states.capacity() {
+            self.shake_hands(index, events);
+        }
+    }
+
+    /// Advances the handshake at `index`, if there is one, and reports how it ends.
+    fn shake_hands(&mut self, index: usize, events: &mut Events<'_>) {
+        let Some(State::Opening(handshake)) = self.states.get_mut(index) else { return };
+        let (id, dialled) = (ConnectionId(index as u32), handshake.dialled);
+        match self.advance(index) {
+            Ok(None) => {}
+            Ok(Some(link)) => events.connected(id, &link),
+            Err(cause) if dialled => self.close(index, &cause, events),
+            Err(cause) => {
+                log::debug!("shm refused a connection: {cause}");
+                self.remove(index);
+            }
+        }
+    }
+
+    /// Advances the handshake at `index`, and gives the link once it has become a channel.
+    fn advance(&mut self, index: usize) -> Result<Option<Link>> {
+        let State::Opening(handshake) = &mut self.states[index] else { return Ok(None) };
+        let outcome = handshake.advance(self.bell_file.as_fd(), (index % Bell::BITS) as u8)?;
+        if let Outcome::Stalled = outcome {
+            self.poller.forget(&handshake.socket);
+            self.poller.retry_later();
+            return Ok(None);
+        }
+        self.poller.watch(&handshake.socket, Source::Connection(index))?;
+        let mut link = Link::default();
+        link.peer_pid = handshake.peer_pid;
+        if let Outcome::Agreed(agreement) = outcome
+            && let State::Opening(handshake) =
+                std::mem::replace(&mut self.states[index], State::Open)
+        {
+            self.half_open.retain(|&other| other != index);
+            self.channels.insert(index, Channel::new(handshake, agreement));
+            return Ok(Some(link));
+        }
+        Ok(None)
+    }
+
+    /// Ends a channel, which is closed once its ring is empty. Gives the error for a sender.
+    #[cold]
+    fn end(&mut self, index: usize, cause: Error) -> Error {
+        if let Some(channel) = self.channels.get(index) {
+            self.poller.forget(&channel.socket);
+            channel.end(cause);
+            self.channels.unpark(index);
+        }
+        connection_ended()
+    }
+
+    /// Releases all of a connection but its index.
+    fn release(&mut self, index: usize) {
+        if let State::Opening(handshake) = std::mem::replace(&mut self.states[index], State::Closed)
+        {
+            self.poller.forget(&handshake.socket);
+            self.half_open.retain(|&other| other != index);
+        } else if let Some(channel) = self.channels.remove(index) {
+            self.poller.forget(&channel.socket);
+        }
+    }
+
+    #[cold]
+    fn close(&mut self, index: usize, cause: &Error, events: &mut Events<'_>) {
+        self.release(index);
+        events.closed(ConnectionId(index as u32), cause);
+    }
+
+    fn remove(&mut self, index: usize) {
+        self.release(index);
+        self.states.remove(index);
+    }
+
+    /// Why nothing can be sent on `connection`.
+    #[cold]
+    fn unusable(&self, connection: ConnectionId) -> Error {
+        match self.states.get(connection.0 as usize) {
+            Some(State::Open | State::Closed) => connection_ended(),
+            Some(State::Opening(_)) | None => no_such_connection(connection),
+        }
+    }
+}
+
+impl Interface for ShmInterface {
+    fn address(&self) -> Vec<u8> {
+        self.name.0.to_vec()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poller.as_fd())
+    }
+
+    #[inline]
+    fn progress(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
+        if self.armed {
+            self.armed = false;
+            self.bell.wake();
+        }
+        if signalled {
+            self.serve_sockets(events)?;
+        }
+        if self.bell.is_rung() {
+            self.channels.answer(&self.bell);
+        }
+        let mut ended = Vec::new();
+        self.channels.deliver(events, |index, cause| ended.push((index, cause)));
+        for (index, cause) in ended {
+            self.close(index, &cause, events);
+        }
+        Ok(())
+    }
+
+    fn arm(&mut self) -> bool {
+        self.armed = true;
+        self.bell.sleep();
+        self.channels.prepare_to_sleep() && !self.bell.is_rung()
+    }
+
+    fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {
+        let name = address.try_into().map(Name).map_err(|_| {
+            Error::new(ErrorKind::Invalid, "the address is not that of an shm interface")
+        })?;
+        let index = self.states.insert(State::Opening(Handshake::dial(name)?));
+        // This stops after the greeting at the latest, so it has no event to report.
+        self.advance(index).inspect_err(|_| self.remove(index))?;
+        Ok(ConnectionId(index as u32))
+    }
+
+    fn disconnect(&mut self, connection: ConnectionId) {
+        if self.states.contains(connection.0 as usize) {
+            self.remove(connection.0 as usize);
+        }
+    }
+
+    #[inline]
+    fn messaging(&mut self) -> Option<&mut dyn Messaging> {
+        Some(self)
+    }
+}
+
+impl Messaging for ShmInterface {
+    #[inline]
+    fn send(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: &[u8],
+        _: Token,
+    ) -> Result<Posted> {
+        let (index, length) = (connection.0 as usize, ring::message_length(header, payload)?);
+        let Some(channel) = self.channels.get(index).filter(|channel| !channel.has_ended()) else {
+            return Err(self.unusable(connection));
+        };
+        match channel.send(header, payload) {
+            Ok(true) => return Ok(Posted::Done),
+            Ok(false) => self.channels.note_refusal(index, length),
+            Err(corrupt) => return Err(self.end(index, corrupt.into())),
+        }
+        Ok(Posted::Busy)
+    }
+
+    fn send_descriptor(
+        &mut self,
+        connection: ConnectionId,
+        descriptor: BorrowedFd<'_>,
+    ) -> Result<Posted> {
+        let index = connection.0 as usize;
+        let Some(channel) = self.channels.get(index).filter(|channel| !channel.has_ended()) else {
+            return Err(self.unusable(connection));
+        };
+        match channel.has_slot() {
+            Ok(true) if channel.send_descriptor(descriptor)? => return Ok(Posted::Done),
+            Ok(true) => self.poller.retry_later(),
+            Ok(false) => self.channels.note_refusal(index, 0),
+            Err(corrupt) => return Err(self.end(index, corrupt.into())),
+        }
+        Ok(Posted::Busy)
+    }
+}
