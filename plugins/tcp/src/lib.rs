@@ -1,1 +1,27 @@
-//! Ucxide.
+//! The `tcp` transport: messages and bulk payloads over IPv4 and IPv6.
+//!
+//! An interface listens on every allowed address of the host, and its own `address` lists them. To
+//! connect, `plan` orders the peer's routes, `dial` races them, and a `greeting` with the peer's
+//! `acceptor` shows which lead to that very interface. A `connection` then writes `frame`s through
+//! its `outbox` and reads them through its `inbox`.
+//!
+//! Traffic is not encrypted. Authentication, keepalive and flow control are the protocol layer's.
+
+mod acceptor;
+mod address;
+mod buffers;
+mod connection;
+mod dial;
+mod domain;
+mod frame;
+mod greeting;
+mod inbox;
+mod interface;
+mod network;
+mod outbox;
+mod plan;
+mod poller;
+mod settings;
+mod socket;
+
+uct::module!("tcp": domain::Tcp);

@@ -1,0 +1,176 @@
+//! Listening, and the sockets that were accepted but are not connections yet.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use rustix::io::Errno;
+use uct::{Error, ErrorKind, Result};
+
+use crate::address::{MOST_ROUTES, Route};
+use crate::greeting::{self, Awaited};
+use crate::network::{Local, Network};
+use crate::poller::{Key, Poller};
+use crate::settings::Options;
+use crate::socket::Socket;
+
+/// The most guests of each kind. The oldest makes way for a newcomer, and strangers never displace
+/// a guest that knew the id.
+const MOST_STRANGERS: usize = 128;
+const MOST_WELCOMED: usize = 4096;
+const ACCEPTS_PER_CALL: usize = 32;
+/// How long listeners rest when there is no descriptor for another socket.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Acceptor {
+    id: u64,
+    listeners: Vec<Socket>,
+    /// Guests by serial number, so the oldest first: those yet to say hello, and yet to confirm.
+    strangers: BTreeMap<usize, (Socket, Awaited<12>)>,
+    welcomed: BTreeMap<usize, Socket>,
+    serial: usize,
+    paused: bool,
+    warned: bool,
+}
+
+impl Acceptor {
+    /// Listens on the allowed addresses as the interface `id`, and gives the routes to it.
+    pub fn open(
+        id: u64,
+        network: &Network,
+        options: &Options,
+        poller: &Poller,
+    ) -> Result<(Self, Vec<Route>)> {
+        let (mut listeners, mut routes, mut unusable) = (Vec::new(), Vec::new(), None);
+        for local in network.allowed.iter().take(MOST_ROUTES) {
+            match listen(local, Key::Listener(listeners.len()), options, poller) {
+                Ok((listener, port)) => {
+                    listeners.push(listener);
+                    routes.push(Route {
+                        socket: SocketAddr::new(local.ip, port),
+                        grade: local.grade(),
+                    });
+                }
+                Err(error) if error.kind() == ErrorKind::Exhausted => return Err(error),
+                // The address may have gone, or not be usable yet. The others still serve.
+                Err(error) => {
+                    log::debug!("tcp does not use {}: {error}", local.device);
+                    unusable = Some(error);
+                }
+            }
+        }
+        if let Some(error) = unusable.filter(|_| listeners.is_empty()) {
+            return Err(error);
+        }
+        let (strangers, welcomed) = (BTreeMap::new(), BTreeMap::new());
+        Ok((
+            Self { id, listeners, strangers, welcomed, serial: 0, paused: false, warned: false },
+            routes,
+        ))
+    }
+
+    /// Takes sockets from a listener that is ready.
+    pub fn accept(&mut self, listener: usize, poller: &mut Poller) {
+        for _ in 0..ACCEPTS_PER_CALL {
+            match self.listeners[listener].accept() {
+                Ok(socket) => {
+                    self.serial += 1;
+                    self.hear_hello(self.serial, socket, Awaited::NOTHING_YET);
+                }
+                Err(Errno::AGAIN) => return,
+                Err(Errno::CONNABORTED) => {}
+                Err(Errno::MFILE | Errno::NFILE) if self.strangers.pop_first().is_some() => {}
+                Err(cause) => return self.pause(cause, poller),
+            }
+        }
+    }
+
+    /// Hears a guest that is ready, and gives its socket if it has become a connection.
+    pub fn hear(&mut self, serial: usize) -> Option<Socket> {
+        if let Some((socket, hello)) = self.strangers.remove(&serial) {
+            self.hear_hello(serial, socket, hello);
+            return None;
+        }
+        let mut confirmation = Awaited::NOTHING_YET;
+        match confirmation.read(self.welcomed.get(&serial)?) {
+            Err(Errno::AGAIN) => None,
+            heard => self.welcomed.remove(&serial).filter(|_| heard == Ok(greeting::CONFIRMATION)),
+        }
+    }
+
+    /// Keeps the socket while it may yet become a connection, and drops it otherwise.
+    fn hear_hello(&mut self, serial: usize, mut socket: Socket, mut hello: Awaited<12>) {
+        if socket.watch(Key::Guest(serial), EventFlags::IN).is_err() {
+            return;
+        }
+        match hello.read(&socket) {
+            Err(Errno::AGAIN) => {
+                admit(&mut self.strangers, MOST_STRANGERS, serial, (socket, hello))
+            }
+            Ok(hello) if hello == greeting::hello(self.id) => {
+                if greeting::say(&socket, &greeting::welcome(self.id)).is_ok() {
+                    admit(&mut self.welcomed, MOST_WELCOMED, serial, socket);
+                }
+            }
+            Ok(_) => drop(greeting::say(&socket, &greeting::REFUSAL)),
+            Err(_) => {}
+        }
+    }
+
+    /// Stops watching the listeners for a while: they stay ready, which would keep the caller awake.
+    fn pause(&mut self, cause: Errno, poller: &mut Poller) {
+        if !std::mem::replace(&mut self.warned, true) {
+            let advice = if cause == Errno::MFILE { "; raise `ulimit -n`" } else { "" };
+            log::warn!(
+                "tcp peers must wait: {}{advice}",
+                Error::system("accept a connection", cause)
+            );
+        }
+        // Leaving the set cannot fail.
+        let _ = self.watch_listeners(EventFlags::empty());
+        self.paused = true;
+        poller.wake_by(Instant::now() + PAUSE);
+    }
+
+    /// Ends a pause, when the timer has fired.
+    pub fn resume(&mut self, poller: &mut Poller) {
+        if std::mem::take(&mut self.paused)
+            && let Err(cause) = self.watch_listeners(EventFlags::IN)
+        {
+            self.pause(cause, poller);
+        }
+    }
+
+    fn watch_listeners(&mut self, interest: EventFlags) -> Result<(), Errno> {
+        let mut listeners = self.listeners.iter_mut().enumerate();
+        listeners.try_for_each(|(index, listener)| listener.watch(Key::Listener(index), interest))
+    }
+}
+
+fn admit<Guest>(guests: &mut BTreeMap<usize, Guest>, most: usize, serial: usize, guest: Guest) {
+    if guests.len() >= most {
+        guests.pop_first();
+    }
+    guests.insert(serial, guest);
+}
+
+fn listen(local: &Local, key: Key, options: &Options, poller: &Poller) -> Result<(Socket, u16)> {
+    let ports = options.ports.clone().unwrap_or(0..=0);
+    for port in ports.clone() {
+        let address = SocketAddr::new(local.ip, port);
+        let listening =
+            Socket::listen(address, options, poller).and_then(|(mut listener, port)| {
+                listener.watch(key, EventFlags::IN).map(|()| (listener, port))
+            });
+        if port == 0 || !matches!(listening, Err(Errno::ADDRINUSE)) {
+            let setting = if port == 0 { "" } else { " (UCX_TCP_PORT_RANGE)" };
+            return listening
+                .map_err(|cause| Error::system(&format!("listen on {address}{setting}"), cause));
+        }
+    }
+    let (first, last) = ports.into_inner();
+    let reason =
+        format!("every port of UCX_TCP_PORT_RANGE={first}-{last} is taken on {}", local.ip);
+    Err(Error::new(ErrorKind::Exhausted, reason))
+}

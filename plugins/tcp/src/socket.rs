@@ -1,0 +1,161 @@
+//! A non-blocking socket, and its place in the epoll set.
+
+use std::mem::{MaybeUninit, offset_of};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::event::epoll::{self, EventFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt};
+use uct::Span;
+
+use crate::network::family;
+use crate::plan::Path;
+use crate::poller::{Key, Poller};
+use crate::settings::Options;
+
+/// The most spans that one system call takes.
+pub const MOST_SPANS: usize = libc::UIO_MAXIOV as usize;
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+// A list of spans is handed to the kernel as it is.
+const _: () = assert!(
+    size_of::<Span>() == size_of::<libc::iovec>()
+        && offset_of!(Span, address) == offset_of!(libc::iovec, iov_base)
+        && offset_of!(Span, length) == offset_of!(libc::iovec, iov_len)
+);
+
+pub struct Socket {
+    descriptor: OwnedFd,
+    set: Arc<OwnedFd>,
+    /// How it is in the epoll set, if it is.
+    watch: Option<(Key, EventFlags)>,
+}
+
+impl Socket {
+    fn new(ip: IpAddr, options: &Options, poller: &Poller) -> Result<Self> {
+        let descriptor = net::socket_with(family(ip), SocketType::STREAM, FLAGS, None)?;
+        // Accepted sockets inherit these, and the buffer sizes must be known at the handshake.
+        sockopt::set_tcp_nodelay(&descriptor, options.nodelay)?;
+        if let Some(size) = options.send_buffer {
+            sockopt::set_socket_send_buffer_size(&descriptor, size)?;
+        }
+        if let Some(size) = options.receive_buffer {
+            sockopt::set_socket_recv_buffer_size(&descriptor, size)?;
+        }
+        Ok(Self { descriptor, set: Arc::clone(&poller.set), watch: None })
+    }
+
+    /// Listens at `address`, and returns the port that it got.
+    pub fn listen(address: SocketAddr, options: &Options, poller: &Poller) -> Result<(Self, u16)> {
+        let socket = Self::new(address.ip(), options, poller)?;
+        // A restarted process must get its port back while old connections linger.
+        sockopt::set_socket_reuseaddr(&socket.descriptor, true)?;
+        net::bind(&socket.descriptor, &address)?;
+        net::listen(&socket.descriptor, i32::MAX)?;
+        let port = SocketAddr::try_from(net::getsockname(&socket.descriptor)?)?.port();
+        Ok((socket, port))
+    }
+
+    pub fn accept(&self) -> Result<Self> {
+        let descriptor = net::accept_with(&self.descriptor, FLAGS)?;
+        Ok(Self { descriptor, set: Arc::clone(&self.set), watch: None })
+    }
+
+    /// Starts to connect. Until that is done a send would block, and if it fails a send says why.
+    pub fn connect(path: Path, options: &Options, poller: &Poller) -> Result<Self> {
+        let socket = Self::new(path.remote.ip(), options, poller)?;
+        if let Some(source) = path.source {
+            net::bind(&socket.descriptor, &SocketAddr::new(source, 0))?;
+        }
+        match net::connect(&socket.descriptor, &path.remote) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    /// Has `key` reported for `interest`. With no interest, the socket leaves the set.
+    #[inline]
+    pub fn watch(&mut self, key: Key, interest: EventFlags) -> Result<()> {
+        let wanted = (!interest.is_empty()).then_some((key, interest));
+        match (self.watch, wanted) {
+            (current, wanted) if current == wanted => return Ok(()),
+            (_, None) => epoll::delete(&self.set, &self.descriptor)?,
+            (None, _) => epoll::add(&self.set, &self.descriptor, key.to_data(), interest)?,
+            _ => epoll::modify(&self.set, &self.descriptor, key.to_data(), interest)?,
+        }
+        self.watch = wanted;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn send(&self, bytes: &[u8]) -> Result<usize> {
+        net::send(&self.descriptor, bytes, SendFlags::NOSIGNAL)
+    }
+
+    #[inline]
+    pub fn receive(&self, bytes: &mut [u8]) -> Result<usize> {
+        net::recv(&self.descriptor, bytes, RecvFlags::empty()).map(|(count, _)| count)
+    }
+
+    /// # Safety
+    /// The spans, at most [`MOST_SPANS`], are readable.
+    pub unsafe fn send_spans(&self, spans: &[Span]) -> Result<usize> {
+        // SAFETY: the list outlives the call, and the caller vouches for what it names.
+        counted(unsafe {
+            libc::sendmsg(self.descriptor.as_raw_fd(), &listing(spans), libc::MSG_NOSIGNAL)
+        })
+    }
+
+    /// # Safety
+    /// The spans, at most [`MOST_SPANS`], are writable.
+    pub unsafe fn receive_spans(&self, spans: &[Span]) -> Result<usize> {
+        // SAFETY: the list outlives the call, and the caller vouches for what it names.
+        counted(unsafe { libc::recvmsg(self.descriptor.as_raw_fd(), &mut listing(spans), 0) })
+    }
+
+    /// Drops what has arrived. Closing with unread bytes resets the connection, which would lose
+    /// what the kernel has yet to send.
+    pub fn discard_input(&self) {
+        // With `MSG_TRUNC` the kernel drops the bytes, and uses only the buffer's length.
+        let mut nowhere = Vec::<u8>::with_capacity(1 << 16);
+        let nowhere: &mut [MaybeUninit<u8>] = nowhere.spare_capacity_mut();
+        for _ in 0..1024 {
+            if !matches!(net::recv(&self.descriptor, &mut *nowhere, RecvFlags::TRUNC), Ok((_, 1..)))
+            {
+                break;
+            }
+        }
+    }
+}
+
+impl Drop for Socket {
+    /// A forked child may hold a copy of the descriptor, so closing alone would neither take the
+    /// socket out of the set nor tell the peer.
+    fn drop(&mut self) {
+        if self.watch.is_some() {
+            let _ = epoll::delete(&self.set, &self.descriptor);
+        }
+        let _ = net::shutdown(&self.descriptor, Shutdown::Both);
+    }
+}
+
+/// The span of bytes that the kernel is to read.
+pub fn span_of(bytes: &[u8]) -> Span {
+    Span { address: bytes.as_ptr().expose_provenance(), length: bytes.len() }
+}
+
+fn listing(spans: &[Span]) -> libc::msghdr {
+    // SAFETY: zeros are null pointers and empty lengths.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = spans.as_ptr().cast_mut().cast();
+    message.msg_iovlen = spans.len() as _;
+    message
+}
+
+fn counted(result: isize) -> Result<usize> {
+    usize::try_from(result)
+        .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+}
