@@ -42,7 +42,7 @@ fn with_stack<T>(action: impl FnOnce(&mut Vec<Handle>) -> T) -> T {
     STACK.with(|stack| action(&mut stack.borrow_mut()))
 }
 
-fn top() -> Option<Handle> {
+pub(crate) fn top() -> Option<Handle> {
     with_stack(|stack| stack.last().copied())
 }
 

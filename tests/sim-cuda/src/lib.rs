@@ -18,7 +18,9 @@
 //! - `cuMemFree` (except of pool memory), `cuMemFreeHost` and the end of a context wait for the
 //!   context's work. Unmapping, unregistering and closing an IPC handle do not.
 //! - Work that meets an address it cannot reach gives its context a sticky
-//!   `CUDA_ERROR_ILLEGAL_ADDRESS`. Later work is skipped, host functions included.
+//!   `CUDA_ERROR_ILLEGAL_ADDRESS`. Later work is skipped, host functions included; only the
+//!   callbacks of `cuStreamAddCallback` still run.
+//! - The IPC handle of freed memory still opens while its exporter lives, and shows other bytes.
 //! - Calls fail before `cuInit`, in a child forked after it, and without a context they need.
 //!
 //! The only kernel is `gather(const Piece *pieces, unsigned count)`, where a `Piece` is three 64-bit

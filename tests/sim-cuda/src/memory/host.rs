@@ -71,7 +71,6 @@ unsafe extern "C" fn cuMemHostRegister_v2(address: usize, length: usize, flags: 
 extern "C" fn cuMemHostUnregister(address: usize) -> Status {
     call("cuMemHostUnregister", || {
         let mut driver = driver::lock();
-        driver.current()?;
         let region = driver.space.find(address).ok_or(HOST_MEMORY_NOT_REGISTERED)?;
         let registered = matches!(region.kind, Kind::Registered);
         require(registered && region.range.start == address, INVALID_VALUE)?;

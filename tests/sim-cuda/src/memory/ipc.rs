@@ -43,6 +43,19 @@ impl IpcHandle {
         is_ours(file.metadata())?;
         Ok(file)
     }
+
+    /// The real driver may open the handle of freed memory, so here that always succeeds while the
+    /// exporter lives, and shows bytes that nobody shares.
+    fn map(&self) -> Result<Backing> {
+        let exporter_lives = || {
+            fs::read_dir(format!("/proc/{}/fd", self.process))
+                .is_ok_and(|mut all| all.next().is_some())
+        };
+        match self.open() {
+            Err(INVALID_HANDLE) if exporter_lives() => Backing::private(self.length as usize),
+            file => Backing::import(&file?, self.length as usize),
+        }
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -90,7 +103,7 @@ extern "C" fn cuIpcOpenMemHandle_v2(address: Out<usize>, handle: IpcHandle, flag
         }
 
         let length = handle.length as usize;
-        let backing = Backing::import(&handle.open()?, length)?;
+        let backing = handle.map()?;
         let kind = Kind::Import { inode: handle.inode, opener: card, references: 1 };
         let shown = if home.ordinal().is_some() { home } else { card };
         address.set(driver.space.place(kind, length, shown, Some(context), Some(backing))?)

@@ -210,7 +210,7 @@ extern "C" fn cuMemImportFromShareableHandle(
         require(handle_type == POSIX_DESCRIPTOR, NOT_SUPPORTED)?;
         let path = format!("/proc/self/fd/{}", descriptor as c_int);
         let name = fs::read_link(&path).or(Err(INVALID_VALUE))?;
-        let (card, rdma_capable) = name.to_str().and_then(parse_name).ok_or(INVALID_VALUE)?;
+        let (card, rdma_capable) = name.to_str().and_then(parse_name).ok_or(UNKNOWN)?;
         card.ordinal().ok_or(INVALID_DEVICE)?;
         let file = File::options().read(true).write(true).open(&path).or(Err(OPERATING_SYSTEM))?;
         let length = file.metadata().or(Err(OPERATING_SYSTEM))?.len() as usize;

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 
 use super::access::{Access, Engine};
 use super::physical::POSIX_DESCRIPTOR;
-use super::space::{Kind, Region};
+use super::space::{GRANULARITY, Kind, Region};
+use crate::context;
 use crate::driver::{self, Driver};
 use crate::entry::{In, Out, Untyped, call};
 use crate::status::*;
@@ -72,6 +73,7 @@ impl Driver {
     fn region_attribute(&self, region: &Region, address: usize, attribute: c_int) -> Option<usize> {
         let kind = &region.kind;
         let managed = matches!(kind, Kind::Managed);
+        let block = region.range.start - region.range.start % GRANULARITY;
         let physical = match kind {
             Kind::Chunk { physical, .. } => self.physicals.get(physical),
             _ => None,
@@ -80,7 +82,7 @@ impl Driver {
             CONTEXT => region.context.unwrap_or(0),
             MEMORY_TYPE if kind.is_host() => 1,
             MEMORY_TYPE => 2,
-            DEVICE_POINTER => address,
+            DEVICE_POINTER if context::top().is_some() => address,
             HOST_POINTER if kind.is_host() || managed => address,
             SYNC_MEMOPS => region.sync_memops.into(),
             BUFFER_ID => region.buffer_id as usize,
@@ -93,8 +95,8 @@ impl Driver {
             }
             // Each card has one pool, which no function takes, so any distinct value serves.
             MEMPOOL_HANDLE if matches!(kind, Kind::Pool) => 0x100 + usize::from(region.card.0),
-            MAPPING_SIZE => region.range.len(),
-            MAPPING_BASE_ADDR => region.range.start,
+            MAPPING_SIZE => region.range.end.next_multiple_of(GRANULARITY) - block,
+            MAPPING_BASE_ADDR => block,
             _ => return None,
         })
     }
@@ -165,7 +167,8 @@ extern "C" fn cuMemGetAddressRange_v2(
     call("cuMemGetAddressRange", || {
         let mut driver = driver::lock();
         driver.current()?;
-        let range = &driver.space.find(address).ok_or(NOT_FOUND)?.range;
+        let Region { kind, range, .. } = driver.space.find(address).ok_or(NOT_FOUND)?;
+        require(!matches!(kind, Kind::Chunk { rights, .. } if rights.is_empty()), NOT_FOUND)?;
         base.set_if_wanted(range.start);
         length.set_if_wanted(range.len());
         Ok(())

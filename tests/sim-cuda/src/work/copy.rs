@@ -83,7 +83,6 @@ fn copy(
 ) -> Result {
     let (blocking, stream) = (stream.is_none(), stream.unwrap_or(0));
     let mut driver = driver::lock();
-    driver.current()?;
     let context = driver.stream_context(stream)?;
     if length == 0 {
         return Ok(());
@@ -124,7 +123,6 @@ fn copy(
 fn fill(address: usize, value: u8, length: usize, stream: Option<Handle>) -> Result {
     let (blocking, stream) = (stream.is_none(), stream.unwrap_or(0));
     let mut driver = driver::lock();
-    driver.current()?;
     let context = driver.stream_context(stream)?;
     if length == 0 {
         return Ok(());

@@ -61,10 +61,13 @@ impl Mark {
 
 pub(crate) type Action = Box<dyn FnOnce() -> Result + Send>;
 
+/// Unlike an `Action` it runs after a fault too, and is told of it.
+pub(super) type Step = Box<dyn FnOnce(Result) -> Result + Send>;
+
 struct Operation {
     due: Instant,
     after: Vec<Mark>,
-    action: Action,
+    step: Step,
 }
 
 /// Dropping a queue lets its thread finish the submitted work and end.
@@ -88,11 +91,15 @@ impl Queue {
 
     /// Queues `action` to run once every mark in `after` is reached.
     pub(super) fn submit(&self, after: Vec<Mark>, action: Action) -> Mark {
+        self.submit_step(after, Box::new(|health| health.and_then(|()| action())))
+    }
+
+    pub(super) fn submit_step(&self, after: Vec<Mark>, step: Step) -> Mark {
         // The delay runs from submission, so that a batch pays it once, like a launch latency.
         let due = Instant::now() + settings::get().delay;
         let mut counts = self.progress.counts.lock().unwrap();
         counts.submitted += 1;
-        self.operations.send(Operation { due, after, action }).expect("the stream thread lives");
+        self.operations.send(Operation { due, after, step }).expect("the stream thread lives");
         Mark { progress: self.progress.clone(), count: counts.submitted }
     }
 }
@@ -117,14 +124,14 @@ pub(crate) fn on_stream_thread() -> bool {
 
 fn run(operations: mpsc::Receiver<Operation>, progress: &Progress) {
     ON_STREAM_THREAD.set(true);
-    for Operation { due, after, action } in operations {
+    for Operation { due, after, step } in operations {
         thread::sleep(due.saturating_duration_since(Instant::now()));
         for mark in after {
             // Another context's fault does not spread to this one.
             mark.wait().ok();
         }
         drop(RELEASED.wait_while(HELD.lock().unwrap(), |held| *held));
-        if let Err(status) = progress.fault.check().and_then(|()| action()) {
+        if let Err(status) = step(progress.fault.check()) {
             progress.fault.0.get_or_init(|| status);
         }
         progress.counts.lock().unwrap().finished += 1;

@@ -170,3 +170,23 @@ extern "C" fn cuLaunchHostFunc(
         driver::lock().submit(stream, Box::new(action)).map(drop)
     })
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamAddCallback(
+    handle: Handle,
+    callback: Option<extern "C" fn(Handle, Status, *mut c_void)>,
+    argument: usize,
+    flags: u32,
+) -> Status {
+    call("cuStreamAddCallback", || {
+        let callback = callback.filter(|_| flags == 0).ok_or(INVALID_VALUE)?;
+        let step = move |health: Result| {
+            callback(handle, health.err().unwrap_or(SUCCESS), argument as *mut c_void);
+            Ok(())
+        };
+        let mut driver = driver::lock();
+        let (stream, after) = driver.stream(handle)?;
+        stream.queue.submit_step(after, Box::new(step));
+        Ok(())
+    })
+}

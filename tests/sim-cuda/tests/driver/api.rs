@@ -105,6 +105,12 @@ unsafe extern "C" {
     pub safe fn cuEventCreate(event: &mut usize, flags: u32) -> i32;
     pub safe fn cuEventRecord(event: usize, stream: usize) -> i32;
     pub safe fn cuEventQuery(event: usize) -> i32;
+    pub fn cuStreamAddCallback(
+        stream: usize,
+        run: extern "C" fn(usize, i32, usize),
+        argument: usize,
+        flags: u32,
+    ) -> i32;
     pub fn cuLaunchHostFunc(stream: usize, run: extern "C" fn(usize), argument: usize) -> i32;
 
     pub fn cuModuleLoadData(module: &mut usize, image: *const c_char) -> i32;

@@ -58,7 +58,8 @@ fn import_by_ipc() {
     assert_eq!((download(address, 3), live(c"imports")), (vec![200, 1, 2], 1));
     ok(cuIpcCloseMemHandle(address));
     assert_eq!(live(c"imports"), 0);
-    assert_eq!(cuIpcOpenMemHandle_v2(&mut 0, handle, 1), INVALID_HANDLE);
+    let stale = get(|to| cuIpcOpenMemHandle_v2(to, handle, 1));
+    assert_eq!(download(stale, 3), [0; 3]);
 }
 
 #[test]

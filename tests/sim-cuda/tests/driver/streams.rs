@@ -1,8 +1,8 @@
 //! When work runs, and what it may touch.
 
 use std::ptr::{from_ref, null};
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::{Barrier, OnceLock};
 
 use crate::api::*;
 use crate::fixture::*;
@@ -90,6 +90,23 @@ fn pool_memory_must_be_freed_in_stream_order() {
         ok(cuMemFree_v2(hasty));
         simCudaHold(0);
         assert_eq!(cuCtxSynchronize(), ILLEGAL_ADDRESS);
+    });
+}
+
+#[test]
+fn a_callback_hears_of_a_fault() {
+    static STATUS: OnceLock<i32> = OnceLock::new();
+    extern "C" fn report(_: usize, status: i32, _: usize) {
+        STATUS.get_or_init(|| status);
+    }
+    in_context(|| {
+        let address = pool_memory(1);
+        simCudaHold(1);
+        ok(cuMemsetD8Async(address, 0, 1, 0));
+        ok(unsafe { cuStreamAddCallback(0, report, 0, 0) });
+        ok(cuMemFree_v2(address));
+        simCudaHold(0);
+        assert_eq!(*STATUS.wait(), ILLEGAL_ADDRESS);
     });
 }
 
