@@ -10,6 +10,7 @@
 mod area;
 mod bytes;
 mod flag;
+mod pacer;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU64;
 
 pub use flag::Flag;
+pub use pacer::Pacer;
 pub use reader::{Entry, Reader};
 use uct::{Error, ErrorKind};
 pub use writer::Writer;

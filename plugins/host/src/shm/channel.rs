@@ -10,7 +10,7 @@ use super::bell::Bell;
 use super::handshake::{Agreement, Handshake};
 use super::socket::Socket;
 use crate::mapping::Mapped;
-use crate::ring::{Corrupt, Entry, Reader, Ring, SLOTS, Writer};
+use crate::ring::{Corrupt, Entry, Pacer, Reader, Ring, SLOTS, Writer};
 
 /// The most entries that one call delivers, so that one peer cannot starve the others.
 const BUDGET: usize = 64;
@@ -28,6 +28,7 @@ pub struct Channel {
     dialled: bool,
     writer: Writer,
     reader: Reader,
+    pacer: Pacer,
     peer_bell: Mapped<Bell>,
     peer_bit: u8,
     /// Descriptors that were read ahead of their markers.
@@ -47,6 +48,7 @@ impl Channel {
             dialled: handshake.dialled,
             writer: Writer::default(),
             reader: Reader::default(),
+            pacer: Pacer::default(),
             peer_bell: bell,
             peer_bit: bit,
             descriptors: VecDeque::new(),
@@ -80,6 +82,7 @@ impl Channel {
     #[inline]
     pub fn send(&mut self, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
         let ring = &self.rings[self.outgoing()];
+        self.pacer.answered();
         let written = self.writer.write(ring, header, payload)?;
         if written && self.writer.must_call_reader(ring) {
             self.call_peer();
@@ -127,15 +130,27 @@ impl Channel {
         }
     }
 
-    /// Delivers what has arrived. An error is the connection's last event.
+    /// Delivers what has arrived. `alone` says that no other ring is waiting for its turn. An error
+    /// is the connection's last event.
     #[inline]
-    pub fn deliver(&mut self, id: ConnectionId, events: &mut Events<'_>) -> Result<()> {
+    pub fn deliver(
+        &mut self,
+        id: ConnectionId,
+        alone: bool,
+        events: &mut Events<'_>,
+    ) -> Result<()> {
+        if alone {
+            self.pacer.hold_back();
+        }
         for _ in 0..BUDGET {
             // Credit goes back before the next message and not after the last, so that its cache
             // miss does not delay a reply.
             self.return_credit();
             let flow = match self.reader.read(&self.rings[self.incoming()])? {
-                None => return self.ending.clone().map_or(Ok(()), Err),
+                None => {
+                    self.pacer.found_nothing();
+                    return self.ending.as_ref().map_or(Ok(()), |cause| Err(cause.clone()));
+                }
                 Some(Entry::Message(message)) => events.message(id, message),
                 Some(Entry::Marker) => {
                     events.descriptor(id, self.next_descriptor()?);
@@ -143,6 +158,7 @@ impl Channel {
                 }
             };
             self.heard = true;
+            self.pacer.received();
             if flow == Flow::Enough {
                 break;
             }

@@ -89,9 +89,11 @@ impl Channels {
     /// Delivers what has arrived. `ended` hears of each channel that has had its last message.
     #[inline]
     pub fn deliver(&mut self, events: &mut Events<'_>, mut ended: impl FnMut(usize, Error)) {
+        let alone = self.polled.len() == 1;
         for &index in &self.polled {
             if let Some(member) = &mut self.members[index]
-                && let Err(cause) = member.channel.deliver(ConnectionId(index as u32), events)
+                && let Err(cause) =
+                    member.channel.deliver(ConnectionId(index as u32), alone, events)
             {
                 ended(index, cause);
             }

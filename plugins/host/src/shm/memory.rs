@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rustix::mm::{Advice, madvise};
 use slab::Slab;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
+use ucs::settings::{Limit, Setting, parse};
 use uct::plugin::{Allocator, Mapper, Registered};
 use uct::{Error, ErrorKind, Export, Result, Span};
 
@@ -18,11 +19,31 @@ use crate::mapping::{HUGE_PAGE, Mapping};
 /// The length of an export's key.
 pub const KEY_LENGTH: usize = 16;
 
+/// `UCX_SHM_HUGE_PAGE_LIMIT`.
+pub static HUGE_PAGE_LIMIT: Setting<usize> = Setting::new(
+    "UCX_SHM_HUGE_PAGE_LIMIT",
+    "1G",
+    |text| match parse::size(text)? {
+        Limit::Value(bytes) => Ok(bytes),
+        Limit::Infinite => Ok(usize::MAX),
+        Limit::Auto => Ok(1 << 30),
+    },
+    "Shared host buffers from 2 MiB up to this size are filled with huge pages when they are \
+     allocated, which makes their first use much faster. Others take memory as they are touched.",
+);
+
 /// A domain's allocations, by id, and its mappings of peers' allocations, by handle.
-#[derive(Default)]
 pub struct Memory {
+    huge_page_limit: usize,
     allocations: Mutex<HashMap<u64, (OwnedFd, Mapping)>>,
     imports: Mutex<Slab<Mapping>>,
+}
+
+impl Memory {
+    /// Memory with nothing allocated or mapped.
+    pub fn new(huge_page_limit: usize) -> Self {
+        Self { huge_page_limit, allocations: Mutex::default(), imports: Mutex::default() }
+    }
 }
 
 /// The key of `file`. The descriptor alone would do, but the key catches a mix-up between two.
@@ -43,6 +64,27 @@ fn map(file: BorrowedFd<'_>) -> Result<Mapping> {
     Ok(mapping)
 }
 
+/// Backs a new buffer with huge pages, which most hosts give to shared memory only on request. That
+/// spares this process and each importer a fault for every small page.
+fn fill_with_huge_pages(mapping: &Mapping) {
+    /// Known to Linux from 6.1.
+    const MADV_COLLAPSE: libc::c_int = 25;
+
+    for index in 0..mapping.span().length / HUGE_PAGE {
+        // SAFETY: the page lies in the buffer, which nobody uses yet, and its bytes stay zero.
+        let status = unsafe {
+            let page = mapping.base().byte_add(index * HUGE_PAGE);
+            // The kernel passes over a range that is wholly empty.
+            page.cast::<u8>().write_volatile(0);
+            libc::madvise(page, HUGE_PAGE, MADV_COLLAPSE)
+        };
+        if status != 0 {
+            let cause = std::io::Error::last_os_error();
+            return log::debug!("a shared buffer has small pages after {index} huge ones: {cause}");
+        }
+    }
+}
+
 // SAFETY: each allocation is a new memfd, which is zeroed and stays mapped until it is freed.
 unsafe impl Allocator for Memory {
     fn allocate(&self, kind: MemoryKind, _: Option<u32>, length: usize) -> Result<MemoryInfo> {
@@ -57,6 +99,9 @@ unsafe impl Allocator for Memory {
         let mapping = map(file.as_fd())?;
 
         let Span { address, length } = mapping.span();
+        if length <= self.huge_page_limit {
+            fill_with_huge_pages(&mapping);
+        }
         let id = NEXT_ID.fetch_add(1, Relaxed);
         let mut memory = MemoryInfo::new(MemoryType::HOST, address, length, id);
         memory.flags = MemoryFlags::CPU | MemoryFlags::EXPORTABLE | MemoryFlags::EXPORTS_DESCRIPTOR;

@@ -14,21 +14,24 @@ mod memory;
 mod poller;
 mod socket;
 
+use ucs::memory::MemoryKind;
+use ucs::settings::Declaration;
 use uct::plugin::{Allocator, Domain, Mapper, Services};
 use uct::{Attributes, Capabilities, Cost, Device, Reach, Result};
 
 use self::interface::ShmInterface;
-use self::memory::Memory;
+use self::memory::{HUGE_PAGE_LIMIT, Memory};
 
 /// The domain of `shm`.
 pub struct Shm(Memory);
 
 impl Domain for Shm {
     const NAME: &str = "shm";
+    const SETTINGS: &[Declaration] = &[HUGE_PAGE_LIMIT.declaration()];
     type Interface = ShmInterface;
 
-    fn open(_: &Services<'_>) -> Result<Self> {
-        Ok(Self(Memory::default()))
+    fn open(services: &Services<'_>) -> Result<Self> {
+        Ok(Self(Memory::new(HUGE_PAGE_LIMIT.get(services)?)))
     }
 
     fn attributes(&self) -> Attributes {
@@ -38,7 +41,7 @@ impl Domain for Shm {
             | Capabilities::MAP
             | Capabilities::KEEP_MAPPINGS;
         let mut attributes = Attributes::new(capabilities, Reach::HOST);
-        attributes.kinds = ucs::memory::MemoryKind::PLAIN.bit();
+        attributes.kinds = MemoryKind::PLAIN.bit();
         attributes.max_message = crate::ring::MAX_MESSAGE;
         attributes.max_key = memory::KEY_LENGTH;
         attributes.message = Cost::new(0.08, 15.0);
