@@ -39,6 +39,11 @@ impl Socket {
         let descriptor = net::socket_with(family(ip), SocketType::STREAM, FLAGS, None)?;
         // Accepted sockets inherit these, and the buffer sizes must be known at the handshake.
         sockopt::set_tcp_nodelay(&descriptor, options.nodelay)?;
+        if ip.is_loopback() {
+            // Loopback has no congestion, and a default that paces, such as BBR, only slows it.
+            // Reno is in every kernel; where it is refused, the default still works.
+            let _ = sockopt::set_tcp_congestion(&descriptor, "reno");
+        }
         if let Some(size) = options.send_buffer {
             sockopt::set_socket_send_buffer_size(&descriptor, size)?;
         }
