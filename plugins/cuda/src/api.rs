@@ -1,0 +1,154 @@
+//! The driver's functions that we call.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use cuda_driver_sys::{
+    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUipcMemHandle, CUmemAccessDesc,
+    CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationProp,
+    CUmemGenericAllocationHandle, CUmemLocation, CUmodule, CUstream, CUuuid,
+};
+use libloading::os::unix::Library;
+
+use crate::status::{Failure, Status};
+
+/// Declares [`Cuda`], with a method for each function. A driver may lack the optional ones.
+macro_rules! functions {
+    (required { $($required:ident $r:tt;)* } optional { $($optional:ident $o:tt;)* }) => {
+        functions!(@all $(true $required $r)* $(false $optional $o)*);
+    };
+    (@all $($required:literal $name:ident ($($argument:ident: $type:ty),*))*) => {
+        /// The loaded driver.
+        #[allow(non_snake_case)]
+        pub struct Cuda {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
+            _library: Library,
+        }
+
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        impl Cuda {
+            /// # Safety
+            /// `library` is the CUDA driver.
+            pub unsafe fn bind(library: Library) -> Result<Self, libloading::Error> {
+                Ok(Self {
+                    // SAFETY: the type is that of the driver's header, and we keep the library.
+                    $($name: match unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) } {
+                        Ok(symbol) => Some(*symbol),
+                        Err(error) if $required => return Err(error),
+                        Err(_) => None,
+                    },)*
+                    _library: library,
+                })
+            }
+
+            $(
+                /// # Safety
+                /// As the driver documents for the function of this name.
+                #[inline]
+                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), Failure<'_>> {
+                    // SAFETY: by this function's contract.
+                    match self.$name.map(|function| unsafe { function($($argument),*) }) {
+                        Some(0) => Ok(()),
+                        status => Err(Failure { cuda: self, call: stringify!($name), status }),
+                    }
+                }
+            )*
+        }
+    };
+}
+
+type StreamCallback = unsafe extern "C" fn(CUstream, Status, *mut c_void);
+type HostFunction = unsafe extern "C" fn(*mut c_void);
+
+functions! {
+    required {
+        cuInit(flags: c_uint);
+        cuGetErrorName(status: Status, name: *mut *const c_char);
+        cuGetErrorString(status: Status, meaning: *mut *const c_char);
+
+        cuDeviceGetCount(count: *mut c_int);
+        cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+        cuDeviceGetName(name: *mut c_char, room: c_int, device: CUdevice);
+        cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice);
+        cuDeviceGetPCIBusId(address: *mut c_char, room: c_int, device: CUdevice);
+        cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice);
+        cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+        cuDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice);
+
+        cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+        cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+        cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, active: *mut c_int);
+        cuCtxPushCurrent_v2(context: CUcontext);
+        cuCtxPopCurrent_v2(context: *mut CUcontext);
+        cuCtxGetDevice(device: *mut CUdevice);
+        cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
+
+        cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+        cuStreamDestroy_v2(stream: CUstream);
+        cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+        cuStreamQuery(stream: CUstream);
+        cuStreamSynchronize(stream: CUstream);
+        cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+        cuLaunchHostFunc(stream: CUstream, function: HostFunction, data: *mut c_void);
+        cuEventCreate(event: *mut CUevent, flags: c_uint);
+        cuEventDestroy_v2(event: CUevent);
+        cuEventRecord(event: CUevent, stream: CUstream);
+        cuEventQuery(event: CUevent);
+        cuEventSynchronize(event: CUevent);
+
+        cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, length: usize, stream: CUstream);
+        cuMemsetD8Async(to: CUdeviceptr, byte: u8, length: usize, stream: CUstream);
+        cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+        cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+        cuModuleUnload(module: CUmodule);
+        cuLaunchKernel(
+            function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+            block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+            stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void
+        );
+
+        cuPointerGetAttributes(count: c_uint, which: *const c_uint, values: *mut *mut c_void, address: CUdeviceptr);
+        cuPointerSetAttribute(value: *const c_void, attribute: c_uint, address: CUdeviceptr);
+        cuMemAlloc_v2(address: *mut CUdeviceptr, length: usize);
+        cuMemAllocManaged(address: *mut CUdeviceptr, length: usize, flags: c_uint);
+        cuMemFree_v2(address: CUdeviceptr);
+        cuMemHostAlloc(address: *mut *mut c_void, length: usize, flags: c_uint);
+        cuMemFreeHost(address: *mut c_void);
+        cuMemHostRegister_v2(address: *mut c_void, length: usize, flags: c_uint);
+        cuMemHostUnregister(address: *mut c_void);
+
+        cuIpcGetMemHandle(handle: *mut CUipcMemHandle, address: CUdeviceptr);
+        cuIpcOpenMemHandle_v2(address: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint);
+        cuIpcCloseMemHandle(address: CUdeviceptr);
+    }
+    optional {
+        cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
+        cuStreamAddCallback(stream: CUstream, callback: StreamCallback, data: *mut c_void, flags: c_uint);
+        cuMemAllocAsync(address: *mut CUdeviceptr, length: usize, stream: CUstream);
+        cuMemGetHandleForAddressRange(handle: *mut c_void, address: CUdeviceptr, length: usize, kind: c_uint, flags: u64);
+
+        cuMemGetAllocationGranularity(
+            bytes: *mut usize, properties: *const CUmemAllocationProp,
+            which: CUmemAllocationGranularity_flags
+        );
+        cuMemCreate(
+            handle: *mut CUmemGenericAllocationHandle, length: usize,
+            properties: *const CUmemAllocationProp, flags: u64
+        );
+        cuMemRetainAllocationHandle(handle: *mut CUmemGenericAllocationHandle, address: *mut c_void);
+        cuMemRelease(handle: CUmemGenericAllocationHandle);
+        cuMemAddressReserve(address: *mut CUdeviceptr, length: usize, alignment: usize, hint: CUdeviceptr, flags: u64);
+        cuMemAddressFree(address: CUdeviceptr, length: usize);
+        cuMemMap(address: CUdeviceptr, length: usize, offset: usize, handle: CUmemGenericAllocationHandle, flags: u64);
+        cuMemUnmap(address: CUdeviceptr, length: usize);
+        cuMemSetAccess(address: CUdeviceptr, length: usize, access: *const CUmemAccessDesc, count: usize);
+        cuMemGetAccess(access: *mut u64, location: *const CUmemLocation, address: CUdeviceptr);
+        cuMemExportToShareableHandle(
+            shared: *mut c_void, handle: CUmemGenericAllocationHandle,
+            kind: CUmemAllocationHandleType, flags: u64
+        );
+        cuMemImportFromShareableHandle(
+            handle: *mut CUmemGenericAllocationHandle, shared: *mut c_void,
+            kind: CUmemAllocationHandleType
+        );
+    }
+}

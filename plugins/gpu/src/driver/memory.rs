@@ -1,0 +1,102 @@
+//! Memory: recognising it, allocating it and sharing it.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use ucs::memory::{MemoryInfo, MemoryKind};
+use uct::{Result, Span};
+
+use super::Stream;
+
+/// The driver's name for an allocation, which another process can open.
+pub type IpcHandle = [u8; 64];
+
+/// Recognises, allocates and pins memory.
+///
+/// # Safety
+/// Descriptions are true, and an allocation is the caller's alone until it is freed.
+pub unsafe trait Memory {
+    /// The id of the allocation that holds `address`, if the driver is initialised and knows one.
+    /// This needs no context.
+    fn allocation_id(&self, address: usize) -> Option<u64>;
+
+    /// Describes the allocation or mapped chunk that holds `address`, all but `pci` and
+    /// `REGISTER_WHOLE`. This needs no context and makes none.
+    fn describe(&self, address: usize) -> Result<MemoryInfo>;
+
+    /// Makes the application's synchronous copies into this allocation finish before they return,
+    /// where the driver has such a switch. This needs no context.
+    fn synchronize_copies(&self, memory: &MemoryInfo);
+
+    /// Allocates at least `length` bytes on the current device, which is `ordinal`. They may be
+    /// used in `stream` at once, and anywhere once that has been synchronised.
+    fn allocate(
+        &self,
+        kind: MemoryKind,
+        ordinal: u32,
+        length: usize,
+        stream: &Stream,
+    ) -> Result<Span>;
+
+    /// Frees what [`Memory::allocate`] gave.
+    ///
+    /// # Safety
+    /// It is freed once, and is no longer used.
+    unsafe fn free(&self, kind: MemoryKind, span: Span) -> Result<()>;
+
+    /// Pins host memory for the copies and kernels of every device.
+    ///
+    /// # Safety
+    /// It stays mapped until it is unpinned.
+    unsafe fn pin(&self, span: Span) -> Result<()>;
+
+    /// Undoes [`Memory::pin`].
+    ///
+    /// # Safety
+    /// No device uses the memory any more.
+    unsafe fn unpin(&self, span: Span) -> Result<()>;
+}
+
+/// Shares allocations with other processes and devices.
+///
+/// # Safety
+/// What is opened or mapped stays valid for the current device's kernels until it is released.
+pub unsafe trait Sharing {
+    /// Makes a dma-buf of whole pages of the current device, which is `ordinal`.
+    fn export_dmabuf(&self, ordinal: u32, pages: Span) -> Result<OwnedFd>;
+
+    /// The handle of the allocation that starts at `base`.
+    fn export_handle(&self, base: usize) -> Result<IpcHandle>;
+
+    /// Maps another process's allocation, and gives its base here.
+    fn open_handle(&self, handle: &IpcHandle) -> Result<usize>;
+
+    /// Undoes [`Sharing::open_handle`].
+    ///
+    /// # Safety
+    /// The mapping is closed once, and is no longer used.
+    unsafe fn close_handle(&self, base: usize) -> Result<()>;
+
+    /// A descriptor for the chunk that is mapped at `base`. This needs no context.
+    fn export_descriptor(&self, base: usize) -> Result<OwnedFd>;
+
+    /// Maps a chunk for device `ordinal`, and gives its base. It fails if the chunk is shorter than
+    /// `length`.
+    fn map_descriptor(
+        &self,
+        descriptor: BorrowedFd<'_>,
+        length: usize,
+        ordinal: u32,
+    ) -> Result<usize>;
+
+    /// Undoes [`Sharing::map_descriptor`].
+    ///
+    /// # Safety
+    /// The mapping is released once, and is no longer used.
+    unsafe fn unmap(&self, span: Span) -> Result<()>;
+
+    /// Whether device `ordinal` can address the memory of `peer`. This needs no context.
+    fn can_reach(&self, ordinal: u32, peer: u32) -> bool;
+
+    /// Lets the current context address the plain allocations of another.
+    fn enable_peer(&self, peer: &super::ContextHandle) -> Result<()>;
+}

@@ -1,0 +1,65 @@
+//! The calls that a vendor's binding supplies.
+//!
+//! A call needs a context to be entered unless its trait or its own text says otherwise. Once the
+//! driver has shut down at process exit, calls fail with [`uct::ErrorKind::Closed`].
+
+mod devices;
+#[cfg(test)]
+pub(crate) mod fake;
+mod memory;
+mod work;
+
+pub use devices::{Devices, Properties};
+pub use memory::{IpcHandle, Memory, Sharing};
+use uct::{ErrorKind, Result};
+pub use work::{Callback, Work};
+
+/// A vendor's driver. It lives as long as the process.
+pub trait Driver: Devices + Work + Memory + Sharing + Send + Sync {}
+
+impl<T: Devices + Work + Memory + Sharing + Send + Sync> Driver for T {}
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name(usize);
+
+        impl $name {
+            /// Wraps a handle of the vendor's API.
+            ///
+            /// # Safety
+            /// The handle is valid whenever it is used, and goes only to the driver that made it.
+            pub unsafe fn new(raw: usize) -> Self {
+                Self(raw)
+            }
+
+            /// The handle of the vendor's API.
+            pub fn raw(&self) -> usize {
+                self.0
+            }
+        }
+    )*};
+}
+
+handles! {
+    /// A reference to the context that the application's runtime also uses on a device.
+    ContextHandle,
+    /// A queue of work that runs in order.
+    Stream,
+    /// A point in a stream.
+    Event,
+    /// Code that was loaded into a context.
+    Module,
+    /// The gather kernel within a [`Module`].
+    Kernel,
+}
+
+/// Logs a failure to release something. A driver that has shut down has released everything.
+pub(crate) fn released(result: Result<()>) {
+    if let Err(error) = result
+        && error.kind() != ErrorKind::Closed
+    {
+        log::warn!("cannot release a GPU resource: {error}");
+    }
+}

@@ -1,0 +1,130 @@
+//! What an importer is told about an allocation.
+
+use std::sync::OnceLock;
+
+use ucs::memory::MemoryInfo;
+use uct::{Error, ErrorKind, Result};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::driver::IpcHandle;
+
+const VERSION: u32 = 1;
+
+/// A key. It never leaves the host, so its numbers are in the host's byte order.
+#[repr(C)]
+#[derive(Clone, Debug, PartialEq, FromBytes, IntoBytes, Immutable)]
+pub(super) struct Key {
+    checksum: u64,
+    version: u32,
+    /// 1 if a descriptor travels with the key, and 0 if `handle` names the memory.
+    by_descriptor: u32,
+    boot_id: [u8; 16],
+    /// Names the exporting process, which a pid cannot do across namespaces.
+    process: [u8; 16],
+    pub gpu: [u8; 16],
+    /// Where the allocation is in the exporting process, and its id there.
+    pub base: u64,
+    pub length: u64,
+    pub id: u64,
+    handle: IpcHandle,
+}
+
+impl Key {
+    /// The key of memory in this process, which has a `handle` or else goes by descriptor.
+    pub fn new(memory: &MemoryInfo, gpu: [u8; 16], handle: Option<IpcHandle>) -> Result<Self> {
+        let mut key = Self {
+            checksum: 0,
+            version: VERSION,
+            by_descriptor: handle.is_none().into(),
+            boot_id: ucs::topology::boot_id(),
+            process: this_process()?,
+            gpu,
+            base: memory.base as u64,
+            length: memory.length as u64,
+            id: memory.id,
+            handle: handle.unwrap_or([0; 64]),
+        };
+        key.checksum = key.sum();
+        Ok(key)
+    }
+
+    /// Reads a peer's bytes.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let invalid = |reason: &str| Error::new(ErrorKind::Invalid, reason);
+        let key = Self::read_from_bytes(bytes)
+            .ok()
+            .filter(|key| key.checksum == key.sum() && key.version == VERSION)
+            .ok_or_else(|| invalid("the GPU memory key is damaged, or of an unknown version"))?;
+        if key.length == 0 || key.length > isize::MAX as u64 || key.by_descriptor > 1 {
+            return Err(invalid("the GPU memory key describes no possible allocation"));
+        }
+        // An id of zeros is unknown, and then the driver decides.
+        let ids = [key.boot_id, ucs::topology::boot_id()];
+        if ids[0] != ids[1] && !ids.contains(&[0; 16]) {
+            return Err(Error::new(ErrorKind::Unreachable, "the GPU memory is on another host"));
+        }
+        Ok(key)
+    }
+
+    pub fn handle(&self) -> Option<&IpcHandle> {
+        (self.by_descriptor == 0).then_some(&self.handle)
+    }
+
+    pub fn is_from_this_process(&self) -> Result<bool> {
+        Ok(self.process == this_process()?)
+    }
+
+    /// FNV-1a. It keeps stray bytes from the driver, whose handles we cannot check.
+    fn sum(&self) -> u64 {
+        let step = |sum: u64, &byte: &u8| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        self.as_bytes()[size_of::<u64>()..].iter().fold(0xcbf2_9ce4_8422_2325, step)
+    }
+}
+
+/// This is first drawn once a driver has started. A child forked after that shares it, but cannot
+/// use the driver.
+fn this_process() -> Result<[u8; 16]> {
+    static TOKEN: OnceLock<[u8; 16]> = OnceLock::new();
+    if let Some(token) = TOKEN.get() {
+        return Ok(*token);
+    }
+    let mut token = [0; 16];
+    getrandom::fill(&mut token).map_err(|cause| {
+        Error::new(ErrorKind::Failed, format!("cannot draw random bytes: {cause}"))
+    })?;
+    Ok(*TOKEN.get_or_init(|| token))
+}
+
+#[cfg(test)]
+mod tests {
+    use ucs::memory::MemoryType;
+
+    use super::*;
+
+    fn key() -> Key {
+        Key::new(&MemoryInfo::new(MemoryType::CUDA, 4096, 100, 7), [1; 16], Some([2; 64])).unwrap()
+    }
+
+    #[test]
+    fn a_key_survives_the_trip_but_no_change_to_it_does() {
+        let bytes = key().as_bytes().to_vec();
+        assert_eq!(Key::parse(&bytes), Ok(key()));
+        for index in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[index] ^= 0x10;
+            assert!(Key::parse(&changed).is_err() && Key::parse(&bytes[..index]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_key_with_a_right_checksum_is_still_checked() {
+        let refusal = |mut key: Key| {
+            key.checksum = key.sum();
+            Key::parse(key.as_bytes()).unwrap_err().kind()
+        };
+        assert_eq!(refusal(Key { length: 0, ..key() }), ErrorKind::Invalid);
+        assert_eq!(refusal(Key { length: u64::MAX, ..key() }), ErrorKind::Invalid);
+        assert_eq!(refusal(Key { version: VERSION + 1, ..key() }), ErrorKind::Invalid);
+        assert_eq!(refusal(Key { boot_id: [9; 16], ..key() }), ErrorKind::Unreachable);
+    }
+}

@@ -1,0 +1,120 @@
+//! Turns a key into memory that a local device can address.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use ucs::memory::{MemoryFlags, MemoryInfo};
+use uct::{Error, ErrorKind, Result, Span};
+
+use super::key::Key;
+use crate::driver::{IpcHandle, released};
+use crate::runtime::{Context, Runtime};
+
+/// An imported allocation.
+pub(super) struct Mapping {
+    context: Arc<Context>,
+    origin: Origin,
+    pub span: Span,
+}
+
+enum Origin {
+    /// The allocation itself, since a driver does not open a handle in the process that made it.
+    ThisProcess,
+    Handle,
+    Descriptor,
+}
+
+impl Mapping {
+    pub fn import(
+        runtime: &Runtime,
+        key: &Key,
+        descriptor: Option<BorrowedFd<'_>>,
+        device: Option<u32>,
+    ) -> Result<Self> {
+        let holder = runtime.ordinal_of(key.gpu);
+        let ordinal = device.or(holder).ok_or_else(|| {
+            unreachable("the GPU that holds the memory is not visible to this process".into())
+        })?;
+        runtime.properties(ordinal)?;
+        if let Some(holder) = holder
+            && holder != ordinal
+            && !runtime.driver().can_reach(ordinal, holder)
+        {
+            return Err(unreachable(format!("GPU {ordinal} has no peer access to GPU {holder}")));
+        }
+        let own = key.is_from_this_process()?.then(|| live(runtime, key)).transpose()?;
+        let context = Arc::clone(runtime.device(ordinal)?.context());
+        let length = key.length as usize;
+        match (key.handle(), own, descriptor) {
+            (Some(_), Some(memory), _) => Self::of_own(runtime, context, &memory),
+            (Some(handle), None, _) => Self::of_handle(runtime, context, handle, length),
+            (None, _, Some(descriptor)) => {
+                let address =
+                    context.run(|driver| driver.map_descriptor(descriptor, length, ordinal))?;
+                Ok(Self { context, origin: Origin::Descriptor, span: Span { address, length } })
+            }
+            (None, _, None) => {
+                Err(invalid("the GPU memory key came without its descriptor".into()))
+            }
+        }
+    }
+
+    fn of_own(runtime: &Runtime, context: Arc<Context>, memory: &MemoryInfo) -> Result<Self> {
+        if !memory.flags.contains(MemoryFlags::KERNEL) {
+            return Err(unreachable(
+                "the memory belongs to another context of this process".into(),
+            ));
+        }
+        if memory.device != context.ordinal() {
+            let holder = runtime.device(memory.device)?.context();
+            context.run(|driver| driver.enable_peer(holder.handle()))?;
+        }
+        Ok(Self { context, origin: Origin::ThisProcess, span: memory.range().into() })
+    }
+
+    fn of_handle(
+        runtime: &Runtime,
+        context: Arc<Context>,
+        handle: &IpcHandle,
+        length: usize,
+    ) -> Result<Self> {
+        let address = context.run(|driver| driver.open_handle(handle))?;
+        let mapping = Self { context, origin: Origin::Handle, span: Span { address, length } };
+        let real = runtime.driver().describe(address)?.range().end.saturating_sub(address);
+        if real < length {
+            return Err(invalid(format!(
+                "the key claims {length} bytes of GPU memory, not {real}"
+            )));
+        }
+        Ok(mapping)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the span came from the matching call, and the caller of `unmap` is done with it.
+        released(self.context.run(|driver| unsafe {
+            match self.origin {
+                Origin::ThisProcess => Ok(()),
+                Origin::Handle => driver.close_handle(self.span.address),
+                Origin::Descriptor => driver.unmap(self.span),
+            }
+        }));
+    }
+}
+
+/// The allocation behind a key of this process, unless it has been freed since.
+fn live(runtime: &Runtime, key: &Key) -> Result<MemoryInfo> {
+    let named = (key.id, key.base as usize, key.length as usize);
+    (runtime.driver().describe(key.base as usize).ok())
+        .filter(|memory| (memory.id, memory.base, memory.length) == named)
+        .ok_or_else(|| invalid("the GPU memory behind the key has been freed".into()))
+}
+
+fn invalid(reason: String) -> Error {
+    Error::new(ErrorKind::Invalid, reason)
+}
+
+fn unreachable(reason: String) -> Error {
+    Error::new(ErrorKind::Unreachable, reason)
+}

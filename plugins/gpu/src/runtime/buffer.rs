@@ -1,0 +1,80 @@
+//! An allocation that outlives the work that uses it.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ucs::memory::MemoryKind;
+use uct::{Error, ErrorKind, Result, Span};
+
+use super::{Completion, Context, Lease};
+use crate::driver::released;
+
+/// Zeroed memory of a GPU driver. Dropping it waits for the completions that use it.
+pub struct Buffer {
+    context: Arc<Context>,
+    kind: MemoryKind,
+    span: Span,
+    uses: Vec<Completion>,
+}
+
+impl Buffer {
+    /// Allocates on the device of `lease`. Pinned memory is ready on return, and the other kinds
+    /// when the work in that stream is done.
+    pub fn allocate(lease: &Lease<'_>, kind: MemoryKind, length: usize) -> Result<Self> {
+        if length == 0 {
+            return Err(Error::new(ErrorKind::Invalid, "cannot allocate 0 bytes"));
+        }
+        let (context, stream) = (lease.context(), lease.stream());
+        context.run(|driver| {
+            let span = driver.allocate(kind, context.ordinal(), length, stream)?;
+            context.allocations.fetch_add(1, Relaxed);
+            let mut buffer = Self { context: Arc::clone(context), kind, span, uses: Vec::new() };
+            if kind == MemoryKind::PINNED {
+                // SAFETY: the memory is the CPU's to write, and nobody else has it yet.
+                unsafe { ptr::write_bytes(span.address as *mut u8, 0, span.length) };
+            } else {
+                // SAFETY: the buffer is not freed before the completion, or the wait in its place.
+                unsafe { driver.zero(stream, span.address, span.length)? };
+                buffer.used_until(lease.completion()?);
+            }
+            Ok(buffer)
+        })
+    }
+
+    /// Where it is.
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    /// Keeps the memory at least until `completion` has ended.
+    pub fn used_until(&mut self, completion: Completion) {
+        self.uses.retain(|earlier| !earlier.was_seen_to_end());
+        self.uses.push(completion);
+    }
+
+    /// Whether all the work that uses it has ended.
+    pub fn is_idle(&mut self) -> bool {
+        self.uses.retain(|completion| completion.poll().is_pending());
+        self.uses.is_empty()
+    }
+
+    /// Blocks until all the work that uses it has ended, and gives the first failure.
+    pub fn wait(&mut self) -> Result<()> {
+        let mut first = Ok(());
+        for completion in self.uses.drain(..) {
+            first = first.and(completion.wait());
+        }
+        first
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // Work that has failed touches nothing either, and its owner is told of the failure.
+        let _ = self.wait();
+        // SAFETY: the span came from `allocate`, and its uses have ended.
+        released(self.context.run(|driver| unsafe { driver.free(self.kind, self.span) }));
+        self.context.allocations.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,94 @@
+//! The resources of one device.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ucs::memory::MemoryKind;
+use uct::{Error, ErrorKind, Result};
+
+use super::relays::Relays;
+use super::{Buffer, Completion, Context, Options, StreamPool};
+use crate::driver::{Callback, Driver, Event, Properties};
+
+/// A device that is in use.
+pub struct Device {
+    // Declared first, so that it is dropped while the streams that it may use still exist.
+    state: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+    streams: Arc<StreamPool>,
+    relays: Relays,
+    context: Arc<Context>,
+    properties: Properties,
+}
+
+impl Device {
+    pub(super) fn open(
+        driver: &'static dyn Driver,
+        ordinal: u32,
+        properties: Properties,
+        options: &Options,
+    ) -> Result<Self> {
+        let context = Arc::new(Context::retain(driver, ordinal)?);
+        Ok(Self {
+            state: Mutex::default(),
+            streams: Arc::new(StreamPool::new(Arc::clone(&context), options)),
+            relays: Relays::new(Arc::clone(&context)),
+            context,
+            properties,
+        })
+    }
+
+    /// Its context.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    /// What it is.
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// Its streams.
+    pub fn streams(&self) -> &Arc<StreamPool> {
+        &self.streams
+    }
+
+    /// The device's one value of the type `T`, which `make` gives on first use and which the
+    /// device lets go of before its streams. `make` must not ask this device for state.
+    pub fn state<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut state = self.state.lock();
+        let value = state.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(make()));
+        Arc::clone(value).downcast().expect("a value is kept under its own type")
+    }
+
+    /// Allocates zeroed memory that is ready for any use.
+    pub fn allocate(&self, kind: MemoryKind, length: usize) -> Result<Buffer> {
+        // The driver would grant this much managed memory, and then thrash on zeroing it.
+        if kind != MemoryKind::PINNED && length > self.properties.memory {
+            let (ordinal, memory) = (self.context.ordinal(), self.properties.memory);
+            let reason = format!("cannot allocate {length} bytes: GPU {ordinal} has {memory}");
+            return Err(Error::new(ErrorKind::Exhausted, reason));
+        }
+        let lease = self.streams.acquire()?;
+        let mut buffer = Buffer::allocate(&lease, kind, length)?;
+        lease.wait().and(buffer.wait())?;
+        Ok(buffer)
+    }
+
+    /// A completion for what an event of any context has captured now.
+    pub fn follow(&self, event: &Event) -> Result<Completion> {
+        self.relays.run(|driver, stream| {
+            driver.hold(stream, event)?;
+            Completion::record(&self.context, stream)
+        })
+    }
+
+    /// Has a thread of the driver run `callback` once `completion` has ended.
+    pub fn notify(&self, completion: &Completion, callback: Callback) -> Result<()> {
+        self.relays.run(|driver, stream| {
+            completion.hold(stream)?;
+            driver.call_back(stream, callback)
+        })
+    }
+}

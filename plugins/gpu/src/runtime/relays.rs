@@ -1,0 +1,57 @@
+//! Streams that only wait.
+//!
+//! A wait for the application's work may last for ever, and a callback stalls its stream for as
+//! long as the host takes. Neither may hold up a copy or another wait, so each gets a stream to
+//! itself, outside the pool.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use uct::Result;
+
+use super::Context;
+use crate::driver::{Driver, Stream, released};
+
+/// How many are kept for reuse. The driver destroys the others when their work is done.
+const KEPT: usize = 8;
+
+pub(super) struct Relays {
+    context: Arc<Context>,
+    /// The oldest first.
+    kept: Mutex<VecDeque<Stream>>,
+}
+
+impl Relays {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, kept: Mutex::default() }
+    }
+
+    /// Lets `queue` fill an empty stream, in the context.
+    pub fn run<T>(&self, queue: impl FnOnce(&dyn Driver, &Stream) -> Result<T>) -> Result<T> {
+        self.context.run(|driver| {
+            let mut kept = self.kept.lock();
+            let idle = kept.iter().position(|stream| driver.is_idle(stream) == Ok(true));
+            let reused = idle.and_then(|index| kept.remove(index));
+            let stream = reused.map_or_else(|| driver.create_stream(false), Ok)?;
+            let result = queue(driver, &stream);
+            kept.push_back(stream);
+            if kept.len() > KEPT
+                && let Some(oldest) = kept.pop_front()
+            {
+                // SAFETY: the list was its only owner.
+                released(unsafe { driver.destroy_stream(&oldest) });
+            }
+            result
+        })
+    }
+}
+
+impl Drop for Relays {
+    fn drop(&mut self) {
+        for stream in self.kept.get_mut().drain(..) {
+            // SAFETY: the list was its only owner.
+            released(self.context.run(|driver| unsafe { driver.destroy_stream(&stream) }));
+        }
+    }
+}
