@@ -1,0 +1,298 @@
+//! What only a simulated driver shows: the calls made, a second device, and failures.
+
+mod fixture;
+
+use std::time::Duration;
+
+use fixture::application::{call, calls, fail, get, hold, live, map_chunk, use_device};
+use fixture::{Gpu, alone, pages, pattern, piece};
+use ucs::memory::{MemoryFlags, MemoryKind};
+use uct::{Allocation, CopyFlags, ErrorKind, Piece, Posted, Token};
+
+/// An allocation, and `count` pieces that copy its first half to its second.
+fn blocks(gpu: &mut Gpu, count: usize) -> (Allocation, Vec<Piece>) {
+    let allocation = gpu.allocate(MemoryKind::PLAIN, 128 * count);
+    let base = allocation.info().base;
+    gpu.write(base, &pattern(count, 64 * count));
+    (
+        allocation,
+        (0..count).map(|index| piece(base + 64 * (count + index), base + 64 * index, 64)).collect(),
+    )
+}
+
+/// The launches and the copy calls that `work` makes.
+fn cost(work: impl FnOnce()) -> (usize, usize) {
+    let before = (calls(c"cuLaunchKernel"), calls(c"cuMemcpyAsync"));
+    work();
+    (calls(c"cuLaunchKernel") - before.0, calls(c"cuMemcpyAsync") - before.1)
+}
+
+fn post_each(gpu: &mut Gpu, pieces: &[Piece], flags: CopyFlags) {
+    for (token, piece) in (1..).zip(pieces) {
+        gpu.post(&[*piece], flags, token);
+    }
+    gpu.finish(pieces.len());
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_lone_copy_starts_at_once_and_queued_ones_share_a_launch() {
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        let (_allocation, pieces) = blocks(&mut gpu, 32);
+        assert_eq!(cost(|| gpu.post(&pieces[..1], CopyFlags::KERNEL, 1)), (0, 1));
+        while gpu.progress(false).is_empty() {
+            std::thread::yield_now();
+        }
+        assert_eq!((calls(c"cuModuleLoadData"), calls(c"cuStreamAddCallback")), (0, 0));
+
+        assert_eq!(cost(|| post_each(&mut gpu, &pieces, CopyFlags::KERNEL)), (1, 1));
+        assert_eq!(cost(|| post_each(&mut gpu, &pieces, CopyFlags::KERNEL)), (1, 0));
+        assert_eq!(cost(|| post_each(&mut gpu, &pieces, CopyFlags::empty())), (0, 32));
+        assert_eq!(gpu.read(pieces[0].destination as usize, 64 * 32), pattern(32, 64 * 32));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_few_copies_to_the_host_stay_off_the_compute_engine() {
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        let (_allocation, mut pieces) = blocks(&mut gpu, 4);
+        let host = gpu.allocate(MemoryKind::PINNED, 64);
+        pieces.iter_mut().for_each(|piece| piece.destination = host.info().base as u64);
+        let flags = CopyFlags::KERNEL | CopyFlags::TO_HOST;
+        assert_eq!(cost(|| post_each(&mut gpu, &pieces, flags)), (0, 4));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn without_the_kernel_each_piece_is_a_copy_call() {
+    alone(&[("SIM_CUDA_FAIL", "cuModuleLoadData=222")], || {
+        for (kernel, loads) in [("no", 0), ("yes", 1)] {
+            let mut gpu = Gpu::open(&[("CUDA_COPY_KERNEL", kernel)]);
+            let (_allocation, pieces) = blocks(&mut gpu, 8);
+            for _ in 0..2 {
+                assert_eq!(cost(|| gpu.post(&pieces, CopyFlags::KERNEL, 1)), (0, 8));
+                gpu.finish(1);
+            }
+            assert_eq!(calls(c"cuModuleLoadData"), loads);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_copy_waits_for_the_only_stream_even_if_its_last_user_never_calls_again() {
+    alone(&[], || {
+        let [mut absent, mut present] =
+            [(); 2].map(|()| Gpu::open(&[("CUDA_COPY_MAX_STREAMS", "1")]));
+        let (_allocation, pieces) = blocks(&mut absent, 2);
+        hold(true);
+        absent.post(&pieces[..1], CopyFlags::empty(), 1);
+        assert_eq!(cost(|| present.post(&pieces[1..], CopyFlags::empty(), 2)), (0, 0));
+        assert_eq!(live(c"streams"), 1);
+        assert!(present.interface.arm() && !present.signalled(Duration::from_millis(20)));
+        hold(false);
+        assert!(present.signalled(Duration::from_secs(60)));
+        assert_eq!(present.finish(1), [2]);
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_refused_call_fails_its_copy_and_no_other() {
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        let (_allocation, pieces) = blocks(&mut gpu, 4);
+        for (function, flags) in [
+            (c"cuMemcpyAsync", CopyFlags::empty()),
+            (c"cuEventRecord", CopyFlags::empty()),
+            (c"cuLaunchKernel", CopyFlags::KERNEL),
+        ] {
+            fail(function, 2, 1);
+            gpu.post(&pieces, flags, 1);
+            gpu.post(&pieces, flags, 2);
+            let mut ended = gpu.outcomes(2);
+            ended.sort_by_key(|(token, _)| *token);
+            let error = ended[0].1.as_ref().unwrap_err().to_string();
+            assert!(error.contains(function.to_str().unwrap()) && ended[1].1.is_ok(), "{ended:?}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_fault_on_the_device_wakes_a_sleeper_with_an_error() {
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        use_device(0);
+        let base = get("cuMemAddressReserve", &[2 << 20]);
+        map_chunk(base, 2 << 20, false, true);
+        hold(true);
+        gpu.post(&[piece(base + 64, base, 64)], CopyFlags::empty(), 1);
+        assert!(gpu.interface.arm());
+        call("cuMemUnmap", &[base, 2 << 20]);
+        hold(false);
+        assert!(gpu.signalled(Duration::from_secs(60)));
+        assert!(gpu.outcomes(1)[0].1.as_ref().unwrap_err().to_string().contains("ILLEGAL_ADDRESS"));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn dropping_everything_waits_for_copies_and_leaves_nothing() {
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        let (allocation, pieces) = blocks(&mut gpu, 4);
+        let kinds = MemoryKind::NAMED.map(|(kind, _)| gpu.allocate(kind, 10));
+        let pin = gpu.pin(pages(4096)).unwrap();
+        // SAFETY: the allocation is live, and only this test uses it.
+        let export = unsafe { gpu.ipc.export(kinds[4].info()) }.unwrap();
+        let descriptor = export.descriptor.as_ref().map(std::os::fd::AsFd::as_fd);
+        let mapping = gpu.ipc.import(&export.key, descriptor, None).unwrap();
+        gpu.post(&pieces, CopyFlags::KERNEL, 1);
+        gpu.interface.arm();
+        gpu.interface = gpu.copy.interface().unwrap();
+        assert_eq!(gpu.read(pieces[0].destination as usize, 256), pattern(4, 256));
+
+        drop((gpu, mapping, pin, kinds, allocation));
+        for what in [c"allocations", c"imports", c"pins", c"streams", c"events", c"contexts"] {
+            assert_eq!(live(what), 0, "{what:?}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_driver_that_has_shut_down_is_left_in_silence() {
+    struct Strict;
+    impl log::Log for Strict {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            eprintln!("{}", record.args());
+            std::process::exit(1);
+        }
+        fn flush(&self) {}
+    }
+
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        let (allocation, pieces) = blocks(&mut gpu, 4);
+        gpu.post(&pieces, CopyFlags::KERNEL, 1);
+        log::set_logger(&Strict).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+        for function in [c"cuCtxPushCurrent", c"cuEventDestroy", c"cuDeviceGet"] {
+            fail(function, 4, -1);
+        }
+        assert_eq!(gpu.outcomes(1)[0].1.as_ref().unwrap_err().kind(), ErrorKind::Closed);
+        drop((gpu, allocation));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn detecting_pinning_and_allocating_make_no_context_on_an_unused_device() {
+    alone(&[], || {
+        let gpu = Gpu::open(&[]);
+        call("cuInit", &[0]);
+        get("cuCtxCreate_v2", &[0, 1]);
+        let address = get("cuMemAlloc_v2", &[100]);
+        assert_eq!(gpu.copy.describe(address).unwrap().device, 1);
+        assert_eq!((gpu.copy.devices().unwrap().len(), live(c"contexts")), (2, 1));
+
+        use_device(1);
+        call("cuCtxSetCurrent", &[0]);
+        let _pin = gpu.pin(pages(4096)).unwrap();
+        let allocation = gpu.copy.allocate(MemoryKind::PLAIN, None, 1).unwrap();
+        assert_eq!((allocation.info().device, live(c"contexts")), (1, 2));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn the_device_settings_take_effect_and_are_named_in_errors() {
+    let allocate = |values: &[(&str, &str)], device| {
+        let allocation = Gpu::open(values).copy.allocate(MemoryKind::PLAIN, device, 1);
+        allocation.map(|allocation| allocation.info().device).map_err(|error| error.to_string())
+    };
+    assert_eq!(allocate(&[("CUDA_COPY_DEFAULT_DEVICE", "1")], None), Ok(1));
+    assert_eq!(allocate(&[("CUDA_COPY_DEVICES", "1")], None), Ok(1));
+    for (name, value, device) in [
+        ("UCX_CUDA_COPY_DEVICES", "1", Some(0)),
+        ("UCX_CUDA_COPY_DEVICES", "0,5", None),
+        ("UCX_CUDA_COPY_DEFAULT_DEVICE", "2", None),
+    ] {
+        assert!(allocate(&[(name, value)], device).unwrap_err().contains(name));
+    }
+    assert!(allocate(&[], Some(2)).unwrap_err().contains("there is no GPU 2"));
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn blocking_streams_order_copies_after_the_default_stream() {
+    alone(&[("SIM_CUDA_DELAY_US", "0")], || {
+        extern "C" fn dawdle(_: usize) {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        use_device(0);
+        let mut gpu = Gpu::open(&[("CUDA_COPY_BLOCKING_STREAMS", "yes")]);
+        let allocation = gpu.allocate(MemoryKind::PLAIN, 8);
+        call("cuLaunchHostFunc", &[0, dawdle as *const () as usize, 0]);
+        call("cuMemsetD8Async", &[allocation.info().base, 7, 8, 0]);
+        assert_eq!(gpu.read(allocation.info().base, 8), [7; 8]);
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn an_import_is_addressable_by_the_kernel_of_the_device_that_asked() {
+    alone(&[], || {
+        let mut gpu = Gpu::open(&[]);
+        for kind in [MemoryKind::PLAIN, MemoryKind::VMM] {
+            let allocation = gpu.allocate(kind, 100);
+            gpu.write(allocation.info().base, &pattern(1, 50));
+            // SAFETY: the allocation is live, and only this test uses it.
+            let export = unsafe { gpu.ipc.export(allocation.info()) }.unwrap();
+            let descriptor = export.descriptor.as_ref().map(std::os::fd::AsFd::as_fd);
+
+            fail(c"cuDeviceCanAccessPeer", 801, 1);
+            let refusal = gpu.ipc.import(&export.key, descriptor, Some(1)).err().unwrap();
+            assert_eq!(refusal.kind(), ErrorKind::Unreachable);
+
+            let mapping = gpu.ipc.import(&export.key, descriptor, Some(1)).unwrap();
+            let base = mapping.span().address;
+            let pieces = [0, 25].map(|at| piece(base + 50 + at, base + at, 25));
+            let flags = CopyFlags::KERNEL | CopyFlags::WAIT;
+            // SAFETY: the mapping outlives the call, which waits.
+            assert_eq!(
+                unsafe { gpu.interface.copy(1, &pieces, flags, Token::NONE) },
+                Ok(Posted::Done)
+            );
+            assert_eq!(gpu.read(allocation.info().base + 50, 50), pattern(1, 50));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_card_with_a_small_bar_never_registers_whole_allocations() {
+    alone(&[("SIM_CUDA_NAME", "Tesla T4")], || {
+        let gpu = Gpu::open(&[("CUDA_COPY_REG_WHOLE_ALLOC", "on")]);
+        let flags = gpu.allocate(MemoryKind::PLAIN, 100).info().flags;
+        assert!(!flags.contains(MemoryFlags::REGISTER_WHOLE));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_driver_with_no_device_says_so() {
+    alone(&[("SIM_CUDA_DEVICES", "0")], || {
+        let error = Gpu::open(&[]).copy.devices().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NoDevice);
+        assert!(error.to_string().contains("CUDA_ERROR_NO_DEVICE"), "{error}");
+    });
+}
