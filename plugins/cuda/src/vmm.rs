@@ -94,6 +94,9 @@ impl Cuda {
         ordinal: u32,
         length: usize,
     ) -> Result<Span> {
+        // The driver takes the number as a pointer, and refuses descriptor 0 as a null one.
+        let descriptor = rustix::io::fcntl_dupfd_cloexec(descriptor, 1)
+            .map_err(|cause| Error::system("duplicate a descriptor", cause))?;
         let mut handle = 0;
         // SAFETY: the output is valid. The descriptor goes by value, and the driver checks it.
         unsafe {

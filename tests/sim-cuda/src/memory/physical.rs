@@ -208,6 +208,8 @@ extern "C" fn cuMemImportFromShareableHandle(
 ) -> Status {
     call("cuMemImportFromShareableHandle", || {
         require(handle_type == POSIX_DESCRIPTOR, NOT_SUPPORTED)?;
+        // The real driver takes descriptor 0 for a null pointer.
+        require(descriptor != 0, INVALID_VALUE)?;
         let path = format!("/proc/self/fd/{}", descriptor as c_int);
         let name = fs::read_link(&path).or(Err(INVALID_VALUE))?;
         let (card, rdma_capable) = name.to_str().and_then(parse_name).ok_or(UNKNOWN)?;
