@@ -13,12 +13,12 @@ use uct::{CopyFlags, Posted, Precedent, Token};
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn gathered_pieces_of_any_length_and_alignment_arrive_and_touch_nothing_else() {
-    const ROOM: usize = 24 << 20;
+    const ROOM: usize = 16 << 20;
     let mut gpu = Gpu::open(&[]);
     let bytes = pattern(1, ROOM);
     // More entries than one launch takes, some that are cut up, and one that is left to a copy call.
     let short = (1..=70).flat_map(|length| (0..256).map(move |skews| (length, skews)));
-    let long = [2047, 4096, 32 << 10, (32 << 10) + 1, 100_003].into_iter();
+    let long = [2047, 4096, 64 << 10, (64 << 10) + 1, 100_003].into_iter();
     let long = long.flat_map(|length| [0, 1, 4, 0x10, 0x33, 0x8f].map(|skews| (length, skews)));
     let (mut runs, mut expected, mut next) = (Vec::new(), vec![0; ROOM], 0);
     for (length, skews) in short.chain(long).chain([((8 << 20) + 5, 0x21)]) {
@@ -86,10 +86,8 @@ fn following_the_applications_work_ends_with_it_and_holds_up_no_copy() {
         call("cuCtxSetCurrent", &[0]);
         for (precedent, token) in [(Precedent::Stream(stream), 1), (Precedent::Event(event), 2)] {
             // SAFETY: the handles are valid.
-            assert_eq!(
-                unsafe { gpu.interface.follow(precedent, Token(token)) },
-                Ok(Posted::Pending)
-            );
+            let posted = unsafe { gpu.interface.follow(precedent, Token(token)) };
+            assert_eq!(posted, Ok(Posted::Pending));
         }
         call("cuEventDestroy_v2", &[event]);
         assert!(gpu.interface.arm() && !gpu.signalled(Duration::from_millis(20)));

@@ -268,10 +268,8 @@ fn an_import_is_addressable_by_the_kernel_of_the_device_that_asked() {
             let pieces = [0, 25].map(|at| piece(base + 50 + at, base + at, 25));
             let flags = CopyFlags::KERNEL | CopyFlags::WAIT;
             // SAFETY: the mapping outlives the call, which waits.
-            assert_eq!(
-                unsafe { gpu.interface.copy(1, &pieces, flags, Token::NONE) },
-                Ok(Posted::Done)
-            );
+            let posted = unsafe { gpu.interface.copy(1, &pieces, flags, Token::NONE) };
+            assert_eq!(posted, Ok(Posted::Done));
             assert_eq!(gpu.read(allocation.info().base + 50, 50), pattern(1, 50));
         }
     });

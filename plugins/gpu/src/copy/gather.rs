@@ -1,6 +1,7 @@
 //! Puts a list of pieces into a stream: by the gather kernel where that pays, else one by one.
 
 use std::collections::VecDeque;
+use std::slice;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use crate::driver::{Kernel, Module, released};
 use crate::runtime::{Buffer, Completion, Context, Device, Lease};
 
 /// A block of threads copies one entry, so longer pieces are cut up to keep every block busy.
-const LONGEST_ENTRY: u64 = 32 << 10;
+const LONGEST_ENTRY: u64 = 64 << 10;
 /// The entries of one list, and so of one launch.
 const ENTRIES: usize = 16 << 10;
 /// With this many lists in flight on a device, the next launch waits for the oldest.
@@ -38,19 +39,34 @@ pub(super) unsafe fn enqueue(
             // SAFETY: by this function's contract.
             unsafe { driver.copy(lease.stream(), *piece)? };
         }
-        let small = pieces.iter().filter(|piece| route.is_small(piece));
         // SAFETY: by this function's contract.
-        gather.map_or(Ok(None), |gather| unsafe { gather.launch(lease, small.flat_map(entries)) })
+        gather.map_or(Ok(None), |gather| unsafe { gather.launch(lease, route, pieces) })
     });
     queued.inspect_err(|_| drop(lease.drain()))
 }
 
-fn entries(&Piece { destination, source, length }: &Piece) -> impl Iterator<Item = Piece> + use<> {
-    (0..length).step_by(LONGEST_ENTRY as usize).map(move |offset| Piece {
-        destination: destination + offset,
-        source: source + offset,
-        length: LONGEST_ENTRY.min(length - offset),
-    })
+/// Moves the small ones among `pieces` into `list`, cut to length, until either runs out. The first
+/// `taken` bytes of the first piece are listed already. Gives the number of entries.
+fn fill(list: &mut [Piece], route: Route, pieces: &mut &[Piece], taken: &mut u64) -> usize {
+    // The device idles while this runs, so it is a plain loop over locals.
+    let (mut rest, mut offset, mut count) = (*pieces, *taken, 0);
+    while let Some((piece, later)) = rest.split_first()
+        && let Some(entry) = list.get_mut(count)
+    {
+        let left = piece.length - offset;
+        if route.is_small(piece) {
+            let (destination, source) = (piece.destination + offset, piece.source + offset);
+            *entry = Piece { destination, source, length: left.min(LONGEST_ENTRY) };
+            count += 1;
+            if left > LONGEST_ENTRY {
+                offset += LONGEST_ENTRY;
+                continue;
+            }
+        }
+        (rest, offset) = (later, 0);
+    }
+    (*pieces, *taken) = (rest, offset);
+    count
 }
 
 /// A device's gather kernel, and the pinned lists that it reads.
@@ -82,24 +98,23 @@ impl Gather {
         }
     }
 
+    /// Queues the small ones among `pieces`.
+    ///
     /// # Safety
-    /// A kernel can address both sides of each entry until the stream's work is done.
+    /// A kernel can address both sides of each until the stream's work is done.
     unsafe fn launch(
         &self,
         lease: &Lease<'_>,
-        entries: impl Iterator<Item = Piece>,
+        route: Route,
+        mut pieces: &[Piece],
     ) -> Result<Option<Completion>> {
-        let mut entries = entries.peekable();
-        let mut last = None;
-        while entries.peek().is_some() {
+        let (mut last, mut taken) = (None, 0);
+        while pieces.iter().any(|piece| route.is_small(piece)) {
             let mut list = self.idle_list(lease)?;
             let address = list.span().address;
-            let mut count = 0;
-            for entry in entries.by_ref().take(ENTRIES) {
-                // SAFETY: the list is idle, aligned host memory with room for `ENTRIES`.
-                unsafe { (address as *mut Piece).add(count).write(entry) };
-                count += 1;
-            }
+            // SAFETY: the list is ours, idle, aligned and initialised host memory of this length.
+            let entries = unsafe { slice::from_raw_parts_mut(address as *mut Piece, ENTRIES) };
+            let count = fill(entries, route, &mut pieces, &mut taken);
             // SAFETY: by this function's contract. The list is pinned, and left alone until the
             // completion, or the wait that stands in for it.
             self.context.run(|driver| unsafe {
@@ -128,5 +143,25 @@ impl Drop for Gather {
         self.lists.get_mut().clear();
         // SAFETY: every launch used a list, and dropping the lists has waited for them.
         released(self.context.run(|driver| unsafe { driver.unload(&self.module) }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_piece_is_cut_up_across_lists_and_large_ones_are_passed_over() {
+        let piece = |at, length| Piece { destination: at, source: at + 1, length };
+        let all = [piece(0, 5), piece(0, 1 << 30), piece(100, 2 * LONGEST_ENTRY + 3)];
+        let (mut rest, mut taken, mut list) = (&all[..], 0, [all[1]; 2]);
+        assert_eq!(fill(&mut list, Route::Within, &mut rest, &mut taken), 2);
+        assert_eq!(list, [all[0], piece(100, LONGEST_ENTRY)]);
+        assert_eq!(fill(&mut list, Route::Within, &mut rest, &mut taken), 2);
+        assert_eq!(
+            list,
+            [piece(100 + LONGEST_ENTRY, LONGEST_ENTRY), piece(100 + 2 * LONGEST_ENTRY, 3)]
+        );
+        assert_eq!((rest, taken), (&[][..], 0));
     }
 }

@@ -141,7 +141,8 @@ impl StreamPool {
             return Ok(None);
         }
         if free <= ahead {
-            if state.kept_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+            let now = Instant::now();
+            if now - *state.kept_since.get_or_insert(now) < PATIENCE {
                 return Ok(None);
             }
             // Their holders are busy elsewhere. Each joins the queue anew when it next asks.
