@@ -72,14 +72,17 @@ impl MemoryKind {
     pub const POOL: Self = Self(3);
     /// Device memory mapped into a reserved address range, chunk by chunk.
     pub const VMM: Self = Self(4);
+    /// Host memory from the program's own allocator, which belongs to no memory domain.
+    pub const HEAP: Self = Self(5);
 
     /// Every kind that has a name, with that name.
-    pub const NAMED: [(Self, &'static str); 5] = [
+    pub const NAMED: [(Self, &'static str); 6] = [
         (Self::PLAIN, "plain"),
         (Self::PINNED, "pinned"),
         (Self::MANAGED, "managed"),
         (Self::POOL, "pool"),
         (Self::VMM, "vmm"),
+        (Self::HEAP, "heap"),
     ];
 
     /// This kind's bit in a set of kinds.

@@ -39,6 +39,11 @@ bitflags::bitflags! {
         const ACCESS_DEVICE_MEMORY = 1 << 14;
         /// Copies to, from and within its memory type in this process: `DeviceCopy`.
         const COPY = 1 << 15;
+        /// The user wants device memory reached directly or not at all: an error, never staging.
+        const FORBID_STAGING = 1 << 16;
+        /// Runs atomics of 8 bytes on a peer's memory: `RemoteAccess::atomic`. They are atomic among
+        /// the peers that use one registration's key, but not with a CPU's.
+        const ATOMICS = 1 << 17;
     }
 }
 

@@ -24,6 +24,6 @@ pub use caller::{
 pub use error::{Error, ErrorKind, Result};
 pub use operation::{
     Access, ConnectionId, CopyFlags, Direction, Dmabuf, Export, Flow, Link, Piece, Posted,
-    Precedent, RegisterRequest, Rights, Span, Token,
+    Precedent, RegisterRequest, RemoteAtomic, Rights, Span, Token,
 };
 pub use registry::{ModuleFailure, Registry};

@@ -127,6 +127,20 @@ impl<'a> Access<'a> {
     }
 }
 
+/// An atomic operation on 8 aligned bytes of a peer. Any other can be built from compare-and-swap.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemoteAtomic {
+    /// The peer's address.
+    pub address: u64,
+    /// What to add, or to store.
+    pub operand: u64,
+    /// What the word must hold for a compare-and-swap.
+    pub expected: u64,
+    /// True for compare-and-swap, false for add.
+    pub compare: bool,
+}
+
 bitflags::bitflags! {
     /// What holds for all the pieces of a device copy.
     #[repr(transparent)]
@@ -162,6 +176,8 @@ bitflags::bitflags! {
         const READ = 1;
         /// They may write it.
         const WRITE = 1 << 1;
+        /// They may run the transport's atomics on it, all of which then go through one device.
+        const ATOMIC = 1 << 2;
     }
 }
 

@@ -18,7 +18,7 @@ mod values;
 
 pub use tables::{Component, DomainTable, Events, InterfaceTable, Logger, Module, Services};
 pub use values::{Access, Array, Device, Output, Register, Registered, Setting, Status, Visitor};
-pub(crate) use values::{call, read_versioned, write_versioned};
+pub(crate) use values::{Reason, call, read_versioned, write_versioned};
 
 /// A module with another major version is refused. Within one, the sizes tell versions apart.
 pub const MAJOR_VERSION: u32 = 1;

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use ucs::memory::{MemoryInfo, MemoryKind, PciAddress};
 
 use super::{Access, Array, Device, Output, Register, Registered, Setting, Status, Visitor};
-use crate::{Attributes, ConnectionId, CopyFlags, Link, Piece, Span, Token};
+use crate::{Attributes, ConnectionId, CopyFlags, Link, Piece, RemoteAtomic, Span, Token};
 
 /// A module's own pointer to one of its domains or interfaces, or the caller's to its state.
 type This = *mut c_void;
@@ -204,6 +204,18 @@ pub struct InterfaceTable {
     /// Puts or gets.
     pub access: Option<
         unsafe extern "C" fn(This, ConnectionId, *const Access, Token, reason: Output) -> Status,
+    >,
+    /// Runs an atomic.
+    pub atomic: Option<
+        unsafe extern "C" fn(
+            This,
+            ConnectionId,
+            *const RemoteAtomic,
+            key: Array,
+            fetched: *mut u64,
+            Token,
+            reason: Output,
+        ) -> Status,
     >,
     /// Copies with a device.
     pub copy: Option<

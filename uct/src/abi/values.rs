@@ -82,14 +82,47 @@ impl Output {
 }
 
 /// Makes a call that takes a `reason`, and turns its status into a result.
-#[inline]
 pub(crate) fn call(function: impl FnOnce(Output) -> Status) -> Result<Posted> {
     let mut reason = Vec::new();
-    match function(Output::to(&mut reason)) {
-        0 => Ok(Posted::Done),
-        1 => Ok(Posted::Pending),
-        2 => Ok(Posted::Busy),
-        status => Err(Error::new(ErrorKind::from_status(status), String::from_utf8_lossy(&reason))),
+    let status = function(Output::to(&mut reason));
+    posted(status).ok_or_else(|| failure(status, &mut reason))
+}
+
+#[inline]
+fn posted(status: Status) -> Option<Posted> {
+    [Posted::Done, Posted::Pending, Posted::Busy]
+        .into_iter()
+        .find(|&posted| posted as Status == status)
+}
+
+#[cold]
+fn failure(status: Status, reason: &mut Vec<u8>) -> Error {
+    Error::new(ErrorKind::from_status(status), String::from_utf8_lossy(&std::mem::take(reason)))
+}
+
+/// A `reason` that is made once, for hot calls. One that is built on the stack and passed by value
+/// straight away stalls the processor for longer than a small send takes.
+#[derive(Debug)]
+pub(crate) struct Reason(Output);
+
+impl Reason {
+    pub fn new() -> Self {
+        Self(Output::to(Box::leak(Box::default())))
+    }
+
+    /// As [`call`].
+    #[inline]
+    pub fn call(&mut self, function: impl FnOnce(Output) -> Status) -> Result<Posted> {
+        let status = function(self.0);
+        // SAFETY: the context is the vector that `self` owns, and the callee is done with it.
+        posted(status).ok_or_else(|| failure(status, unsafe { &mut *self.0.context.cast() }))
+    }
+}
+
+impl Drop for Reason {
+    fn drop(&mut self) {
+        // SAFETY: the context is the box that `new` leaked.
+        drop(unsafe { Box::from_raw(self.0.context.cast::<Vec<u8>>()) });
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::handler::Relay;
 use super::{Domain, Handler, entry};
-use crate::abi::{self, Array, Output, call};
+use crate::abi::{self, Array, Output, Reason};
 use crate::{
-    Access, ConnectionId, CopyFlags, Direction, Link, Piece, Posted, Precedent, Result, Span, Token,
+    Access, ConnectionId, CopyFlags, Direction, Link, Piece, Posted, Precedent, RemoteAtomic,
+    Result, Span, Token,
 };
 
 /// A component's state for one worker. A transport checks the connection ids that it is given.
@@ -16,6 +17,7 @@ use crate::{
 pub struct Interface {
     this: *mut c_void,
     table: abi::InterfaceTable,
+    reason: Reason,
     domain: Arc<Domain>,
 }
 
@@ -26,7 +28,7 @@ impl Interface {
     /// # Safety
     /// `this` is an open interface of `domain`, which the result then owns.
     pub(super) unsafe fn new(domain: Arc<Domain>, this: *mut c_void) -> Self {
-        Self { this, table: domain.component.interface, domain }
+        Self { this, table: domain.component.interface, reason: Reason::new(), domain }
     }
 
     /// The domain that opened it.
@@ -60,7 +62,8 @@ impl Interface {
         let Some(progress) = self.table.progress else { return Ok(()) };
         Relay::run(handler, |events, context| {
             // SAFETY: the interface is open, and the relay outlives the call.
-            call(|reason| unsafe { progress(self.this, signalled, events, context, reason) })
+            self.reason
+                .call(|reason| unsafe { progress(self.this, signalled, events, context, reason) })
         })
         .map(drop)
     }
@@ -76,10 +79,11 @@ impl Interface {
         let connect = entry(self.table.connect)?;
         let mut connection = ConnectionId(0);
         // SAFETY: the interface is open, and the arguments outlive the call.
-        call(|reason| unsafe {
-            connect(self.this, Array::new(address), link, &mut connection, reason)
-        })
-        .map(|_| connection)
+        self.reason
+            .call(|reason| unsafe {
+                connect(self.this, Array::new(address), link, &mut connection, reason)
+            })
+            .map(|_| connection)
     }
 
     /// Ends a connection, and returns once its operations touch no memory.
@@ -101,7 +105,7 @@ impl Interface {
     ) -> Result<Posted> {
         let send = entry(self.table.send)?;
         // SAFETY: the interface is open, and the arguments outlive the call.
-        call(|reason| unsafe {
+        self.reason.call(|reason| unsafe {
             send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
         })
     }
@@ -114,7 +118,8 @@ impl Interface {
     ) -> Result<Posted> {
         let send = entry(self.table.send_descriptor)?;
         // SAFETY: the interface is open, and the descriptor outlives the call.
-        call(|reason| unsafe { send(self.this, connection, descriptor.as_raw_fd(), reason) })
+        self.reason
+            .call(|reason| unsafe { send(self.this, connection, descriptor.as_raw_fd(), reason) })
     }
 
     /// Sends a payload from where it lies.
@@ -130,7 +135,7 @@ impl Interface {
     ) -> Result<Posted> {
         let send = entry(self.table.send_bulk)?;
         // SAFETY: the interface is open, and the caller vouches for the spans.
-        call(|reason| unsafe {
+        self.reason.call(|reason| unsafe {
             send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
         })
     }
@@ -154,7 +159,26 @@ impl Interface {
             put: access.direction == Direction::Put,
         };
         // SAFETY: the interface is open, and the caller vouches for the pieces.
-        call(|reason| unsafe { start(self.this, connection, &access, token, reason) })
+        self.reason.call(|reason| unsafe { start(self.this, connection, &access, token, reason) })
+    }
+
+    /// Starts an atomic.
+    ///
+    /// # Safety
+    /// As for [`crate::plugin::RemoteAccess::atomic`].
+    pub unsafe fn atomic(
+        &mut self,
+        connection: ConnectionId,
+        atomic: &RemoteAtomic,
+        key: &[u8],
+        fetched: *mut u64,
+        token: Token,
+    ) -> Result<Posted> {
+        let start = entry(self.table.atomic)?;
+        // SAFETY: the interface is open, and the caller vouches for `fetched`.
+        self.reason.call(|reason| unsafe {
+            start(self.this, connection, atomic, Array::new(key), fetched, token, reason)
+        })
     }
 
     /// Starts a copy with `device`.
@@ -170,7 +194,9 @@ impl Interface {
     ) -> Result<Posted> {
         let copy = entry(self.table.copy)?;
         // SAFETY: the interface is open, and the caller vouches for the pieces.
-        call(|reason| unsafe { copy(self.this, device, Array::new(pieces), flags, token, reason) })
+        self.reason.call(|reason| unsafe {
+            copy(self.this, device, Array::new(pieces), flags, token, reason)
+        })
     }
 
     /// Completes when the application's work is done.
@@ -182,7 +208,7 @@ impl Interface {
         let (Precedent::Stream(handle) | Precedent::Event(handle)) = precedent;
         let is_event = matches!(precedent, Precedent::Event(_));
         // SAFETY: the interface is open, and the caller vouches for the handle.
-        call(|reason| unsafe { follow(self.this, handle, is_event, token, reason) })
+        self.reason.call(|reason| unsafe { follow(self.this, handle, is_event, token, reason) })
     }
 }
 

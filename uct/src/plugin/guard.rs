@@ -12,11 +12,18 @@ use crate::{Error, ErrorKind, Posted, Result};
 /// `reason` is valid.
 #[inline]
 pub(super) unsafe fn posting(reason: Output, body: impl FnOnce() -> Result<Posted>) -> Status {
-    let error = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(posted)) => return posted as Status,
-        Ok(Err(error)) => error,
-        Err(panic) => panicked(&*panic),
-    };
+    // Only the status leaves `catch_unwind`: copying a whole result out stalls on store forwarding.
+    // SAFETY: the caller vouches for `reason`.
+    let status = || body().map_or_else(|error| unsafe { fail(reason, error) }, |it| it as Status);
+    // SAFETY: as above.
+    catch_unwind(AssertUnwindSafe(status))
+        .unwrap_or_else(|panic| unsafe { fail(reason, panicked(&*panic)) })
+}
+
+/// # Safety
+/// `reason` is valid.
+#[cold]
+unsafe fn fail(reason: Output, error: Error) -> Status {
     // SAFETY: the caller vouches for `reason`.
     unsafe { reason.put(error.to_string().as_bytes()) };
     error.kind() as Status

@@ -4,7 +4,8 @@ use std::os::fd::BorrowedFd;
 
 use super::Events;
 use crate::{
-    Access, ConnectionId, CopyFlags, Error, Link, Piece, Posted, Precedent, Result, Span, Token,
+    Access, ConnectionId, CopyFlags, Error, Link, Piece, Posted, Precedent, RemoteAtomic, Result,
+    Span, Token,
 };
 
 /// A component's state for one worker. It spans all the component's devices, so choosing among
@@ -147,6 +148,21 @@ pub unsafe trait RemoteAccess {
         access: &Access<'_>,
         token: Token,
     ) -> Result<Posted>;
+
+    /// Starts an atomic on the peer's registration `key`, and stores what the word held in `fetched`.
+    ///
+    /// # Safety
+    /// `fetched` is writable until the operation ends. It need not be registered.
+    unsafe fn atomic(
+        &mut self,
+        _connection: ConnectionId,
+        _atomic: &RemoteAtomic,
+        _key: &[u8],
+        _fetched: *mut u64,
+        _token: Token,
+    ) -> Result<Posted> {
+        Err(Error::unsupported())
+    }
 }
 
 /// Copies with a device. Copies are not ordered among themselves, and a call leaves the thread's

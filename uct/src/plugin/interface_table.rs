@@ -9,7 +9,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use super::guard::{fallible, infallible, posting, role};
 use super::{Events, Interface, domain_table};
 use crate::abi::{self, Array, Output, Status, read_versioned};
-use crate::{Access, ConnectionId, CopyFlags, Direction, Link, Piece, Precedent, Span, Token};
+use crate::{
+    Access, ConnectionId, CopyFlags, Direction, Link, Piece, Precedent, RemoteAtomic, Span, Token,
+};
 
 pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
     abi::InterfaceTable {
@@ -25,6 +27,7 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         send_descriptor: Some(send_descriptor::<I>),
         send_bulk: Some(send_bulk::<I>),
         access: Some(access::<I>),
+        atomic: Some(atomic::<I>),
         copy: Some(copy::<I>),
         follow: Some(follow::<I>),
     }
@@ -158,6 +161,29 @@ unsafe extern "C" fn access<I: Interface>(
         let access = Access { direction, pieces: pieces.get(), registration, key: key.get() };
         posting(reason, || {
             role(interface::<I>(this).remote_access())?.access(connection, &access, token)
+        })
+    }
+}
+
+unsafe extern "C" fn atomic<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    atomic: *const RemoteAtomic,
+    key: Array,
+    fetched: *mut u64,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
+    unsafe {
+        posting(reason, || {
+            role(interface::<I>(this).remote_access())?.atomic(
+                connection,
+                &*atomic,
+                key.get(),
+                fetched,
+                token,
+            )
         })
     }
 }
