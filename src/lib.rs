@@ -1,1 +1,8 @@
-//! Ucxide.
+#![doc = include_str!("../README.md")]
+
+pub use ucp::*;
+
+// A plugin registers itself only if something names its crate.
+#[cfg(feature = "cuda")]
+use uct_cuda as _;
+use {uct_host as _, uct_tcp as _};

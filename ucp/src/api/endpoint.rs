@@ -1,0 +1,222 @@
+//! Endpoints: sending, flushing and closing.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Request, owned};
+use crate::driver::Handle;
+use crate::engine::{Engine, MAX_HEADER, OpId, PeerRef};
+use crate::wire::Channel;
+use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Source, WorkerId};
+
+/// A worker's connection to one peer, in both directions. Clones share it.
+///
+/// Messages are matched in the order sent, whatever their sizes. A send is *complete* when its buffer
+/// is free and delivery needs no more calls while this process lives; a long one completes only once
+/// it is received. [`Endpoint::flush`] proves arrival. When the peer dies or falls silent, each
+/// operation on the endpoint ends once, with an error.
+///
+/// The connection stays open until one side closes it or drops its worker. Dropping the last clone
+/// of an endpoint that came from connecting or accepting waits, for at most `UCX_CLOSE_TIMEOUT`,
+/// until what was sent has arrived.
+#[derive(Clone)]
+pub struct Endpoint {
+    _drain: Option<Arc<Drain>>,
+    pub(super) worker: Arc<Handle>,
+    pub(super) peer: PeerRef,
+}
+
+struct Drain(Arc<Handle>, PeerRef);
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        let Self(worker, peer) = self;
+        let Ok(mut engine) = worker.lock() else { return };
+        let Some(op) = engine.drain(peer) else { return };
+        match worker.wait_until(engine, Some(worker.resources.config.close_timeout), |engine| {
+            engine.ops.collect(op)
+        }) {
+            Some(outcome) => outcome
+                .result
+                .err()
+                .into_iter()
+                .for_each(|error| log::debug!("a dropped endpoint was not drained: {error}")),
+            None => {
+                worker.lock().into_iter().for_each(|mut engine| engine.abandon(op, Box::new(())))
+            }
+        }
+    }
+}
+
+impl Endpoint {
+    pub(super) fn draining(worker: &Arc<Handle>, peer: PeerRef) -> Self {
+        Self {
+            _drain: Some(Arc::new(Drain(Arc::clone(worker), peer.clone()))),
+            worker: Arc::clone(worker),
+            peer,
+        }
+    }
+
+    pub(super) fn to(worker: &Arc<Handle>, id: WorkerId) -> Self {
+        let peer =
+            worker.lock().map_or_else(|_| PeerRef::unknown(id), |engine| engine.peers.handle(id));
+        Self { _drain: None, worker: Arc::clone(worker), peer }
+    }
+
+    /// The worker at the other end.
+    pub fn peer(&self) -> WorkerId {
+        self.peer.id
+    }
+
+    /// Sends `data` under `tag`, and waits until that is complete. Two peers that both send a long
+    /// message before either receives wait for ever, so use [`Endpoint::start_send`] there.
+    #[inline]
+    pub fn send(&self, tag: u64, data: &(impl Source + ?Sized)) -> Result<()> {
+        self.send_on(Channel::Tagged, tag, &[], data)
+    }
+
+    /// Starts an [`Endpoint::send`] of `buffer`.
+    #[inline]
+    pub fn start_send<B: Source + Owned>(&self, tag: u64, buffer: B) -> Request<B> {
+        self.start_send_on(Channel::Tagged, tag, &[], buffer)
+    }
+
+    /// Sends `data` under `tag`, and waits until a receive has matched it.
+    pub fn send_sync(&self, tag: u64, data: &(impl Source + ?Sized)) -> Result<()> {
+        self.send_on(Channel::Synchronous, tag, &[], data)
+    }
+
+    /// Starts an [`Endpoint::send_sync`] of `buffer`.
+    pub fn start_send_sync<B: Source + Owned>(&self, tag: u64, buffer: B) -> Request<B> {
+        self.start_send_on(Channel::Synchronous, tag, &[], buffer)
+    }
+
+    /// Sends an active message: a `header` of up to 8 KiB, which the receiver sees first, and a
+    /// payload of any length, for which it then chooses a buffer. Ids are apart from tags.
+    #[inline]
+    pub fn send_active(
+        &self,
+        id: u32,
+        header: &[u8],
+        payload: &(impl Source + ?Sized),
+    ) -> Result<()> {
+        check_header(header)?;
+        self.send_on(Channel::Active, id.into(), header, payload)
+    }
+
+    /// Starts an [`Endpoint::send_active`]. The header is copied.
+    #[inline]
+    pub fn start_send_active<B: Source + Owned>(
+        &self,
+        id: u32,
+        header: &[u8],
+        payload: B,
+    ) -> Request<B> {
+        match check_header(header) {
+            Ok(()) => self.start_send_on(Channel::Active, id.into(), header, payload),
+            Err(error) => Request::failed(error, payload),
+        }
+    }
+
+    #[inline]
+    pub(super) fn send_on(
+        &self,
+        channel: Channel,
+        tag: u64,
+        header: &[u8],
+        data: &(impl Source + ?Sized),
+    ) -> Result<()> {
+        let data = data.readable()?;
+        self.worker.block_on(|engine| engine.send(&self.peer, channel, tag, header, data)).map(drop)
+    }
+
+    #[inline]
+    pub(super) fn start_send_on<B: Source + Owned>(
+        &self,
+        channel: Channel,
+        tag: u64,
+        header: &[u8],
+        buffer: B,
+    ) -> Request<B> {
+        Request::start(
+            &self.worker,
+            buffer,
+            |buffer, _| buffer,
+            |engine, buffer| {
+                engine.send(&self.peer, channel, tag, header, owned(buffer.readable()?))
+            },
+        )
+    }
+
+    /// Waits until the endpoint is connected and all earlier sends, puts, gets and atomics have
+    /// arrived. It reports the first failure of any whose request was dropped.
+    pub fn flush(&self) -> Result<()> {
+        self.worker.block_on(|engine| engine.flush(&self.peer)).map(drop)
+    }
+
+    /// Starts an [`Endpoint::flush`].
+    pub fn start_flush(&self) -> Request<()> {
+        self.start_plain(Engine::flush)
+    }
+
+    /// Flushes the endpoint, and then closes it for both sides. Messages that have arrived whole can
+    /// still be received, and connecting again makes a new endpoint.
+    pub fn close(&self) -> Result<()> {
+        self.worker.block_on(|engine| engine.close(&self.peer)).map(drop)
+    }
+
+    /// Starts an [`Endpoint::close`].
+    pub fn start_close(&self) -> Request<()> {
+        self.start_plain(Engine::close)
+    }
+
+    fn start_plain(&self, start: fn(&mut Engine, &PeerRef) -> Result<Option<OpId>>) -> Request<()> {
+        Request::start(&self.worker, (), |(), _| (), |engine, ()| start(engine, &self.peer))
+    }
+
+    /// Closes the endpoint now. Operations in flight fail; those whose memory the peer can reach do so
+    /// once it has let go, or after a second with their buffers set aside.
+    pub fn abort(&self) {
+        if let Ok(mut engine) = self.worker.lock() {
+            engine.abort(&self.peer);
+        }
+    }
+
+    /// What the endpoint has moved so far, by protocol.
+    pub fn counters(&self) -> Counters {
+        self.worker.lock().map(|mut engine| engine.peers.counters(&self.peer)).unwrap_or_default()
+    }
+
+    /// The path that `operation` takes from `source` to `sink` memory on this endpoint, once it is
+    /// connected. Two processes that share a GPU have one of them do all the copying, so there a
+    /// send's mapped get can be a mapped put.
+    pub fn explain(
+        &self,
+        operation: Operation,
+        source: Memory,
+        sink: Memory,
+    ) -> Result<Explanation> {
+        let connected = self
+            .worker
+            .wait_until(self.worker.lock()?, None, |engine| engine.peers.lanes(&self.peer));
+        let (lanes, blocked) = connected.ok_or_else(|| self.peer.error())??;
+        Explanation::new(&self.worker.resources, &lanes, blocked, operation, source, sink)
+    }
+}
+
+#[inline]
+fn check_header(header: &[u8]) -> Result<()> {
+    if header.len() > MAX_HEADER {
+        return Err(Error::invalid(format!(
+            "an active message's header holds {MAX_HEADER} bytes, not {}",
+            header.len()
+        )));
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Endpoint({} to {})", self.worker.address.worker(), self.peer())
+    }
+}

@@ -1,0 +1,98 @@
+//! Tagged receives, which a worker offers for all its peers and an endpoint for one.
+
+use std::sync::Arc;
+
+use super::message::received;
+use super::{Endpoint, Incoming, Message, Request, Worker, owned};
+use crate::driver::Handle;
+use crate::engine::{PeerRef, Queue};
+use crate::{Owned, Result, Sink, Tags};
+
+/// The messages of a worker, or those from one of its peers.
+struct Inbox<'a> {
+    worker: &'a Arc<Handle>,
+    from: Option<&'a PeerRef>,
+}
+
+impl Worker {
+    #[inline]
+    fn inbox(&self) -> Inbox<'_> {
+        Inbox { worker: &self.0, from: None }
+    }
+}
+
+impl Endpoint {
+    #[inline]
+    fn inbox(&self) -> Inbox<'_> {
+        Inbox { worker: &self.worker, from: Some(&self.peer) }
+    }
+}
+
+macro_rules! receives {
+    ($type:ty, $whose:literal, $ending:literal) => {
+        impl $type {
+            #[doc = concat!("Receives the oldest message ", $whose, " that has one of `tags`, waiting for one if need be. ", $ending)]
+            ///
+            /// A message that is longer than `data` is consumed, writes nothing, and gives
+            /// [`Truncated`](crate::ErrorKind::Truncated). Since `data` is only borrowed, the sender
+            /// may not write it, so [`Self::start_recv`] can be faster for long messages.
+            #[inline]
+            pub fn recv(&self, tags: impl Into<Tags>, data: &mut (impl Sink + ?Sized)) -> Result<Message> {
+                let (Inbox { worker, from }, tags, data) = (self.inbox(), tags.into(), data.writable()?);
+                worker.block_on(|engine| engine.receive(Queue::Tagged, tags, from, Some(data))).map(Message)
+            }
+
+            /// Starts a [`Self::recv`] into `buffer`. Receives are matched in the order posted.
+            #[inline]
+            pub fn start_recv<B: Sink + Owned>(&self, tags: impl Into<Tags>, buffer: B) -> Request<B, (B, Message)> {
+                let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
+                Request::start(worker, buffer, received, |engine, buffer| {
+                    engine.receive(Queue::Tagged, tags, from, Some(owned(buffer.writable()?)))
+                })
+            }
+
+            /// Describes the message that [`Self::recv`] would get now, and leaves it there.
+            pub fn probe(&self, tags: impl Into<Tags>) -> Result<Option<Message>> {
+                let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
+                let mut engine = worker.lock()?;
+                engine.progress();
+                Ok(engine.probe(tags, from).map(Message))
+            }
+
+            /// Claims the message that [`Self::recv`] would get now, to be received once its length
+            /// is known.
+            pub fn claim(&self, tags: impl Into<Tags>) -> Result<Option<Incoming>> {
+                let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
+                let mut engine = worker.lock()?;
+                engine.progress();
+                Ok(engine.claim(tags, from).map(|arrival| Incoming::new(worker, arrival)))
+            }
+
+            /// Starts waiting for a message to [claim](Self::claim).
+            pub fn start_claim(&self, tags: impl Into<Tags>) -> Request<(), Incoming> {
+                self.inbox().start_claim(Queue::Tagged, tags.into())
+            }
+
+            #[doc = concat!("Waits for the next active message ", $whose, " that has this `id`. ", $ending)]
+            pub fn recv_active(&self, id: u32) -> Result<Incoming> {
+                Ok(self.start_recv_active(id).wait()?)
+            }
+
+            /// Starts a [`Self::recv_active`].
+            pub fn start_recv_active(&self, id: u32) -> Request<(), Incoming> {
+                self.inbox().start_claim(Queue::Active, u64::from(id).into())
+            }
+        }
+    };
+}
+
+receives!(Worker, "from any peer", "A peer's death does not end the wait, since another may send.");
+receives!(Endpoint, "from this peer", "It fails if the endpoint ends first.");
+
+impl Inbox<'_> {
+    fn start_claim(self, queue: Queue, tags: Tags) -> Request<(), Incoming> {
+        Request::start(self.worker, (), Incoming::claimed, |engine, ()| {
+            engine.receive(queue, tags, self.from, None)
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! The handles that users hold. They check arguments and take the lock; the engine does the rest.
+
+mod endpoint;
+mod inbox;
+mod listener;
+mod message;
+mod one_sided;
+mod request;
+mod stream;
+mod wakeup;
+mod worker;
+
+pub use endpoint::Endpoint;
+pub use listener::Listener;
+pub use message::{Incoming, Message};
+pub use request::Request;
+pub use wakeup::Wakeup;
+pub use worker::{Worker, WorkerOptions};
+
+use crate::memory::{Gate, Layout};
+
+/// Marks data as owned by its request.
+#[inline]
+fn owned((layout, gate): (Layout, Gate)) -> (Layout, Gate) {
+    (layout.into_owned(), gate)
+}

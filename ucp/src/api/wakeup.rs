@@ -1,0 +1,88 @@
+//! Sleeping in somebody else's event loop.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::event::epoll;
+
+use super::Worker;
+use crate::driver::{Bell, Handle};
+use crate::{Error, Result};
+
+/// A descriptor by which an event loop sleeps until a worker has news.
+///
+/// ```no_run
+/// # fn sleep_until_readable(_: impl std::os::fd::AsFd) {}
+/// # fn run(worker: &ucp::Worker, mut request: ucp::Request<Vec<u8>>) -> ucp::Result<()> {
+/// let mut wakeup = worker.wakeup()?;
+/// while !request.test() {
+///     if wakeup.arm()? {
+///         sleep_until_readable(&wakeup);
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Wakeup {
+    worker: Arc<Handle>,
+    /// Holds the worker's descriptor and the bell, which rings when another thread takes the news.
+    epoll: OwnedFd,
+    bell: Arc<Bell>,
+    events_seen: u64,
+}
+
+impl Worker {
+    /// A descriptor for an event loop. Futures and blocking calls need none.
+    pub fn wakeup(&self) -> Result<Wakeup> {
+        let (bell, failed) =
+            (Arc::new(Bell::new()?), |cause| Error::system("create an epoll set", cause));
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
+        for descriptor in [self.0.poller().as_fd(), bell.as_fd()] {
+            epoll::add(&epoll, descriptor, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+                .map_err(failed)?;
+        }
+        // Something may have happened between the caller's last look and now.
+        Ok(Wakeup {
+            worker: Arc::clone(&self.0),
+            epoll,
+            bell,
+            events_seen: self.0.lock()?.events().wrapping_sub(1),
+        })
+    }
+}
+
+impl Wakeup {
+    /// Advances the worker, and says whether to sleep. If so, the descriptor becomes readable as soon
+    /// as there is news. If not, something has happened since the last call: look at the requests
+    /// again, and call this again.
+    pub fn arm(&mut self) -> Result<bool> {
+        let mut engine = self.worker.lock()?;
+        if !engine.remove_sleeper(&self.bell) {
+            self.bell.clear();
+        }
+        engine.expect_signals();
+        engine.progress();
+        let quiet = std::mem::replace(&mut self.events_seen, engine.events()) == self.events_seen;
+        Ok(quiet && engine.add_sleeper(&self.bell))
+    }
+}
+
+impl AsFd for Wakeup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl Drop for Wakeup {
+    fn drop(&mut self) {
+        if let Ok(mut engine) = self.worker.lock() {
+            engine.remove_sleeper(&self.bell);
+        }
+    }
+}
+
+impl fmt::Debug for Wakeup {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Wakeup({:?})", self.epoll)
+    }
+}

@@ -1,0 +1,79 @@
+//! Workers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Endpoint;
+use crate::driver::Handle;
+use crate::{Address, Result, WorkerId};
+
+/// One place to send from and receive at, with its own connections and its own space of tags.
+///
+/// Clones share it, and any threads may use it, though they take turns; for threads that should not
+/// contend, make a worker each. It advances whenever it or one of its requests is called or awaited.
+/// Left alone for some tens of milliseconds, it is advanced by its context's service thread.
+///
+/// It closes with the last of its clones, endpoints and requests. That waits, for at most
+/// `UCX_CLOSE_TIMEOUT`, until what was sent has arrived.
+#[derive(Clone)]
+pub struct Worker(pub(super) Arc<Handle>);
+
+/// How a [`Worker`] is made.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkerOptions {
+    pub(crate) background: bool,
+}
+
+impl WorkerOptions {
+    /// Has the context's service thread advance the worker at all times, for a program that only
+    /// exposes memory or seldom calls. Calls to such a worker cost more.
+    #[must_use]
+    pub fn background_progress(mut self, on: bool) -> Self {
+        self.background = on;
+        self
+    }
+}
+
+impl Worker {
+    pub(crate) fn new(handle: Handle) -> Self {
+        Self(Arc::new(handle))
+    }
+
+    /// Its id, as its peers see it.
+    pub fn id(&self) -> WorkerId {
+        self.0.address.worker()
+    }
+
+    /// What a peer passes to [`Worker::connect`].
+    pub fn address(&self) -> Address {
+        self.0.address.clone()
+    }
+
+    /// The endpoint to the worker at `address`, which may be this one.
+    ///
+    /// It returns at once and connects meanwhile, by the best transport that works. If none does,
+    /// operations fail with the reason for each; [`Endpoint::flush`] waits to find out. Only one side
+    /// needs to connect, and if both do they share one connection.
+    pub fn connect(&self, address: &Address) -> Result<Endpoint> {
+        let peer = self.0.lock()?.connect(address)?;
+        Ok(Endpoint::draining(&self.0, peer))
+    }
+
+    /// The endpoint to a peer that is connected, such as a message's sender. If it is not connected
+    /// any more, operations fail.
+    pub fn endpoint(&self, peer: WorkerId) -> Endpoint {
+        Endpoint::to(&self.0, peer)
+    }
+
+    /// Does the work that is ready, without blocking, and says whether there was any.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.0.lock().is_ok_and(|mut engine| engine.progress())
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Worker({})", self.id())
+    }
+}

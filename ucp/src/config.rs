@@ -1,0 +1,153 @@
+//! The settings of the protocol layer.
+
+use std::time::Duration;
+
+use ucs::memory::MemoryType;
+use ucs::settings::{Declaration, Keyed, Limit, Lookup, Setting, SettingError, ValueError, parse};
+
+/// Declares each setting once: its field of [`Config`], name, default, parser and help.
+macro_rules! settings {
+    ($($field:ident: $type:ty = $name:literal, $default:literal, $parse:expr, $help:literal;)*) => {
+        /// The values of the protocol layer's settings.
+        #[derive(Debug)]
+        pub(crate) struct Config {
+            $(pub $field: $type,)*
+        }
+
+        impl Config {
+            pub const DECLARATIONS: &[Declaration] =
+                &[$(Setting::<$type>::new($name, $default, $parse, $help).declaration()),*];
+
+            pub fn read(settings: &dyn Lookup) -> Result<Self, SettingError> {
+                Ok(Self { $($field: Setting::<$type>::new($name, $default, $parse, $help).get(settings)?,)* })
+            }
+        }
+    };
+}
+
+settings! {
+    rendezvous_threshold: Keyed<Limit<usize>> = "UCX_RNDV_THRESH", "auto",
+        |text| parse::keyed_size(text)?.only(&["intra", "inter"]),
+        "The length from which a message goes by rendezvous, on one host (intra) and between hosts \
+         (inter). With auto, costs decide. No message above half of UCX_EAGER_WINDOW is eager.";
+    scheme: Option<Scheme> = "UCX_RNDV_SCHEME", "auto", Scheme::parse,
+        "The rendezvous to use wherever it is possible: get_zcopy or rkey_ptr (the receiver reads), \
+         put_zcopy (the sender writes), split (each copies half), get_ppln or put_ppln (staging), \
+         am (copied fragments). With auto, costs decide.";
+    zero_copy_threshold: Limit<usize> = "UCX_ZCOPY_THRESH", "auto", parse::size,
+        "The length below which no zero-copy protocol is used. With auto, costs decide.";
+    fragment_size: Keyed<Limit<usize>> = "UCX_RNDV_FRAG_SIZE", "auto", parse::keyed_size,
+        "The size of a staging buffer, from 4k to 1g, by memory type, as in host:512k,cuda:4m.";
+    eager_window: usize = "UCX_EAGER_WINDOW", "4m",
+        |text| within(parse::size(text)?, 4 << 20, 1 << 10, 64 << 20),
+        "The bytes of unreceived messages that a worker buffers for one peer, from 1k to 64m. \
+         Beyond that, senders announce their messages and keep the bytes.";
+    max_announcements: usize = "UCX_MAX_ANNOUNCEMENTS", "4000000",
+        |text| within(parse::count(text)?, 4_000_000, 1, 1 << 30),
+        "The most unreceived announcements that a worker takes from one peer. Further sends fail.";
+    strict_paths: bool = "UCX_STRICT_PATHS", "n", parse::switch,
+        "Fail a transfer between GPU buffers that cannot take the direct path, instead of staging \
+         it with a warning.";
+    log_tables: bool = "UCX_PROTO_INFO", "n", proto_info,
+        "Log each protocol selection table when it is first used: y, used or n.";
+    memtype_cache: bool = "UCX_MEMTYPE_CACHE", "try", parse::switch,
+        "Keep what is known about foreign GPU allocations, and peers' mappings of them, between \
+         transfers. The cache cannot go stale.";
+    keep_registrations: bool = "UCX_RCACHE_ENABLE", "try", parse::switch,
+        "Keep library host buffers pinned once a GPU has copied them. Without it they are staged.";
+    max_regions: usize = "UCX_RCACHE_MAX_REGIONS", "4096",
+        |text| within(parse::count(text)?, 4096, 0, usize::MAX),
+        "The most idle allocations that the memtype cache keeps.";
+    keepalive_interval: Duration = "UCX_KEEPALIVE_INTERVAL", "5s", |text| time(text, 5.0),
+        "How long a peer may be silent before it is asked for a sign of life; inf never asks.";
+    keepalive_timeout: Duration = "UCX_KEEPALIVE_TIMEOUT", "30s", |text| time(text, 30.0),
+        "How long a peer may stay silent before it counts as lost. It gets at least one \
+         UCX_KEEPALIVE_INTERVAL to answer.";
+    connect_timeout: Duration = "UCX_CONNECT_TIMEOUT", "30s", |text| time(text, 30.0),
+        "How long connecting to a peer may take over one transport.";
+    close_timeout: Duration = "UCX_CLOSE_TIMEOUT", "5s", |text| time(text, 5.0),
+        "How long dropping an endpoint or a worker waits for what was sent to arrive.";
+    wait_spin: Duration = "UCX_WAIT_SPIN", "200us", |text| time(text, 200e-6),
+        "How long a blocking call polls with nothing to do before it sleeps.";
+    service_thread: bool = "UCX_SERVICE_THREAD", "y", parse::switch,
+        "Run one sleeping thread for each context, which answers peers while the program computes. \
+         Without it, a frozen peer cannot be told from a busy one, and is not reported.";
+}
+
+/// A family of rendezvous protocols that `UCX_RNDV_SCHEME` can ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    Get,
+    Put,
+    Split,
+    Staging,
+    Fragments,
+}
+
+impl Scheme {
+    fn parse(text: &str) -> Result<Option<Self>, ValueError> {
+        let choices = [
+            ("auto", None),
+            ("get_zcopy", Some(Self::Get)),
+            ("rkey_ptr", Some(Self::Get)),
+            ("put_zcopy", Some(Self::Put)),
+            ("split", Some(Self::Split)),
+            ("get_ppln", Some(Self::Staging)),
+            ("put_ppln", Some(Self::Staging)),
+            ("am", Some(Self::Fragments)),
+        ];
+        parse::choice(text, &choices)
+    }
+}
+
+impl Config {
+    /// The size of the staging buffers for memory of this type.
+    pub fn fragment(&self, memory_type: MemoryType) -> usize {
+        match self.fragment_size.get(&memory_type.to_string()) {
+            Some(&Limit::Value(size)) => size,
+            Some(Limit::Infinite) => LARGEST_FRAGMENT,
+            Some(Limit::Auto) | None => 2 << 20,
+        }
+        .clamp(SMALLEST_FRAGMENT, LARGEST_FRAGMENT)
+    }
+}
+
+pub(crate) const SMALLEST_FRAGMENT: usize = 4 << 10;
+const LARGEST_FRAGMENT: usize = 1 << 30;
+
+fn within(
+    limit: Limit<usize>,
+    auto: usize,
+    least: usize,
+    most: usize,
+) -> Result<usize, ValueError> {
+    match limit {
+        Limit::Auto => Ok(auto),
+        Limit::Infinite => Ok(most),
+        Limit::Value(value) if (least..=most).contains(&value) => Ok(value),
+        Limit::Value(_) => {
+            Err(ValueError::expected(format_args!("a value from {least} to {most}")))
+        }
+    }
+}
+
+fn time(text: &str, auto_seconds: f64) -> Result<Duration, ValueError> {
+    // A century stands for "never", and can be added to any reading of the clock.
+    const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+    Ok(match parse::time(text)? {
+        Limit::Auto => Duration::from_secs_f64(auto_seconds),
+        Limit::Infinite => NEVER,
+        Limit::Value(time) => time.min(NEVER),
+    })
+}
+
+fn proto_info(text: &str) -> Result<bool, ValueError> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(false);
+    }
+    // UCX also takes a pattern that picks tables. Here every table is logged for one.
+    if text.eq_ignore_ascii_case("used") || text.contains('*') {
+        return Ok(true);
+    }
+    parse::switch(text).map_err(|_| ValueError::expected("y, n or used"))
+}

@@ -1,0 +1,164 @@
+//! The context: settings, modules and memory.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use ucs::fork::Birth;
+use ucs::settings::Settings;
+use uct::Registry;
+
+use crate::config::Config;
+use crate::domains::Domains;
+use crate::driver::{Handle, Service};
+use crate::memory::{Directory, MemoryManager};
+use crate::protocols::ProtocolSet;
+use crate::select::{Lanes, message_lanes};
+use crate::{
+    Access, Buffer, Error, ErrorKind, Explanation, Foreign, Memory, Operation, Proximity, Region,
+    Result, Worker, WorkerOptions,
+};
+
+/// What a context's workers share.
+#[derive(Debug)]
+pub(crate) struct Resources {
+    pub config: Config,
+    pub regions: Arc<Directory>,
+    pub memory: Arc<MemoryManager>,
+    pub warned_of_staging: AtomicBool,
+}
+
+/// Ucxide, set up: it makes [`Worker`]s and [`Buffer`]s. Most programs need one.
+///
+/// Clones share it, and whatever is made from it keeps it alive, so all can be dropped in any order.
+/// It starts no GPU driver until GPU memory is used. A forked child makes a context of its own.
+#[derive(Clone)]
+pub struct Context {
+    resources: Arc<Resources>,
+    service: Arc<Service>,
+    birth: Birth,
+}
+
+impl Context {
+    /// A context with the settings of `ucx.conf` and the environment.
+    pub fn new() -> Result<Self> {
+        Self::with_settings(&Settings::load()?)
+    }
+
+    /// A context with these settings alone. Start from [`Settings::load`] to keep the user's.
+    pub fn with_settings(settings: &Settings) -> Result<Self> {
+        ucs::logging::init(settings)?;
+        let (config, registry) = (Config::read(settings)?, Registry::discover(settings)?);
+
+        let of_modules: Vec<uct::SettingInfo> =
+            registry.components().iter().flat_map(uct::Component::settings).collect();
+        let names = of_modules
+            .iter()
+            .flat_map(|setting| setting.fallbacks.iter().chain([&setting.name]))
+            .map(String::as_str);
+        let known: Vec<&str> =
+            names.chain(Config::DECLARATIONS.iter().map(|setting| setting.name)).collect();
+        settings.audit(&known).iter().for_each(|note| note.log_once());
+
+        let memory = Arc::new(MemoryManager::new(Domains::open(&registry, settings)?, &config));
+        let resources = Resources {
+            config,
+            regions: Arc::default(),
+            memory,
+            warned_of_staging: AtomicBool::new(false),
+        };
+        Ok(Self {
+            resources: Arc::new(resources),
+            service: Arc::new(Service::new()?),
+            birth: Birth::now(),
+        })
+    }
+
+    fn resources(&self) -> Result<&Arc<Resources>> {
+        if self.birth.inherited() { Err(Error::forked()) } else { Ok(&self.resources) }
+    }
+
+    /// A new worker.
+    pub fn worker(&self) -> Result<Worker> {
+        self.worker_with(WorkerOptions::default())
+    }
+
+    /// A new worker, with options.
+    pub fn worker_with(&self, options: WorkerOptions) -> Result<Worker> {
+        Handle::new(self.resources()?, &self.service, options.background).map(Worker::new)
+    }
+
+    /// Allocates `length` bytes, all zero. These buffers take the fastest paths, since peers on the
+    /// same host can map them and GPUs can copy them directly.
+    pub fn allocate(&self, memory: Memory, length: usize) -> Result<Buffer> {
+        self.resources()?.memory.allocate(memory, length)
+    }
+
+    /// Makes a buffer of memory that something else allocated, and finds out what memory it is.
+    ///
+    /// It fails if the pointer is neither readable by the CPU nor known to a GPU module, or if the
+    /// length runs past the end of a GPU allocation. Once the buffer has gone, the memory can be
+    /// freed and its address reused with no further call.
+    ///
+    /// # Safety
+    /// The bytes are initialised, and stay allocated for as long as the buffer, its views, and the
+    /// requests and regions that own them exist. A request that is dropped or fails may keep the
+    /// buffer for a while, so prefer to give the memory an [owner](Foreign::owner). Nothing else
+    /// writes the bytes while the buffer or a transfer reads them, or touches them while either
+    /// writes them. VMM chunks may be remapped between transfers, but not under a region.
+    pub unsafe fn adopt(&self, foreign: Foreign) -> Result<Buffer> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { foreign.into_buffer(&self.resources()?.memory) }
+    }
+
+    /// Has peers unmap the foreign GPU allocations in this range now, if no transfer or region uses
+    /// them. Otherwise they do so within a second of the memory being freed.
+    pub fn release(&self, pointer: *const u8, length: usize) {
+        if let Ok(resources) = self.resources() {
+            resources
+                .memory
+                .release(&(pointer as usize..(pointer as usize).saturating_add(length)));
+        }
+    }
+
+    /// Makes `buffer` a region that peers with its key can reach as `access` says.
+    pub fn register(&self, buffer: Buffer, access: Access) -> Result<Region> {
+        self.resources()?.regions.register(buffer, access)
+    }
+
+    /// The sorts of memory that can be allocated and moved here. This starts the GPU drivers.
+    pub fn memories(&self) -> Result<Vec<Memory>> {
+        Ok(self.resources()?.memory.memories())
+    }
+
+    /// The path that `operation` would take from `source` to `sink` memory, with a peer that has
+    /// this context's settings and modules.
+    pub fn explain(
+        &self,
+        operation: Operation,
+        source: Memory,
+        sink: Memory,
+        peer: Proximity,
+    ) -> Result<Explanation> {
+        let domains = &self.resources()?.memory.domains;
+        let message = message_lanes(domains, peer).into_iter().next().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unreachable,
+                format!(
+                    "no transport that UCX_TLS allows leads to such a peer{}",
+                    domains.absences()
+                ),
+            )
+        })?;
+        let lanes = Lanes::new(domains, message, peer, |_| true);
+        Explanation::new(&self.resources, &lanes, ProtocolSet::NONE, operation, source, sink)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let transports: Vec<&str> =
+            self.resources.memory.domains.allowed().iter().map(|domain| domain.name()).collect();
+        write!(formatter, "Context({})", transports.join(", "))
+    }
+}

@@ -1,0 +1,111 @@
+//! The memory domains of a context, and why others are missing.
+
+use std::sync::Arc;
+
+use ucs::memory::MemoryType;
+use ucs::settings::{Settings, general};
+use uct::{Capabilities, Domain, Registry};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Every component that opened. Detection and allocation use all of them; transfers use only
+/// those that `UCX_TLS` allows.
+#[derive(Debug)]
+pub(crate) struct Domains {
+    all: Vec<Arc<Domain>>,
+    allowed: Vec<Arc<Domain>>,
+    /// Lines of `name: reason` for what did not load or open.
+    absent: Vec<String>,
+    searched: String,
+}
+
+impl Domains {
+    pub fn open(registry: &Registry, settings: &Settings) -> Result<Self> {
+        let mut all = Vec::new();
+        let mut absent: Vec<String> = registry
+            .failures()
+            .iter()
+            .map(|failure| format!("module {}: {}", failure.name, failure.reason))
+            .collect();
+        for component in registry.components() {
+            match component.open(settings) {
+                Ok(domain) => all.push(domain),
+                Err(error) if error.kind() == uct::ErrorKind::Setting => return Err(error.into()),
+                Err(error) => absent.push(format!("{}: {error}", component.name())),
+            }
+        }
+
+        let names: Vec<&str> = all.iter().map(|domain| domain.name()).collect();
+        let selection = general::TLS.get(settings)?.select(&names).map_err(|error| {
+            Error::new(ErrorKind::Setting, format!("{error}{}", listed(&absent)))
+        })?;
+        if let Some(note) = selection.note() {
+            log::warn!("{note}{}", listed(&absent));
+        }
+        let allowed =
+            all.iter().filter(|domain| selection.allows(domain.name())).cloned().collect();
+
+        let folders: Vec<String> = ucs::module::search_path(settings)?
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
+        Ok(Self { all, allowed, absent, searched: folders.join(", ") })
+    }
+
+    pub fn all(&self) -> &[Arc<Domain>] {
+        &self.all
+    }
+
+    pub fn allowed(&self) -> &[Arc<Domain>] {
+        &self.allowed
+    }
+
+    pub fn allows(&self, name: &str) -> bool {
+        self.allowed.iter().any(|domain| domain.name() == name)
+    }
+
+    /// The domain that plays `role` for `memory_type`, whatever `UCX_TLS` says.
+    pub fn find(&self, role: Capabilities, memory_type: MemoryType) -> Result<&Arc<Domain>> {
+        self.all.iter().find(|domain| plays(domain, role, memory_type)).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("no module handles {memory_type} memory: {}", self.missing_modules()),
+            )
+        })
+    }
+
+    /// The domain that copies `memory_type` for transfers.
+    pub fn copier(&self, memory_type: MemoryType) -> Result<&Arc<Domain>> {
+        let domain = self.find(Capabilities::COPY, memory_type)?;
+        if self.allows(domain.name()) {
+            return Ok(domain);
+        }
+        let message = format!(
+            "{memory_type} memory needs the transport {}, which UCX_TLS leaves out",
+            domain.name()
+        );
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
+    /// Says where modules were looked for, and which did not load.
+    pub fn missing_modules(&self) -> String {
+        format!(
+            "modules were looked for in {} (add a folder with UCX_PLUGIN_PATH){}",
+            self.searched,
+            self.absences()
+        )
+    }
+
+    /// The components that did not load or open, as a tail for a message.
+    pub fn absences(&self) -> String {
+        listed(&self.absent)
+    }
+}
+
+pub(crate) fn plays(domain: &Domain, role: Capabilities, memory_type: MemoryType) -> bool {
+    domain.attributes().can(role) && domain.attributes().memory_type == memory_type
+}
+
+fn listed(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("; {line}")).collect()
+}

@@ -1,0 +1,226 @@
+//! A worker as its handles share it: calling it, waiting on it, and shutting it down.
+
+use std::cell::RefCell;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use ucs::fork::Birth;
+
+use super::cell::Guard;
+use super::{Bell, Cell, Service};
+use crate::context::Resources;
+use crate::engine::{Engine, OpId, Outcome, Report, Started};
+use crate::{Address, Error, Result};
+
+/// The progress calls that a waiter makes before it lets other threads have the lock.
+const SPINS_PER_LOCK: usize = 32;
+/// After this long with no work a waiter yields between spins, in case its peer needs this core.
+const YIELD_AFTER: Duration = Duration::from_micros(10);
+
+/// The worker closes when the last of its handles goes.
+pub(crate) struct Handle {
+    cell: Arc<Cell>,
+    birth: Birth,
+    pub address: Address,
+    pub resources: Arc<Resources>,
+    service: Arc<Service>,
+    service_key: usize,
+}
+
+impl Handle {
+    pub fn new(
+        resources: &Arc<Resources>,
+        service: &Arc<Service>,
+        background: bool,
+    ) -> Result<Self> {
+        if background || resources.config.service_thread {
+            service.start()?;
+        }
+        let engine = Engine::new(resources)?;
+        let (address, cell) = (engine.address().clone(), Arc::new(Cell::new(engine, background)));
+        let service_key = service.add(&cell)?;
+        let handle = Self {
+            cell,
+            birth: Birth::now(),
+            address,
+            resources: Arc::clone(resources),
+            service: Arc::clone(service),
+            service_key,
+        };
+        handle.request_service(&mut handle.cell.lock())?;
+        Ok(handle)
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Result<Guard<'_>> {
+        if self.birth.inherited() { Err(Error::forked()) } else { Ok(self.cell.lock()) }
+    }
+
+    pub fn poller(&self) -> impl AsFd + '_ {
+        &*self.cell.poller
+    }
+
+    /// Has the service thread advance the worker, if a future or an option needs that.
+    pub fn request_service(&self, guard: &mut Guard<'_>) -> Result<()> {
+        if guard.request_service() {
+            self.service.watch(self.service_key, &self.cell);
+            self.service.start()?;
+        }
+        Ok(())
+    }
+
+    /// Advances the worker until `done` gives a value, or `timeout` has passed.
+    #[inline]
+    pub fn wait_until<'a, T>(
+        &'a self,
+        mut guard: Guard<'a>,
+        timeout: Option<Duration>,
+        mut done: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        // The clock is first read after a round of spinning, which is all that most waits take.
+        let (mut start, mut idle_since) = (None, None);
+        loop {
+            for _ in 0..SPINS_PER_LOCK {
+                if let Some(value) = done(&mut guard) {
+                    return Some(value);
+                }
+                if guard.progress() {
+                    idle_since = None;
+                }
+                if timeout.is_some() && start.is_none() {
+                    start = Some(Instant::now());
+                    break;
+                }
+            }
+            if let Some(value) = done(&mut guard) {
+                return Some(value);
+            }
+            let now = Instant::now();
+            let left = timeout.map_or(Duration::MAX, |timeout| {
+                timeout.saturating_sub(now - *start.get_or_insert(now))
+            });
+            let idle = now - *idle_since.get_or_insert(now);
+            if left.is_zero() {
+                return None;
+            }
+            guard = if idle >= self.resources.config.wait_spin {
+                self.sleep(guard, left)
+            } else {
+                drop(guard);
+                if idle >= YIELD_AFTER {
+                    std::thread::yield_now();
+                }
+                self.cell.lock()
+            };
+        }
+    }
+
+    /// Sleeps until something happens, for at most `longest`.
+    fn sleep<'a>(&'a self, mut guard: Guard<'a>, longest: Duration) -> Guard<'a> {
+        let Some(bell) = thread_bell() else {
+            // With no descriptor to spare, napping is all that is left.
+            drop(guard);
+            std::thread::sleep(longest.min(Duration::from_millis(1)));
+            return self.cell.lock();
+        };
+        if !guard.add_sleeper(&bell) {
+            return guard;
+        }
+        let timeout = longest.min(guard.patience()).try_into().ok();
+        drop(guard);
+        let mut descriptors =
+            [PollFd::new(&*self.cell.poller, PollFlags::IN), PollFd::new(&*bell, PollFlags::IN)];
+        // However this ends, the caller looks at the engine and decides again.
+        let _ = poll(&mut descriptors, timeout.as_ref());
+
+        let mut guard = self.cell.lock();
+        if !guard.remove_sleeper(&bell) {
+            bell.clear();
+        }
+        guard.expect_signals();
+        guard
+    }
+
+    /// Starts an operation on borrowed memory and waits for its end.
+    #[inline]
+    pub fn block_on<S: Into<Started>>(
+        &self,
+        start: impl FnOnce(&mut Engine) -> Result<S>,
+    ) -> Result<Report> {
+        let mut borrow = Borrow { handle: self, op: None };
+        let mut guard = self.lock()?;
+        let op = match start(&mut guard)?.into() {
+            Started::Done(report) => return Ok(report),
+            Started::Running(op) => *borrow.op.insert(op),
+        };
+        let outcome = self.finish(guard, op);
+        borrow.op = None;
+        outcome.result
+    }
+
+    #[inline]
+    pub fn finish<'a>(&'a self, guard: Guard<'a>, op: OpId) -> Outcome {
+        self.wait_until(guard, None, |engine| engine.ops.collect(op))
+            .expect("a wait with no time limit ends with its value")
+    }
+}
+
+/// Keeps a panic, from a logger say, from ending a borrow while an operation still uses it.
+struct Borrow<'a> {
+    handle: &'a Handle,
+    op: Option<OpId>,
+}
+
+impl Drop for Borrow<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(op) = self.op {
+            let mut guard = self.handle.cell.lock();
+            if guard.ops.running(op).is_some() {
+                guard.cancel(op);
+                self.handle.finish(guard, op);
+            }
+        }
+    }
+}
+
+/// This thread's bell. One that was inherited through `fork` is the parent's too, and is replaced.
+fn thread_bell() -> Option<Arc<Bell>> {
+    thread_local! {
+        static BELL: RefCell<Option<(Birth, Arc<Bell>)>> = const { RefCell::new(None) };
+    }
+    let own = BELL.try_with(|bell| {
+        let mut bell = bell.borrow_mut();
+        if bell.as_ref().is_none_or(|(birth, _)| birth.inherited()) {
+            *bell = Bell::new().ok().map(|new| (Birth::now(), Arc::new(new)));
+        }
+        bell.as_ref().map(|(_, bell)| Arc::clone(bell))
+    });
+    own.ok().flatten()
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let Ok(mut guard) = self.lock() else {
+            // A forked child must not close, or write to, what its parent is using.
+            return std::mem::forget(Arc::clone(&self.cell));
+        };
+        guard.begin_shutdown();
+        self.wait_until(guard, Some(self.resources.config.close_timeout), |engine| {
+            engine.is_shut_down().then_some(())
+        });
+        self.cell.lock().finish_shutdown();
+        self.service.remove(self.service_key, &self.cell);
+        // The service thread may be in mid-visit. Ports and descriptors must be free on return, so
+        // this waits for it, unless this is that very visit.
+        let start = Instant::now();
+        while Arc::strong_count(&self.cell) > 1
+            && !self.service.is_current_thread()
+            && start.elapsed() < Duration::from_secs(1)
+        {
+            std::thread::yield_now();
+        }
+    }
+}

@@ -1,0 +1,432 @@
+//! Wire-up: tries the transports that two workers share, best first, and runs the handshake.
+//!
+//! Two workers have one connection, also when they dial each other at once. The one with the lower
+//! id is the arbiter: it commits to the first connection on which it sends or accepts a proof, and
+//! hangs up on any other. The other side takes whatever the arbiter has committed to.
+
+use std::collections::VecDeque;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use slotmap::SlotMap;
+use uct::{Capabilities, Link, Posted, Token};
+use zerocopy::IntoBytes;
+
+use super::peer::{Session, State};
+use super::ports::{Holder, PortId, Ports, Route};
+use super::timers::now;
+use super::{Engine, PeerKey, PeerRef};
+use crate::context::Resources;
+use crate::memory::Class;
+use crate::select::{Lanes, Proximity, Situation, message_lanes};
+use crate::wire::{Card, Frame, Handshake, Header, LaneAddress, Step};
+use crate::{Address, Error, ErrorKind, Result, WorkerId, random};
+
+/// The most connections that may be proving themselves. Past it the oldest goes, so that silent
+/// ones cannot keep real peers out.
+const MOST_GREETINGS: usize = 4096;
+/// How long a dialler that was turned down waits for the other side's connection.
+const REDIAL_AFTER: Duration = Duration::from_millis(20);
+
+slotmap::new_key_type! {
+    pub(super) struct GreetingKey;
+}
+
+/// This worker's identity, and its connections that are not open yet.
+pub(super) struct Wiring {
+    pub address: Address,
+    card: Card,
+    greetings: SlotMap<GreetingKey, Greeting>,
+    dialling: Vec<PeerKey>,
+}
+
+/// A connection during its handshake.
+struct Greeting {
+    route: Route,
+    link: Link,
+    handshake: Handshake,
+    /// For a connection that this side started, whose it is and its first frame.
+    dialled: Option<PeerKey>,
+    hello: Option<Frame>,
+    deadline: Duration,
+}
+
+/// A peer that this side is trying to reach.
+pub(super) struct Dial {
+    address: Address,
+    /// The ports still to try; the first is being tried.
+    ports: VecDeque<PortId>,
+    /// Why the others did not work.
+    reasons: Vec<String>,
+    pub greeting: Option<GreetingKey>,
+    /// When to give up on the first port, once it has been tried.
+    deadline: Option<Duration>,
+    redial_at: Option<Duration>,
+}
+
+impl Wiring {
+    pub fn new(resources: &Resources, ports: &Ports) -> Result<Self> {
+        static PROCESS: OnceLock<u64> = OnceLock::new();
+        let (worker, fresh) = (WorkerId::random()?, random::id()?);
+
+        let (mut dialled, mut lanes) = (Vec::new(), Vec::new());
+        for domain in resources.memory.domains.allowed() {
+            let port = ports.of(domain).and_then(|port| ports[port].interface.as_ref());
+            let mut lane = LaneAddress {
+                name: domain.name().into(),
+                address: port.map(|interface| interface.address()).unwrap_or_default(),
+            };
+            if port.is_some() && domain.attributes().can(Capabilities::MESSAGES) {
+                dialled.push(LaneAddress {
+                    name: lane.name.clone(),
+                    address: std::mem::take(&mut lane.address),
+                });
+            }
+            lanes.push(lane);
+        }
+        let card = Card {
+            worker,
+            host: ucs::topology::boot_id(),
+            process: PROCESS.get_or_init(|| fresh) ^ u64::from(std::process::id()),
+            eager_window: resources.config.eager_window,
+            max_announcements: resources.config.max_announcements,
+            answers_when_busy: resources.config.service_thread,
+            lanes,
+        };
+        Ok(Self {
+            address: Address { worker, secret: random::bytes()?, lanes: dialled },
+            card,
+            greetings: SlotMap::default(),
+            dialling: Vec::new(),
+        })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !(self.greetings.is_empty() && self.dialling.is_empty())
+    }
+}
+
+impl Engine {
+    pub fn address(&self) -> &Address {
+        &self.wiring.address
+    }
+
+    /// The peer at `address`, which is dialled unless it is known already.
+    pub fn connect(&mut self, address: &Address) -> Result<PeerRef> {
+        if self.peers.find(address.worker).is_some() {
+            return Ok(self.peers.handle(address.worker));
+        }
+        let domains = &self.resources.memory.domains;
+        let proximity =
+            if address.worker == self.id() { Proximity::SameWorker } else { Proximity::SameHost };
+        let ports = message_lanes(domains, proximity)
+            .into_iter()
+            .filter_map(|domain| self.ports.of(domain))
+            .collect();
+        let left_out = address.lanes.iter().filter(|lane| {
+            domains.all().iter().any(|domain| domain.name() == lane.name)
+                && !domains.allows(&lane.name)
+        });
+        let reasons = left_out
+            .map(|lane| format!("{}: UCX_TLS leaves it out", lane.name))
+            .chain(self.ports.absent.iter().cloned())
+            .collect();
+
+        let dial = Dial {
+            address: address.clone(),
+            ports,
+            reasons,
+            greeting: None,
+            deadline: None,
+            redial_at: None,
+        };
+        let key = self.peers.insert(address.worker, State::Dialling(Box::new(dial)));
+        let handle = self.peers.handle(address.worker);
+        self.wiring.dialling.push(key);
+        self.dial(key);
+        self.finish_call();
+        self.peers.live(&handle)?;
+        Ok(handle)
+    }
+
+    fn dialling(&mut self, key: PeerKey) -> Option<&mut Dial> {
+        match &mut self.peers.get(key)?.state {
+            State::Dialling(dial) => Some(dial),
+            State::Open(_) => None,
+        }
+    }
+
+    /// Starts a connection on the first port that takes the address.
+    fn dial(&mut self, key: PeerKey) {
+        let timeout = self.config().connect_timeout;
+        while let Some(dial) = self.dialling(key).filter(|dial| dial.greeting.is_none()) {
+            dial.redial_at = None;
+            let Some(&port) = dial.ports.front() else {
+                let (worker, reasons) = (dial.address.worker, dial.reasons.join("; "));
+                let message = format!(
+                    "no transport leads to worker {worker}: {reasons}{}",
+                    self.resources.memory.domains.absences()
+                );
+                return self.lose_peer(key, Error::new(ErrorKind::Unreachable, message));
+            };
+            let (address, deadline) =
+                (dial.address.clone(), *dial.deadline.get_or_insert(now() + timeout));
+            match self.start_greeting(key, port, &address, deadline) {
+                Ok(greeting) => {
+                    self.dialling(key).into_iter().for_each(|dial| dial.greeting = Some(greeting))
+                }
+                Err(error) => self.give_up_port(key, &error),
+            }
+        }
+    }
+
+    fn start_greeting(
+        &mut self,
+        key: PeerKey,
+        port: PortId,
+        address: &Address,
+        deadline: Duration,
+    ) -> Result<GreetingKey> {
+        let lane = (address.lanes.iter().find(|lane| lane.name == self.ports[port].domain.name()))
+            .ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Unreachable,
+                    "the peer lacks it, or its UCX_TLS or UCX_NET_DEVICES leaves it out",
+                )
+            })?;
+        let (handshake, hello) = Handshake::dial(address.secret, random::bytes()?);
+        let route = Route {
+            port,
+            connection: self.ports[port].interface()?.connect(&lane.address, &Link::default())?,
+        };
+        Ok(self.add_greeting(Greeting {
+            route,
+            link: Link::default(),
+            handshake,
+            dialled: Some(key),
+            hello: Some(hello),
+            deadline,
+        }))
+    }
+
+    fn add_greeting(&mut self, greeting: Greeting) -> GreetingKey {
+        let route = greeting.route;
+        let key = self.wiring.greetings.insert(greeting);
+        self.ports.assign(route, Holder::Greeting(key));
+        key
+    }
+
+    fn give_up_port(&mut self, key: PeerKey, cause: &Error) {
+        let Some(port) = self.dialling(key).and_then(|dial| dial.ports.pop_front()) else { return };
+        let reason = format!("{}: {cause}", self.ports[port].domain.name());
+        if let Some(dial) = self.dialling(key) {
+            dial.reasons.push(reason);
+            dial.deadline = None;
+        }
+    }
+
+    pub(super) fn on_connected(&mut self, route: Route, holder: Holder, link: Link) {
+        if let Holder::Greeting(key) = holder {
+            let greeting = &mut self.wiring.greetings[key];
+            greeting.link = link;
+            if let Some(hello) = greeting.hello.take() {
+                self.greet(key, hello);
+            }
+            return;
+        }
+        if self.wiring.greetings.len() >= MOST_GREETINGS {
+            let accepted =
+                self.wiring.greetings.iter().filter(|(_, greeting)| greeting.dialled.is_none());
+            if let Some((oldest, _)) = accepted.min_by_key(|(_, greeting)| greeting.deadline) {
+                self.hang_up(oldest);
+            }
+        }
+        match random::bytes() {
+            Ok(nonce) => {
+                let (handshake, deadline) = (
+                    Handshake::accept(self.wiring.address.secret, nonce),
+                    now() + self.config().connect_timeout,
+                );
+                self.add_greeting(Greeting {
+                    route,
+                    link,
+                    handshake,
+                    dialled: None,
+                    hello: None,
+                    deadline,
+                });
+            }
+            Err(_) => self.defer(move |engine| engine.ports.disconnect(route)),
+        }
+    }
+
+    /// Sends a frame of the handshake. A new connection always has room for it.
+    fn greet(&mut self, key: GreetingKey, frame: Frame) {
+        self.defer(move |engine| {
+            let Some(&Greeting { route, .. }) = engine.wiring.greetings.get(key) else { return };
+            let interface = engine.ports[route.port].interface();
+            match interface.and_then(|interface| {
+                Ok(interface.send(
+                    route.connection,
+                    frame.header.as_bytes(),
+                    &frame.body,
+                    Token::NONE,
+                )?)
+            }) {
+                Ok(Posted::Busy) => engine.on_greeting_failed(
+                    key,
+                    &Error::new(ErrorKind::Failed, "a new connection has no room"),
+                ),
+                Ok(posted) => engine.held_back |= posted == Posted::Pending,
+                Err(error) => engine.on_greeting_failed(key, &error),
+            }
+        });
+    }
+
+    pub(super) fn on_greeting(&mut self, key: GreetingKey, message: &[u8]) {
+        let greeting = &mut self.wiring.greetings[key];
+        match (greeting.handshake.receive(message, &self.wiring.card), greeting.dialled) {
+            (Ok(Step::Reply(frame)), _) => self.greet(key, frame),
+            (Ok(Step::Proven(card, welcome)), _) => self.on_proven(key, &card, welcome),
+            (Ok(Step::Welcomed(card)), Some(peer))
+                if self.dialling(peer).is_some_and(|dial| dial.address.worker == card.worker) =>
+            {
+                self.open_session(key, Some(peer), &card, None);
+            }
+            (Ok(Step::Welcomed(_)), _) => self.on_greeting_failed(
+                key,
+                &Error::violation("it is not the worker that was dialled"),
+            ),
+            (Err(error), _) => self.on_greeting_failed(key, &error),
+        }
+    }
+
+    /// Decides on a connection whose dialler has proved itself.
+    fn on_proven(&mut self, key: GreetingKey, card: &Card, welcome: Frame) {
+        let arbiter = self.id() < card.worker;
+        let mut known = self.peers.find(card.worker).filter(|_| card.worker != self.id());
+        if let Some(peer) = known {
+            let own = self.dialling(peer).map(|dial| dial.greeting);
+            let committed = own.is_none_or(|own| {
+                own.is_some_and(|own| self.wiring.greetings[own].handshake.has_proved())
+            });
+            match own {
+                _ if arbiter && committed => return self.hang_up(key),
+                Some(Some(own)) => self.hang_up(own),
+                Some(None) => {}
+                None => {
+                    self.lose_peer(
+                        peer,
+                        Error::new(
+                            ErrorKind::Closed,
+                            format!("worker {} has connected anew", card.worker),
+                        ),
+                    );
+                    known = None;
+                }
+            }
+        }
+        if self.closing && known.is_none() && card.worker != self.id() {
+            return self.hang_up(key);
+        }
+        self.open_session(key, known, card, Some(welcome));
+    }
+
+    fn open_session(
+        &mut self,
+        greeting: GreetingKey,
+        known: Option<PeerKey>,
+        card: &Card,
+        welcome: Option<Frame>,
+    ) {
+        let Some(Greeting { route, link, .. }) = self.wiring.greetings.remove(greeting) else {
+            return;
+        };
+        let (ours, config, message) =
+            (&self.wiring.card, &self.resources.config, &self.ports[route.port].domain);
+        let proximity = match () {
+            () if card.worker == ours.worker => Proximity::SameWorker,
+            () if card.host == ours.host || message.attributes().reach < uct::Reach::NETWORK => {
+                Proximity::SameHost
+            }
+            () => Proximity::OtherHost,
+        };
+        let peer_has = |name: &str| card.lanes.iter().any(|lane| lane.name == name);
+        let lanes = self.selector.intern(Lanes::new(
+            &self.resources.memory.domains,
+            message,
+            proximity,
+            peer_has,
+        ));
+        log::info!("connected to worker {} by {}", card.worker, message.name());
+
+        let mut session = Box::new(Session::new(ours, card, route, link, lanes));
+        session.short_below = [Class::HEAP, Class::LIBRARY].map(|class| {
+            let eager_below =
+                self.selector.table(config, &session.lanes, Situation::assumed(class)).eager_below;
+            eager_below.min(session.max_message - size_of::<Header>() + 1)
+        });
+        let key = match known.and_then(|key| self.peers.get(key)) {
+            Some(peer) => {
+                peer.state = State::Open(session);
+                peer.handle.key
+            }
+            None => self.peers.insert(card.worker, State::Open(session)),
+        };
+        self.ports.assign(route, Holder::Peer(key));
+        if let Some(welcome) = welcome {
+            self.post(key, welcome);
+        }
+        self.defer(move |engine| engine.advance(key));
+    }
+
+    /// Ends a connection that is not open, with no effect on its peer.
+    pub(super) fn hang_up(&mut self, key: GreetingKey) {
+        if let Some(Greeting { route, .. }) = self.wiring.greetings.remove(key) {
+            self.ports.assign(route, Holder::Nobody);
+            self.defer(move |engine| engine.ports.disconnect(route));
+        }
+    }
+
+    pub(super) fn on_greeting_failed(&mut self, key: GreetingKey, cause: &Error) {
+        let Some(greeting) = self.wiring.greetings.get(key) else { return };
+        let (dialled, turned_down) =
+            (greeting.dialled, greeting.handshake.has_proved() && now() < greeting.deadline);
+        self.hang_up(key);
+        let Some((peer, dial)) = dialled.and_then(|peer| Some((peer, self.dialling(peer)?))) else {
+            return log::debug!("a connection did not complete its handshake: {cause}");
+        };
+        dial.greeting = None;
+        if turned_down {
+            dial.redial_at = Some(now() + REDIAL_AFTER);
+        } else {
+            self.give_up_port(peer, cause);
+            self.defer(move |engine| engine.dial(peer));
+        }
+    }
+
+    /// Ends the handshakes that have taken too long, and dials again where that is due.
+    pub(super) fn tend_wiring(&mut self, now: Duration) {
+        let late: Vec<GreetingKey> = self
+            .wiring
+            .greetings
+            .iter()
+            .filter(|(_, greeting)| greeting.deadline <= now)
+            .map(|(key, _)| key)
+            .collect();
+        for key in late {
+            let message = format!(
+                "no answer within {:?} (UCX_CONNECT_TIMEOUT)",
+                self.config().connect_timeout
+            );
+            self.on_greeting_failed(key, &Error::new(ErrorKind::TimedOut, message));
+        }
+        for key in std::mem::take(&mut self.wiring.dialling) {
+            let Some(dial) = self.dialling(key) else { continue };
+            if dial.redial_at.is_some_and(|at| at <= now) {
+                self.dial(key);
+            }
+            self.wiring.dialling.push(key);
+        }
+    }
+}

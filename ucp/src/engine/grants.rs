@@ -1,0 +1,174 @@
+//! Grants, by which a peer on the same host reaches a region with no further help from its owner.
+//!
+//! The first access to a region asks for one. The owner exports the region and a lease word, and
+//! the initiator holds that word during each access, so a dead key is refused and memory is not
+//! freed in mid-copy.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use uct::Span;
+
+use super::{Engine, PeerKey};
+use crate::memory::{Class, Lease, LeaseWord, RunList, Runs, Targets, Traits};
+use crate::select::Lanes;
+use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
+use crate::{Access, Error, ErrorKind, Result};
+
+/// One session's grants in both directions, by region.
+#[derive(Default)]
+pub(super) struct Grants {
+    held: FxHashMap<u64, Standing>,
+    given: FxHashMap<u64, Arc<Lease>>,
+}
+
+enum Standing {
+    Asked,
+    /// Accesses go by messages, and the owner says what is wrong with them, if anything.
+    Refused,
+    Granted(Arc<Grant>),
+}
+
+/// A peer's region that this side may reach.
+pub(super) struct Grant {
+    pub remote: Remote,
+    pub access: Access,
+    pub word: LeaseWord,
+    /// The region as mapped here, if it is one run of host memory.
+    pub mapped: Option<Span>,
+    _mappings: (Runs, Option<Runs>),
+}
+
+impl Grants {
+    /// Says whether it is settled how to reach `targets`, and gives the regions to ask about, which
+    /// then count as asked.
+    pub fn inquire(&mut self, lanes: &Lanes, targets: &Targets) -> (bool, Vec<u64>) {
+        let (mut settled, mut unknown) = (true, Vec::new());
+        if lanes.mapper(Class::LIBRARY).is_ok() && lanes.reaches(targets.class()) {
+            for region in targets.regions() {
+                let standing = self.held.entry(region).or_insert_with(|| {
+                    unknown.push(region);
+                    Standing::Asked
+                });
+                settled &= !matches!(standing, Standing::Asked);
+            }
+        }
+        (settled, unknown)
+    }
+
+    #[inline]
+    pub fn get(&self, region: u64) -> Option<&Arc<Grant>> {
+        match self.held.get(&region)? {
+            Standing::Granted(grant) => Some(grant),
+            Standing::Asked | Standing::Refused => None,
+        }
+    }
+
+    pub fn forget(&mut self, region: u64) {
+        if self.get(region).is_some() {
+            self.held.remove(&region);
+        }
+    }
+
+    /// Revokes the leases given, and hands them over.
+    pub fn revoke_all(self) -> Vec<Arc<Lease>> {
+        self.given.into_values().inspect(|lease| lease.revoke()).collect()
+    }
+}
+
+impl Engine {
+    pub(super) fn on_resolve(&mut self, key: PeerKey, region: u64) {
+        let frame = self
+            .grant(key, region)
+            .unwrap_or_else(|error| Frame::new(Kind::Grant, region).detail(error.kind() as u8));
+        self.post(key, frame);
+    }
+
+    fn grant(&mut self, key: PeerKey, region: u64) -> Result<Frame> {
+        let exposed = self.resources.regions.find(region, Access::Local)?;
+        let refused = || Error::new(ErrorKind::Unsupported, "the region cannot be granted");
+        if exposed.access() == Access::Local
+            || self.peers.open(key)?.grants.given.contains_key(&region)
+        {
+            return Err(refused());
+        }
+        let lease = exposed
+            .lease(self.lease_words.take(&self.resources.memory.domains, size_of::<u64>())?)?;
+        if !self
+            .expose(key, &lease.slot().runs(size_of::<u64>()), 0..size_of::<u64>())?
+            .class
+            .has(Traits::EXPORTABLE)
+        {
+            return Err(refused());
+        }
+        let remote = self.expose(key, exposed.runs(), 0..exposed.runs().len())?;
+        let slot = lease.slot();
+        let head = heads::Grant {
+            allocation: slot.allocation().serial(),
+            address: slot.span().address,
+            stamp: lease.stamp(),
+            access: exposed.access() as u64,
+        };
+        self.peers.open(key)?.grants.given.insert(region, lease);
+        self.ops.drop_later(exposed);
+        Ok(remote.append_to(Frame::new(Kind::Grant, region).with(&head)))
+    }
+
+    pub(super) fn on_grant(
+        &mut self,
+        key: PeerKey,
+        header: &Header,
+        mut body: Reader<'_>,
+    ) -> Result<()> {
+        if !matches!(self.peers.open(key)?.grants.held.get(&header.word), Some(Standing::Asked)) {
+            return Err(Error::violation("a grant that was not asked for"));
+        }
+        let grant = match header.detail {
+            0 => self.map_grant(key, &body.value()?, Remote::read(body)?),
+            _ => None,
+        };
+        self.peers.open(key)?.grants.held.insert(
+            header.word,
+            grant.map_or(Standing::Refused, |grant| Standing::Granted(Arc::new(grant))),
+        );
+        self.defer(move |engine| engine.advance(key));
+        Ok(())
+    }
+
+    fn map_grant(&mut self, key: PeerKey, head: &heads::Grant, remote: Remote) -> Option<Grant> {
+        let span = Span { address: head.address, length: size_of::<u64>() };
+        head.address.checked_add(span.length)?;
+        let word =
+            Remote { class: Class::LIBRARY, gpu: 0, list: RunList::single(head.allocation, span) };
+        let word = self.map(key, &word, 0..span.length, None).ok()?;
+        let address = word
+            .list
+            .iter()
+            .next()
+            .map(|run| run.span.address)
+            .filter(|address| address.is_multiple_of(span.length))?;
+
+        let contiguous = remote.class.is_host() && remote.list.count() == 1;
+        let data =
+            contiguous.then(|| self.map(key, &remote, 0..remote.list.len(), None).ok()).flatten();
+        Some(Grant {
+            remote,
+            access: Access::from_code(head.access)?,
+            // SAFETY: the word is aligned, and the grant keeps its mapping.
+            word: unsafe { LeaseWord::new(address, head.stamp) },
+            mapped: data.as_ref().and_then(|data| data.list.iter().next()).map(|run| run.span),
+            _mappings: (word, data),
+        })
+    }
+
+    /// Tells a peer of its leases that are over, and lets go of what they kept.
+    pub(super) fn end_leases(&mut self, key: PeerKey) {
+        let Some(session) = self.peers.session(key) else { return };
+        let over: Vec<(u64, Arc<Lease>)> =
+            session.grants.given.extract_if(|_, lease| lease.is_over()).collect();
+        for (region, lease) in over {
+            self.post(key, Frame::new(Kind::Revoke, region));
+            self.ops.drop_later(lease);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The sender's side of a rendezvous: it announces an offer, serves fetches, and is done once the
+//! receiver has taken every byte.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use slotmap::{Key, KeyData};
+
+use super::{Engine, Envelope, OpId, PeerKey, Stage};
+use crate::config::SMALLEST_FRAGMENT;
+use crate::memory::Runs;
+use crate::protocols::ProtocolId;
+use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
+use crate::{Error, ErrorKind, Result};
+
+slotmap::new_key_type! {
+    pub(crate) struct OfferKey;
+}
+
+/// A message that was announced. It holds a part of its operation.
+pub(super) struct Offer {
+    pub op: OpId,
+    source: Arc<Runs>,
+    untaken: usize,
+    /// Whether the peer can read the source by itself.
+    pub lent: bool,
+}
+
+/// A fetch that is being served. It holds a part of its operation.
+pub(crate) struct Supply {
+    pub peer: PeerKey,
+    pub op: OpId,
+    pub source: Arc<Runs>,
+    pub range: Range<usize>,
+    /// The receiver's name for these bytes.
+    pub intake: u64,
+    /// The most bytes that the receiver takes in one piece.
+    pub piece: usize,
+    /// The receiver's memory, if it lent it.
+    pub sink: Option<Remote>,
+}
+
+fn offer_key(word: u64) -> OfferKey {
+    KeyData::from_ffi(word).into()
+}
+
+fn unknown_offer() -> Error {
+    Error::violation("it named bytes that were not offered")
+}
+
+impl Engine {
+    pub(super) fn offer(&mut self, key: PeerKey, op: OpId, envelope: &Envelope) -> Result<()> {
+        let session = self.peers.open(key)?;
+        if session.offers.len() >= session.flow.max_offers {
+            let message = format!(
+                "{} messages await a receive at worker {}, which is its UCX_MAX_ANNOUNCEMENTS",
+                session.offers.len(),
+                session.id
+            );
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
+        let source = self.ops[op].layout.resolve()?;
+        let remote = self.expose(key, &source, 0..source.len())?;
+        let session = self.peers.open(key)?;
+        let lent = session.lanes.reaches(remote.class) && source.len() > 0;
+        let offer = session.offers.insert(Offer { op, untaken: source.len(), source, lent });
+        if let Channel::Tagged | Channel::Synchronous = envelope.channel {
+            self.ops[op].stage = Stage::Offered(key, offer, envelope.tag);
+        }
+        let head =
+            heads::Announce { offer: offer.data().as_ffi(), header_length: envelope.header.len() };
+        let frame = Frame::new(Kind::Announce, envelope.tag)
+            .detail(envelope.channel as u8)
+            .with(&head)
+            .with(&envelope.header[..]);
+        self.post(key, remote.append_to(frame));
+        Ok(())
+    }
+
+    /// Asks the receiver to drop an offer that it has not matched yet.
+    pub(super) fn retract(&mut self, key: PeerKey, offer: OfferKey, tag: u64) {
+        if let Some(op) = self
+            .peers
+            .session(key)
+            .and_then(|session| session.offers.get(offer))
+            .map(|offer| offer.op)
+        {
+            self.ops[op].stage = Stage::Moving;
+            self.post(key, Frame::new(Kind::Retract, tag).with(&offer.data().as_ffi()));
+        }
+    }
+
+    pub(super) fn on_fetch(
+        &mut self,
+        key: PeerKey,
+        header: &Header,
+        mut body: Reader<'_>,
+    ) -> Result<()> {
+        let heads::Fetch { intake, offset, length, piece } = body.value()?;
+        let sink = if body.0.is_empty() { None } else { Some(Remote::read(body)?) };
+        let serve = ProtocolId::from_code(header.detail.into())?
+            .protocol()
+            .and_then(|protocol| protocol.serve);
+        let serve = serve.ok_or_else(|| Error::violation("a fetch by a protocol that has none"))?;
+        let offer = self
+            .peers
+            .open(key)?
+            .offers
+            .get(offer_key(header.word))
+            .filter(|_| length > 0)
+            .ok_or_else(unknown_offer)?;
+        let range = crate::memory::bounded(offset, length, offer.source.len(), "message")
+            .map_err(|_| unknown_offer())?;
+        let supply = Supply {
+            peer: key,
+            op: offer.op,
+            source: Arc::clone(&offer.source),
+            range,
+            intake,
+            piece: piece.max(SMALLEST_FRAGMENT),
+            sink,
+        };
+        self.ops.hold(supply.op);
+        self.defer(move |engine| serve(engine, supply));
+        Ok(())
+    }
+
+    /// Ends a supply. After an error the receiver tries another protocol.
+    pub fn end_supply(&mut self, supply: &Supply, result: Result<()>) {
+        if let Err(error) = result {
+            self.report_supply(supply.peer, supply.intake, Some(&error));
+        }
+        self.release(supply.op);
+    }
+
+    /// Tells the receiver that its sink is written, or that its bytes will not come this way.
+    pub fn report_supply(&mut self, key: PeerKey, intake: u64, error: Option<&Error>) {
+        self.post(key, Frame::new(Kind::Supplied, intake).outcome(error));
+    }
+
+    pub(super) fn on_taken(
+        &mut self,
+        key: PeerKey,
+        header: &Header,
+        mut body: Reader<'_>,
+    ) -> Result<()> {
+        let (length, protocol, session) =
+            (body.value()?, ProtocolId::from_code(header.extra)?, self.peers.open(key)?);
+        let offer = session.offers.get_mut(offer_key(header.word)).ok_or_else(unknown_offer)?;
+        offer.untaken = offer.untaken.checked_sub(length).ok_or_else(unknown_offer)?;
+        let (op, done) = (offer.op, offer.untaken == 0);
+        match body.outcome(header.detail) {
+            Ok(()) if protocol == ProtocolId::EAGER => {}
+            Ok(()) => session.tally.sent(protocol, done.into(), length),
+            Err(error) => self.ops.blame(op, error),
+        }
+        if done {
+            session.offers.remove(offer_key(header.word));
+            self.release(op);
+        }
+        Ok(())
+    }
+}

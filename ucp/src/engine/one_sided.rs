@@ -1,0 +1,315 @@
+//! The initiator's side of puts, gets and atomics. With a grant it moves the bytes by itself.
+//! Otherwise a put is a message that the target receives into its region, and a get asks the
+//! target to send one.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use uct::{Direction, Span};
+
+use super::grants::Grant;
+use super::order::Work;
+use super::peer::{Session, State};
+use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Report, Started};
+use crate::atomic::{self, Atomic, Word};
+use crate::memory::{Class, Gate, Layout, RemoteKey, Targets, bounded};
+use crate::protocols::direct::{self, Move};
+use crate::protocols::{ProtocolId, ProtocolSet};
+use crate::select::Situation;
+use crate::wire::{Channel, Frame, Kind, Remote, heads};
+use crate::{Access, Result, Target};
+
+/// An active message that follows an access.
+pub(crate) struct Notification {
+    id: u32,
+    payload: Vec<u8>,
+}
+
+/// A hold on the leases of the regions that an access names.
+struct Entered(SmallVec<[Arc<Grant>; 1]>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|grant| grant.word.leave());
+    }
+}
+
+fn right_for(direction: Direction) -> Access {
+    if direction == Direction::Put { Access::Write } else { Access::Read }
+}
+
+/// Runs `access` on the address of `targets`, if they are one run of host memory that is mapped here.
+#[inline]
+fn through_mapping<T>(
+    session: &Session,
+    targets: &Targets,
+    needed: Access,
+    access: impl FnOnce(usize) -> Result<T>,
+) -> Option<Result<T>> {
+    let (region, span) = targets.single()?;
+    let grant = session.grants.get(region)?;
+    let mapped = grant.mapped?;
+    Some(grant.access.check(needed).and_then(|()| {
+        bounded(span.address, span.length, mapped.length, "region")?;
+        if !grant.word.enter() {
+            return Err(RemoteKey::dead());
+        }
+        let result = access(mapped.address + span.address);
+        grant.word.leave();
+        result
+    }))
+}
+
+impl Engine {
+    /// Starts a put from `data`, or a get into it.
+    #[inline]
+    pub fn access_region(
+        &mut self,
+        handle: &PeerRef,
+        direction: Direction,
+        data: (Layout, Gate),
+        target: Target<'_>,
+    ) -> Result<Started> {
+        let (layout, gate) = data;
+        let targets = target.check(layout.len(), right_for(direction))?;
+        let peer = self.peers.live(handle)?;
+        if let (State::Open(session), Some(Span { address: local, length }), None, None) =
+            (&mut peer.state, layout.host_span(), gate, target.notification())
+            && peer.order.is_clear()
+            && let Some(result) =
+                through_mapping(session, &targets, right_for(direction), |remote| {
+                    let (source, destination) =
+                        if direction == Direction::Put { (local, remote) } else { (remote, local) };
+                    // SAFETY: the caller lends the local side, and the lease holds the remote one.
+                    unsafe { std::ptr::copy(source as *const u8, destination as *mut u8, length) };
+                    Ok(())
+                })
+        {
+            result?;
+            session.count_access(
+                if direction == Direction::Put {
+                    ProtocolId::MAPPED_PUT
+                } else {
+                    ProtocolId::MAPPED_GET
+                },
+                direction,
+                length,
+            );
+            return Ok(Started::Done(Report::EMPTY));
+        }
+        self.access_in_turn(handle, data, Work::Access(direction, targets), target)
+    }
+
+    /// Starts an atomic operation. The report's word is what the memory held before.
+    #[inline]
+    pub fn atomic<T: Word>(
+        &mut self,
+        handle: &PeerRef,
+        atomic: Atomic<T>,
+        target: Target<'_>,
+    ) -> Result<Started> {
+        let targets = target.check(size_of::<T>(), Access::ReadWrite)?;
+        let (region, span) = targets.single().ok_or_else(|| {
+            crate::Error::invalid("an atomic operation needs one word of one region")
+        })?;
+        if !targets.class().is_host() {
+            return Err(atomic::needs_host_memory());
+        }
+        let (atomic, peer) = (atomic.encode(region, span.address), self.peers.live(handle)?);
+        if let (State::Open(session), None) = (&mut peer.state, target.notification())
+            && peer.order.is_clear()
+            && let Some(fetched) = session.atomic_through_mapping(&atomic, &targets)
+        {
+            return Ok(Started::Done(Report { word: fetched?, ..Report::EMPTY }));
+        }
+        self.access_in_turn(handle, (Layout::EMPTY, None), Work::Atomic(atomic, targets), target)
+    }
+
+    fn access_in_turn(
+        &mut self,
+        handle: &PeerRef,
+        data: (Layout, Gate),
+        work: Work,
+        target: Target<'_>,
+    ) -> Result<Started> {
+        let op = self.submit(handle, data, work)?;
+        self.ops[op].notification = target
+            .notification()
+            .map(|(id, payload)| Box::new(Notification { id, payload: payload.to_vec() }));
+        self.advance_now(handle.key);
+        Ok(Started::Running(op))
+    }
+
+    pub(super) fn start_atomic(
+        &mut self,
+        key: PeerKey,
+        op: OpId,
+        atomic: &heads::Atomic,
+        targets: &Targets,
+    ) {
+        let session = match self.peers.open(key) {
+            Ok(session) => session,
+            Err(error) => return self.release_with(op, Err(error)),
+        };
+        if let Some(fetched) = session.atomic_through_mapping(atomic, targets) {
+            let result = fetched.map(|fetched| self.ops[op].report.word = fetched);
+            return self.release_with(op, result);
+        }
+        session.tally.sent(ProtocolId::EAGER, 1, atomic.width as usize);
+        let cookie = session.await_answer(op);
+        self.post(key, Frame::new(Kind::Atomic, cookie).with(atomic));
+    }
+
+    pub(super) fn start_access(
+        &mut self,
+        key: PeerKey,
+        op: OpId,
+        direction: Direction,
+        targets: Targets,
+    ) {
+        if targets.list().len() == 0 {
+            return self.release(op);
+        }
+        self.attempt_access(key, op, direction, targets, ProtocolSet::all_but_one_sided(direction));
+    }
+
+    fn attempt_access(
+        &mut self,
+        key: PeerKey,
+        op: OpId,
+        direction: Direction,
+        targets: Targets,
+        excluded: ProtocolSet,
+    ) {
+        let layout = self.ops[op].layout;
+        let planned = self
+            .plan_access(key, layout, direction, &targets, excluded)
+            .and_then(|plan| plan.map(|plan| Ok((plan, layout.resolve()?))).transpose());
+        let ((protocol, way, remote, entered), local) = match planned {
+            Ok(Some(planned)) => planned,
+            Ok(None) => return self.emulate_access(key, op, direction, &targets),
+            Err(error) => return self.release_with(op, Err(error)),
+        };
+        let length = layout.len();
+        Move { peer: key, op, way, direction, local: (&local, 0), remote: (&remote, 0), length }
+            .run(self, move |engine, result| {
+                drop(entered);
+                match (engine.peers.open(key), result) {
+                    (Ok(session), Ok(())) => session.count_access(protocol, direction, length),
+                    (Ok(session), Err(error)) => {
+                        session.fall_back(protocol, &error);
+                        return engine.defer(move |engine| {
+                            engine.attempt_access(
+                                key,
+                                op,
+                                direction,
+                                targets,
+                                excluded.with(protocol),
+                            )
+                        });
+                    }
+                    (Err(error), _) => engine.ops.blame(op, error),
+                }
+                engine.release(op);
+            });
+    }
+
+    /// Picks a protocol that needs nothing of the target, if there is one, and holds the leases.
+    fn plan_access(
+        &mut self,
+        key: PeerKey,
+        layout: Layout,
+        direction: Direction,
+        targets: &Targets,
+        excluded: ProtocolSet,
+    ) -> Result<Option<(ProtocolId, direct::Way, Remote, Entered)>> {
+        let own = self.class_of(layout.class(), false);
+        let session = self.peers.open(key)?;
+        let grants: Option<SmallVec<[&Arc<Grant>; 1]>> =
+            targets.regions().into_iter().map(|region| session.grants.get(region)).collect();
+        let Some(grants) = grants else { return Ok(None) };
+        let Some(class) = grants.iter().map(|grant| grant.remote.class).reduce(Class::and) else {
+            return Ok(None);
+        };
+        if grants.iter().any(|grant| grant.remote.class.memory_type != class.memory_type) {
+            return Ok(None);
+        }
+        let (source, sink) = if direction == Direction::Put { (own, class) } else { (class, own) };
+        let situation = Situation {
+            one_sided: true,
+            excluded: excluded.and(session.blocked),
+            ..Situation::new(source, sink)
+        };
+        let protocol = self
+            .selector
+            .table(&self.resources.config, &session.lanes, situation)
+            .select(layout.len());
+        let Some((protocol, (way, _))) =
+            protocol.and_then(|protocol| Some((protocol, direct::way_of(protocol)?)))
+        else {
+            return Ok(None);
+        };
+
+        let list = targets.list().resolve(|region| {
+            session.grants.get(region).map(|grant| &grant.remote.list).ok_or_else(RemoteKey::dead)
+        })?;
+        let mut entered = Entered(SmallVec::new());
+        for grant in grants {
+            grant.access.check(right_for(direction))?;
+            if !grant.word.enter() {
+                return Err(RemoteKey::dead());
+            }
+            entered.0.push(Arc::clone(grant));
+        }
+        Ok(Some((protocol, way, Remote { class, gpu: 0, list }, entered)))
+    }
+
+    fn emulate_access(&mut self, key: PeerKey, op: OpId, direction: Direction, targets: &Targets) {
+        let blocks = targets.list().as_bytes();
+        if direction == Direction::Put {
+            return self.start_send(key, op, &Envelope::new(Channel::Put, 0, blocks));
+        }
+        self.ops[op].awaits_reply = true;
+        match self.peers.open(key).map(|session| session.await_answer(op)) {
+            Ok(cookie) => self.post(key, Frame::new(Kind::Get, cookie).with(blocks)),
+            Err(error) => self.release_with(op, Err(error)),
+        }
+    }
+
+    /// Sends the notification of `access`, which has succeeded, and then ends it.
+    pub(super) fn notify(
+        &mut self,
+        key: PeerKey,
+        access: OpId,
+        Notification { id, payload }: Notification,
+    ) {
+        let layout = Layout::heap(payload.as_ptr() as usize, payload.len());
+        let op = self
+            .ops
+            .internal(layout, payload, move |engine, result| engine.release_with(access, result));
+        self.start_send(key, op, &Envelope::new(Channel::Active, id.into(), &[]));
+    }
+}
+
+impl Session {
+    #[inline]
+    fn count_access(&mut self, protocol: ProtocolId, direction: Direction, length: usize) {
+        match direction {
+            Direction::Put => self.tally.sent(protocol, 1, length),
+            Direction::Get => self.tally.received(protocol, 1, length),
+        }
+    }
+
+    #[inline]
+    fn atomic_through_mapping(
+        &mut self,
+        atomic: &heads::Atomic,
+        targets: &Targets,
+    ) -> Option<Result<u64>> {
+        // SAFETY: the lease holds the word, which lies within the region.
+        let fetched = through_mapping(self, targets, Access::ReadWrite, |address| unsafe {
+            atomic::apply(atomic, address)
+        })?;
+        Some(fetched.inspect(|_| self.tally.sent(ProtocolId::MAPPED_PUT, 1, atomic.width as usize)))
+    }
+}

@@ -1,0 +1,369 @@
+//! Operations: what stands behind a request, a blocking call or a peer's access.
+
+use std::ops::{Index, IndexMut};
+use std::task::Waker;
+
+use slotmap::SlotMap;
+
+use super::offer::OfferKey;
+use super::one_sided::Notification;
+use super::tokens::Continuation;
+use super::{Arrival, Engine, PeerKey, Queue};
+use crate::matching::Ticket;
+use crate::memory::Layout;
+use crate::protocols::ProtocolId;
+use crate::{Error, ErrorKind, Result, WorkerId};
+
+slotmap::new_key_type! {
+    pub(crate) struct OpId;
+}
+
+pub(crate) struct Op {
+    pub layout: Layout,
+    /// Whatever may still touch the layout holds a part. The operation ends with the last one.
+    parts: u32,
+    /// The peers that have stopped answering while they could reach the layout.
+    set_aside: u32,
+    /// Whether it waits for GPU work of the application.
+    pub gated: bool,
+    /// Whether it takes a message whole, for the application to receive later.
+    pub claims: bool,
+    /// Whether it is a get, whose layout the peer's reply may fill.
+    pub awaits_reply: bool,
+    pub stage: Stage,
+    pub report: Report,
+    pub error: Option<Error>,
+    /// A message that it has claimed, or that waits for its gate.
+    pub arrival: Option<Box<Arrival>>,
+    pub track: Option<Track>,
+    pub notification: Option<Box<Notification>>,
+    waker: Option<Waker>,
+    /// Set once no caller will collect it.
+    unowned: Option<Box<Unowned>>,
+}
+
+impl Op {
+    /// Whether a message's bytes can go into its layout now.
+    #[inline]
+    pub fn takes_bytes(&self) -> bool {
+        !self.gated && !self.claims && self.error.is_none()
+    }
+}
+
+struct Unowned {
+    /// What the layout points into.
+    keep: Box<dyn Send>,
+    then: Option<Continuation>,
+}
+
+/// Where an operation can be taken back from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stage {
+    /// Nowhere: it is under way.
+    Moving,
+    Posted(Queue, Ticket),
+    /// In its peer's order or outbox.
+    Queued(PeerKey),
+    Offered(PeerKey, OfferKey, u64),
+    Reading(WorkerId),
+    Accepting(u64),
+}
+
+/// An operation's place in the order of an endpoint.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Track {
+    pub peer: PeerKey,
+    pub epoch: u64,
+    /// Whether it is an access that has started, which a fence waits for.
+    pub accessing: bool,
+}
+
+/// What an operation found out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    /// A message's tag, or the value that an atomic fetched.
+    pub word: u64,
+    pub length: usize,
+    pub sender: WorkerId,
+    pub protocol: ProtocolId,
+}
+
+impl Report {
+    pub const EMPTY: Self =
+        Self { word: 0, length: 0, sender: WorkerId::PLACEHOLDER, protocol: ProtocolId::EAGER };
+}
+
+/// How far a call got.
+pub(crate) enum Started {
+    Done(Report),
+    Running(OpId),
+}
+
+impl From<OpId> for Started {
+    #[inline]
+    fn from(op: OpId) -> Self {
+        Self::Running(op)
+    }
+}
+
+impl From<Option<OpId>> for Started {
+    #[inline]
+    fn from(op: Option<OpId>) -> Self {
+        op.map_or(Self::Done(Report::EMPTY), Self::Running)
+    }
+}
+
+/// An operation that has ended, as its caller collects it.
+pub(crate) struct Outcome {
+    pub result: Result<Report>,
+    pub arrival: Option<Box<Arrival>>,
+    /// If so the operation stays, and the caller must abandon it with its buffer.
+    pub set_aside: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Ops {
+    ops: SlotMap<OpId, Op>,
+    awaited: usize,
+    /// Wakers, and the buffers of unowned operations. Both run foreign code, which could call the
+    /// worker, so the driver deals with them once it has let go of the lock.
+    to_wake: Vec<Waker>,
+    to_drop: Vec<Box<dyn Send>>,
+}
+
+impl Ops {
+    /// A new operation with one part.
+    #[inline]
+    pub fn insert(&mut self, layout: Layout) -> OpId {
+        self.ops.insert(Op {
+            layout,
+            parts: 1,
+            set_aside: 0,
+            gated: false,
+            claims: false,
+            awaits_reply: false,
+            stage: Stage::Moving,
+            report: Report::EMPTY,
+            error: None,
+            arrival: None,
+            track: None,
+            notification: None,
+            waker: None,
+            unowned: None,
+        })
+    }
+
+    /// An operation of the engine's own, whose layout points into `keep`.
+    pub fn internal(
+        &mut self,
+        layout: Layout,
+        keep: impl Send + 'static,
+        then: impl FnOnce(&mut Engine, Result<()>) + Send + 'static,
+    ) -> OpId {
+        let id = self.insert(layout.into_owned());
+        self[id].unowned =
+            Some(Box::new(Unowned { keep: Box::new(keep), then: Some(Box::new(then)) }));
+        id
+    }
+
+    /// The operation, unless it has ended.
+    pub fn running(&mut self, id: OpId) -> Option<&mut Op> {
+        self.ops.get_mut(id).filter(|op| op.parts > 0)
+    }
+
+    #[inline]
+    pub fn hold(&mut self, id: OpId) {
+        self[id].parts += 1;
+    }
+
+    /// Notes an error. The first one counts.
+    pub fn blame(&mut self, id: OpId, error: Error) {
+        self[id].error.get_or_insert(error);
+    }
+
+    #[inline]
+    pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
+        let op = &mut self[id];
+        if op.parts > 0 {
+            return None;
+        }
+        let outcome = Outcome {
+            result: op.error.take().map_or(Ok(op.report), Err),
+            arrival: op.arrival.take(),
+            set_aside: op.set_aside > 0,
+        };
+        if !outcome.set_aside {
+            self.ops.remove(id);
+        }
+        Some(outcome)
+    }
+
+    /// Has `waker` woken when the operation ends.
+    pub fn wake_on_end(&mut self, id: OpId, waker: &Waker) {
+        if self[id].waker.as_ref().is_none_or(|known| !known.will_wake(waker)) {
+            match self[id].waker.replace(waker.clone()) {
+                Some(old) => self.to_drop.push(Box::new(old)),
+                None => self.awaited += 1,
+            }
+        }
+    }
+
+    /// Whether a future awaits any operation.
+    pub fn is_awaited(&self) -> bool {
+        self.awaited > 0
+    }
+
+    /// Whether a caller still holds an operation on its way to `peer`.
+    pub fn caller_holds_any(&self, peer: PeerKey) -> bool {
+        self.ops
+            .values()
+            .any(|op| op.unowned.is_none() && op.track.is_some_and(|track| track.peer == peer))
+    }
+
+    /// Keeps the operation's memory, even after it ends, until [`Ops::take_back`].
+    pub fn set_aside(&mut self, id: OpId) {
+        self[id].set_aside += 1;
+    }
+
+    pub fn take_back(&mut self, id: OpId) {
+        self[id].set_aside -= 1;
+        self.reap(id);
+    }
+
+    /// Removes an operation that nothing needs any more.
+    fn reap(&mut self, id: OpId) {
+        if matches!(self[id], Op { parts: 0, set_aside: 0, unowned: Some(_), .. }) {
+            self.to_drop
+                .extend(self.ops.remove(id).and_then(|op| op.unowned).map(|unowned| unowned.keep));
+        }
+    }
+
+    /// Drops `value` once the lock is free.
+    pub fn drop_later(&mut self, value: impl Send + 'static) {
+        self.to_drop.push(Box::new(value));
+    }
+
+    #[inline]
+    pub fn has_chores(&self) -> bool {
+        !(self.to_wake.is_empty() && self.to_drop.is_empty())
+    }
+
+    pub fn take_chores(&mut self) -> (Vec<Waker>, Vec<Box<dyn Send>>) {
+        (std::mem::take(&mut self.to_wake), std::mem::take(&mut self.to_drop))
+    }
+}
+
+impl Drop for Ops {
+    fn drop(&mut self) {
+        // A frozen peer may still write what is set aside, and nothing will learn when it has gone.
+        self.ops.drain().filter(|(_, op)| op.set_aside > 0).for_each(std::mem::forget);
+    }
+}
+
+impl Index<OpId> for Ops {
+    type Output = Op;
+
+    #[inline]
+    fn index(&self, id: OpId) -> &Op {
+        &self.ops[id]
+    }
+}
+
+impl IndexMut<OpId> for Ops {
+    #[inline]
+    fn index_mut(&mut self, id: OpId) -> &mut Op {
+        &mut self.ops[id]
+    }
+}
+
+impl Engine {
+    /// Gives up one part of an operation.
+    #[inline]
+    pub fn release(&mut self, id: OpId) {
+        let op = &mut self.ops[id];
+        op.parts -= 1;
+        if op.parts > 0 {
+            return;
+        }
+        self.events += 1;
+        op.stage = Stage::Moving;
+        if op.track.is_some() || op.waker.is_some() || op.unowned.is_some() {
+            self.end_op(id);
+        }
+    }
+
+    /// Gives up one part of an operation, which went as `result` says.
+    #[inline]
+    pub fn release_with(&mut self, id: OpId, result: Result<()>) {
+        if let Err(error) = result {
+            self.ops.blame(id, error);
+        }
+        self.release(id);
+    }
+
+    fn end_op(&mut self, id: OpId) {
+        let op = &mut self.ops[id];
+        if let (Some(notification), None, Some(Track { peer, .. })) =
+            (op.notification.take(), &op.error, op.track)
+        {
+            op.parts = 1;
+            return self.defer(move |engine| engine.notify(peer, id, *notification));
+        }
+        let (track, waker, error) = (op.track.take(), op.waker.take(), op.error.clone());
+        let (unowned, then) =
+            (op.unowned.is_some(), op.unowned.as_mut().and_then(|unowned| unowned.then.take()));
+        if let Some(track) = track {
+            self.leave_order(
+                track,
+                error.clone().filter(|error| unowned && error.kind() != ErrorKind::Cancelled),
+            );
+        }
+        if let Some(waker) = waker {
+            self.ops.awaited -= 1;
+            self.ops.to_wake.push(waker);
+        }
+        if let Some(then) = then {
+            self.defer(move |engine| then(engine, error.map_or(Ok(()), Err)));
+        }
+        self.ops.reap(id);
+    }
+
+    /// Takes over an operation that its caller has dropped, with the buffer behind its layout. What
+    /// only waits for something to arrive is cancelled; the rest goes on.
+    pub fn abandon(&mut self, id: OpId, keep: Box<dyn Send>) {
+        let op = &mut self.ops[id];
+        op.unowned = Some(Box::new(Unowned { keep, then: None }));
+        let (stage, claimed) = (op.stage, op.arrival.take_if(|_| op.claims));
+        if let Some(waker) = op.waker.take() {
+            self.ops.awaited -= 1;
+            self.ops.drop_later(waker);
+        }
+        if let Some(arrival) = claimed {
+            self.discard(&arrival, None);
+        }
+        match stage {
+            Stage::Posted(..) | Stage::Reading(_) | Stage::Accepting(_) => self.cancel(id),
+            _ => self.ops.reap(id),
+        }
+    }
+
+    /// Ends an operation early, if it has moved no bytes yet.
+    pub fn cancel(&mut self, id: OpId) {
+        let withdrawn = match self.ops[id].stage {
+            Stage::Moving => false,
+            Stage::Posted(queue, ticket) => self.matcher(queue).withdraw(ticket).is_some(),
+            Stage::Queued(peer) => self.withdraw_queued(peer, id),
+            Stage::Offered(peer, offer, tag) => return self.retract(peer, offer, tag),
+            Stage::Reading(sender) => return self.stop_reading(sender, id),
+            Stage::Accepting(listener) => self.listeners.withdraw(listener, id),
+        };
+        if withdrawn {
+            self.release_with(id, Err(cancelled()));
+            self.finish_call();
+        }
+    }
+}
+
+pub(super) fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the request was cancelled")
+}

@@ -1,0 +1,241 @@
+//! The order of an endpoint's operations: what waits for the connection, for GPU work or for a
+//! fence, and which flushes are due.
+
+use std::collections::VecDeque;
+
+use uct::Direction;
+
+use super::ops::Track;
+use super::peer::State;
+use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Stage};
+use crate::memory::{Gate, Layout, Targets};
+use crate::wire::{Frame, Kind, heads};
+use crate::{Error, Result};
+
+/// What an operation does once its turn has come.
+pub(super) enum Work {
+    Send(Envelope),
+    Access(Direction, Targets),
+    Atomic(heads::Atomic, Targets),
+}
+
+enum Held {
+    Work(OpId, Work),
+    Fence,
+}
+
+#[derive(Default)]
+pub(super) struct Order {
+    held: VecDeque<Held>,
+    /// Each flush, with the number of unfinished operations between it and the flush before.
+    flushes: VecDeque<(OpId, usize)>,
+    /// The epoch of the first of those, and the unfinished operations after the last.
+    first_epoch: u64,
+    latest: usize,
+    accesses: usize,
+    /// The first failure of an operation that nobody was waiting for. The next flush reports it.
+    unreported: Option<Error>,
+}
+
+impl Order {
+    /// Whether a new operation would start at once.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// Whether every operation has ended, and well.
+    pub fn is_settled(&self) -> bool {
+        self.latest == 0
+            && self.unreported.is_none()
+            && self.flushes.iter().all(|&(_, unfinished)| unfinished == 0)
+    }
+
+    #[inline]
+    pub fn enter(&mut self, peer: PeerKey) -> Track {
+        self.latest += 1;
+        Track { peer, epoch: self.first_epoch + self.flushes.len() as u64, accessing: false }
+    }
+
+    /// The operations that have not started, and the flushes that are not due.
+    pub fn dismantle(self) -> (impl Iterator<Item = OpId>, impl Iterator<Item = OpId>) {
+        let held = self.held.into_iter().filter_map(|held| match held {
+            Held::Work(op, _) => Some(op),
+            Held::Fence => None,
+        });
+        (held, self.flushes.into_iter().map(|(op, _)| op))
+    }
+}
+
+impl Engine {
+    /// Makes an operation, and starts it when its turn comes.
+    pub(super) fn submit(
+        &mut self,
+        handle: &PeerRef,
+        (layout, gate): (Layout, Gate),
+        work: Work,
+    ) -> Result<OpId> {
+        self.peers.live(handle)?;
+        let op = self.new_op(layout, gate, {
+            let key = handle.key;
+            move |engine, _| engine.advance(key)
+        })?;
+        let order = &mut self.peers.live(handle)?.order;
+        self.ops[op].track = Some(order.enter(handle.key));
+        self.ops[op].stage = Stage::Queued(handle.key);
+        order.held.push_back(Held::Work(op, work));
+        Ok(op)
+    }
+
+    /// Starts what may start, after a call from the API.
+    pub(super) fn advance_now(&mut self, key: PeerKey) {
+        self.advance(key);
+        self.finish_call();
+    }
+
+    /// Starts the held operations and the flushes whose turn has come.
+    pub(super) fn advance(&mut self, key: PeerKey) {
+        while let Some(peer) = self.peers.get(key)
+            && let State::Open(session) = &mut peer.state
+            && let Some(held) = peer.order.held.front()
+        {
+            let (ready, unknown) = match held {
+                Held::Fence => (peer.order.accesses == 0, Vec::new()),
+                Held::Work(op, Work::Send(_)) => (!self.ops[*op].gated, Vec::new()),
+                Held::Work(op, Work::Access(_, targets) | Work::Atomic(_, targets)) => {
+                    let (known, unknown) = session.grants.inquire(&session.lanes, targets);
+                    (known && !self.ops[*op].gated, unknown)
+                }
+            };
+            if !ready {
+                unknown
+                    .into_iter()
+                    .for_each(|region| self.post(key, Frame::new(Kind::Resolve, region)));
+                break;
+            }
+            let Some(Held::Work(op, work)) = peer.order.held.pop_front() else { continue };
+            let running = &mut self.ops[op];
+            running.stage = Stage::Moving;
+            if let (Work::Access(..) | Work::Atomic(..), Some(track)) = (&work, &mut running.track)
+            {
+                track.accessing = true;
+                peer.order.accesses += 1;
+            }
+            match work {
+                _ if running.error.is_some() => self.release(op),
+                Work::Send(envelope) => self.start_send(key, op, &envelope),
+                Work::Access(direction, targets) => self.start_access(key, op, direction, targets),
+                Work::Atomic(atomic, targets) => self.start_atomic(key, op, &atomic, &targets),
+            }
+        }
+        self.start_flushes(key);
+    }
+
+    fn start_flushes(&mut self, key: PeerKey) {
+        while let Some(peer) = self.peers.get(key)
+            && let State::Open(session) = &mut peer.state
+            && let Some((flush, _)) =
+                peer.order.flushes.pop_front_if(|(_, unfinished)| *unfinished == 0)
+        {
+            peer.order.first_epoch += 1;
+            if let Some(error) = peer.order.unreported.take() {
+                self.ops.blame(flush, error);
+            }
+            // All but eager messages end only once the peer has them. Those need an echo, and so
+            // does this flush if an earlier one's echo may still be under way.
+            if session.flow.proven == session.flow.sent && session.awaited.is_empty() {
+                self.release(flush);
+            } else {
+                session.flow.proven = session.flow.sent;
+                let cookie = session.await_answer(flush);
+                self.post(key, Frame::new(Kind::Echo, cookie));
+            }
+        }
+    }
+
+    pub(super) fn leave_order(&mut self, track: Track, unreported: Option<Error>) {
+        let Some(peer) = self.peers.get(track.peer) else { return };
+        let order = &mut peer.order;
+        let unfinished = match order.flushes.get_mut((track.epoch - order.first_epoch) as usize) {
+            Some((_, unfinished)) => unfinished,
+            None => &mut order.latest,
+        };
+        *unfinished -= 1;
+        let drained = *unfinished == 0;
+        order.accesses -= usize::from(track.accessing);
+        order.unreported = order.unreported.take().or(unreported);
+        if (drained && !order.flushes.is_empty())
+            || (order.accesses == 0 && matches!(order.held.front(), Some(Held::Fence)))
+        {
+            self.defer(move |engine| engine.advance(track.peer));
+        }
+    }
+
+    /// Takes back an operation that has not reached its transport.
+    pub(super) fn withdraw_queued(&mut self, key: PeerKey, op: OpId) -> bool {
+        let Some(peer) = self.peers.get(key) else { return false };
+        if let Some(index) = peer
+            .order
+            .held
+            .iter()
+            .position(|held| matches!(held, Held::Work(held, _) if *held == op))
+        {
+            peer.order.held.remove(index);
+            self.defer(move |engine| engine.advance(key));
+            return true;
+        }
+        let State::Open(session) = &mut peer.state else { return false };
+        session
+            .outbox
+            .withdraw(op)
+            .map(|(channel, length)| session.flow.refund(channel, length))
+            .is_some()
+    }
+
+    /// Holds later operations back until the earlier accesses have ended.
+    pub fn fence(&mut self, handle: &PeerRef) -> Result<()> {
+        let order = &mut self.peers.live(handle)?.order;
+        if order.accesses > 0 || !order.is_clear() {
+            order.held.push_back(Held::Fence);
+        }
+        Ok(())
+    }
+
+    /// Starts an operation that ends once all earlier ones are known to have arrived.
+    pub fn flush(&mut self, handle: &PeerRef) -> Result<Option<OpId>> {
+        if handle.fate().is_some_and(|fate| fate.clean) {
+            return Ok(None);
+        }
+        self.peers.live(handle)?;
+        let op = self.ops.insert(Layout::EMPTY);
+        self.queue_flush(handle.key, op);
+        self.finish_call();
+        Ok(Some(op))
+    }
+
+    pub(super) fn queue_flush(&mut self, key: PeerKey, op: OpId) {
+        if let Some(peer) = self.peers.get(key) {
+            peer.order.flushes.push_back((op, std::mem::take(&mut peer.order.latest)));
+            self.start_flushes(key);
+        }
+    }
+
+    /// Starts what dropping an endpoint waits for: a flush, but for the requests that the caller
+    /// still holds, since waiting for those is the caller's business.
+    pub fn drain(&mut self, handle: &PeerRef) -> Option<OpId> {
+        let peer = self.peers.get(handle.key)?;
+        let unproven =
+            matches!(&peer.state, State::Open(session) if session.flow.proven != session.flow.sent);
+        if peer.order.is_settled() && !unproven {
+            return None;
+        }
+        if !self.ops.caller_holds_any(handle.key) {
+            return self.flush(handle).ok()?;
+        }
+        let session = self.peers.session(handle.key).filter(|_| unproven)?;
+        let op = self.ops.insert(Layout::EMPTY);
+        let cookie = session.await_answer(op);
+        self.post(handle.key, Frame::new(Kind::Echo, cookie));
+        Some(op)
+    }
+}

@@ -1,0 +1,339 @@
+//! What waits to be written to a connection.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::slice;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use uct::{Capabilities, ConnectionId, Interface, Posted, Span, Token};
+use zerocopy::IntoBytes;
+
+use super::ports::{Ports, Route};
+use super::tokens::{Site, Tokens};
+use super::{Engine, OpId, PeerKey, Then};
+use crate::memory::Runs;
+use crate::wire::{Channel, Frame, Header, Kind};
+use crate::{Error, Result};
+
+/// What a transport's longest message leaves for headers, so that fragments are round numbers.
+const HEADROOM: usize = 64;
+/// The most messages that one outbox writes before other work gets a turn.
+const BURST: usize = 256;
+
+pub(crate) struct Outgoing {
+    content: Content,
+    then: Then,
+}
+
+enum Content {
+    /// A frame whose body goes on in `payload`, of which `written` bytes have gone.
+    Frame {
+        frame: Frame,
+        payload: Span,
+        written: usize,
+    },
+    Descriptor(OwnedFd),
+    /// Host memory for an intake of the peer.
+    Data {
+        intake: u64,
+        source: Arc<Runs>,
+        range: Range<usize>,
+        bulk: bool,
+    },
+}
+
+impl Outgoing {
+    /// `payload` is host memory that stays valid until `then`.
+    pub fn message(frame: Frame, payload: Span, then: Then) -> Self {
+        Self { content: Content::Frame { frame, payload, written: 0 }, then }
+    }
+
+    pub(super) fn control(frame: Frame) -> Self {
+        Self::message(frame, Span::default(), Then::Nothing)
+    }
+
+    pub(super) fn descriptor(descriptor: OwnedFd) -> Self {
+        Self { content: Content::Descriptor(descriptor), then: Then::Nothing }
+    }
+
+    /// `source` is host memory that stays valid until `then`. It goes as one bulk payload if
+    /// `bulk` is set and the transport can do that.
+    pub fn data(
+        intake: u64,
+        source: Arc<Runs>,
+        range: Range<usize>,
+        bulk: bool,
+        then: Then,
+    ) -> Self {
+        Self { content: Content::Data { intake, source, range, bulk }, then }
+    }
+
+    /// Writes the next transport message, and says whether that was the last.
+    fn write(
+        &mut self,
+        interface: &mut Interface,
+        connection: ConnectionId,
+        token: Token,
+    ) -> uct::Result<(Posted, bool)> {
+        let attributes = interface.domain().attributes();
+        let (longest, can_bulk) = (attributes.max_message, attributes.can(Capabilities::BULK));
+        let fragment = |left: usize| {
+            if left + size_of::<Header>() <= longest { left } else { longest - HEADROOM }
+        };
+        let token_if = |last: bool| if last { token } else { Token::NONE };
+        match &mut self.content {
+            Content::Descriptor(descriptor) => {
+                Ok((interface.send_descriptor(connection, descriptor.as_fd())?, true))
+            }
+            Content::Frame { frame, payload, written } => {
+                let total = frame.body.len() + payload.length;
+                let (range, seam) =
+                    (*written..*written + fragment(total - *written), frame.body.len());
+                let body = &frame.body[range.start.min(seam)..range.end.min(seam)];
+                // SAFETY: the payload is valid until `then`.
+                let payload = &unsafe { bytes(*payload) }
+                    [range.start.max(seam) - seam..range.end.max(seam) - seam];
+                let header =
+                    if range.start == 0 { frame.header } else { Header::new(Kind::More, 0) };
+                let last = range.end == total;
+                let posted =
+                    send_parts(interface, connection, &header, body, payload, token_if(last))?;
+                if posted != Posted::Busy {
+                    *written = range.end;
+                }
+                Ok((posted, last))
+            }
+            Content::Data { intake, source, range, bulk: true } if can_bulk => {
+                let spans: SmallVec<[Span; 1]> = source.list.spans(range.clone()).collect();
+                // SAFETY: the source is valid until `then`, which follows the token.
+                Ok((
+                    unsafe {
+                        interface.send_bulk(
+                            connection,
+                            Header::new(Kind::Data, *intake).as_bytes(),
+                            &spans,
+                            token,
+                        )
+                    }?,
+                    true,
+                ))
+            }
+            Content::Data { intake, source, range, .. } => {
+                let part = range.start..range.start + fragment(range.len());
+                // SAFETY: the source is valid until `then`.
+                let parts: SmallVec<[&[u8]; 1]> =
+                    source.list.spans(part.clone()).map(|span| unsafe { bytes(span) }).collect();
+                let (header, last) = (
+                    Header::new(Kind::Data, *intake).with_length(part.len()),
+                    part.end == range.end,
+                );
+                let posted = match parts[..] {
+                    [whole] => {
+                        interface.send(connection, header.as_bytes(), whole, token_if(last))?
+                    }
+                    _ => interface.send(
+                        connection,
+                        header.as_bytes(),
+                        &parts.concat(),
+                        token_if(last),
+                    )?,
+                };
+                if posted != Posted::Busy {
+                    range.start = part.end;
+                }
+                Ok((posted, last))
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `span` is empty, or is host memory that stays readable for `'a`.
+#[inline]
+pub(super) unsafe fn bytes<'a>(span: Span) -> &'a [u8] {
+    if span.length == 0 {
+        return &[];
+    }
+    // SAFETY: the caller vouches for the memory.
+    unsafe { slice::from_raw_parts(span.address as *const u8, span.length) }
+}
+
+/// Sends one transport message of three parts.
+#[inline]
+pub(super) fn send_parts(
+    interface: &mut Interface,
+    connection: ConnectionId,
+    header: &Header,
+    body: &[u8],
+    payload: &[u8],
+    token: Token,
+) -> uct::Result<Posted> {
+    if body.is_empty() || payload.is_empty() {
+        return interface.send(
+            connection,
+            header.as_bytes(),
+            if body.is_empty() { payload } else { body },
+            token,
+        );
+    }
+    let mut joined = SmallVec::<[u8; 128]>::from_slice(header.as_bytes());
+    joined.extend_from_slice(body);
+    interface.send(connection, &joined, payload, token)
+}
+
+/// Frames and descriptors leave in order. Data goes only when none of those waits, so that a long
+/// transfer does not hold up the others.
+#[derive(Default)]
+pub(super) struct Outbox {
+    ordered: VecDeque<Outgoing>,
+    data: VecDeque<Outgoing>,
+    /// Whether it is in the engine's backlog.
+    listed: bool,
+}
+
+/// What became of an attempt to write.
+pub(super) enum Written {
+    /// A message went. If it was the last of its entry and is complete, this is what follows.
+    Message { held_back: bool, then: Then },
+    /// There is nothing to write, or no room for it.
+    Nothing,
+}
+
+impl Outbox {
+    /// Whether a frame would go ahead of nothing.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.ordered.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ordered.is_empty() && self.data.is_empty()
+    }
+
+    pub fn push(&mut self, outgoing: Outgoing) {
+        match outgoing.content {
+            Content::Data { .. } => self.data.push_back(outgoing),
+            _ => self.ordered.push_back(outgoing),
+        }
+    }
+
+    /// Takes back the plain eager message of `op`, if none of it has gone, and gives its channel
+    /// and length.
+    pub fn withdraw(&mut self, op: OpId) -> Option<(Channel, usize)> {
+        let index = self
+            .ordered
+            .iter()
+            .position(|outgoing| matches!(outgoing.then, Then::Op(its) if its == op))?;
+        let Content::Frame { frame: Frame { header, .. }, written: 0, .. } =
+            self.ordered[index].content
+        else {
+            return None;
+        };
+        let channel = header.channel().ok().filter(|channel| {
+            matches!(channel, Channel::Tagged | Channel::Active | Channel::Stream)
+        })?;
+        self.ordered.remove(index);
+        Some((channel, header.length as usize))
+    }
+
+    /// Takes out all but the control frames, and gives what would have followed each.
+    pub fn strip(&mut self) -> Vec<Then> {
+        let entries = self.ordered.drain(..).chain(self.data.drain(..));
+        let (kept, stripped): (VecDeque<_>, VecDeque<_>) =
+            entries.partition(|outgoing| matches!(outgoing.then, Then::Nothing));
+        self.ordered = kept;
+        stripped.into_iter().map(|outgoing| outgoing.then).collect()
+    }
+
+    pub fn write(
+        &mut self,
+        route: Route,
+        ports: &mut Ports,
+        tokens: &mut Tokens,
+    ) -> Result<Written> {
+        let queue = if self.ordered.is_empty() { &mut self.data } else { &mut self.ordered };
+        let (Some(outgoing), Some(interface)) =
+            (queue.front_mut(), &mut ports[route.port].interface)
+        else {
+            return Ok(Written::Nothing);
+        };
+        let urgent = matches!(outgoing.then, Then::Nothing);
+        let (posted, last) = match outgoing.write(
+            interface,
+            route.connection,
+            if urgent { Token::NONE } else { tokens.next() },
+        ) {
+            Ok((Posted::Busy, _)) => return Ok(Written::Nothing),
+            // What has arrived is still to be delivered, and then the transport reports the end.
+            Err(error) if error.kind() == uct::ErrorKind::Closed => return Ok(Written::Nothing),
+            written => written.map_err(Error::from)?,
+        };
+        let mut then = if last {
+            queue.pop_front().map_or(Then::Nothing, |outgoing| outgoing.then)
+        } else {
+            Then::Nothing
+        };
+        if posted == Posted::Pending && last && !urgent {
+            tokens.keep(Site::Connection(route), std::mem::replace(&mut then, Then::Nothing));
+        }
+        Ok(Written::Message { held_back: urgent && posted == Posted::Pending, then })
+    }
+}
+
+impl Engine {
+    /// Sends a control frame. To a peer that has gone it is dropped.
+    pub fn post(&mut self, key: PeerKey, frame: Frame) {
+        self.enqueue(key, Outgoing::control(frame));
+    }
+
+    pub fn enqueue(&mut self, key: PeerKey, outgoing: Outgoing) {
+        match self.peers.open(key) {
+            Ok(session) => session.outbox.push(outgoing),
+            Err(error) => return self.proceed(outgoing.then, Err(error)),
+        }
+        self.write_outbox(key);
+    }
+
+    fn write_outbox(&mut self, key: PeerKey) {
+        for written in 0.. {
+            let Some(session) = self.peers.session(key) else { return };
+            self.unfinished |= written == BURST;
+            match if written < BURST {
+                session.outbox.write(session.route, &mut self.ports, &mut self.tokens)
+            } else {
+                Ok(Written::Nothing)
+            } {
+                Ok(Written::Message { held_back, then }) => {
+                    self.events += 1;
+                    self.held_back |= held_back;
+                    self.proceed(then, Ok(()));
+                }
+                Ok(Written::Nothing) => {
+                    if !session.outbox.is_empty()
+                        && !std::mem::replace(&mut session.outbox.listed, true)
+                    {
+                        self.backlog.push(key);
+                    }
+                    return;
+                }
+                // The caller may be in the middle of a step that counts on the session.
+                Err(error) => return self.defer(move |engine| engine.lose_peer(key, error)),
+            }
+        }
+    }
+
+    pub(super) fn write_backlog(&mut self) {
+        self.unfinished = false;
+        let listed = self.backlog.len();
+        for index in 0..listed {
+            let key = self.backlog[index];
+            if let Some(session) = self.peers.session(key) {
+                session.outbox.listed = false;
+                self.write_outbox(key);
+            }
+        }
+        self.backlog.drain(..listed);
+    }
+}

@@ -1,0 +1,263 @@
+//! What a worker knows about each peer.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
+use uct::Link;
+
+use super::OpId;
+use super::assembly::Assembly;
+use super::connect::Dial;
+use super::flow::Flow;
+use super::grants::Grants;
+use super::intake::{Intake, IntakeKey};
+use super::movers::AccessLane;
+use super::offer::{Offer, OfferKey};
+use super::order::Order;
+use super::outbox::Outbox;
+use super::ports::Route;
+use super::sharing::{Exports, Imports};
+use super::timers::Liveness;
+use crate::counters::Tally;
+use crate::protocols::direct::{self, Way};
+use crate::protocols::pipeline::Pipeline;
+use crate::protocols::{ProtocolId, ProtocolSet};
+use crate::select::{Lanes, Side};
+use crate::wire::Card;
+use crate::{Counters, Error, ErrorKind, Result, WorkerId};
+
+slotmap::new_key_type! {
+    pub(crate) struct PeerKey;
+}
+
+/// An endpoint's hold on a peer, which outlives the peer's state.
+#[derive(Clone, Debug)]
+pub(crate) struct PeerRef {
+    pub key: PeerKey,
+    pub id: WorkerId,
+    fate: Arc<OnceLock<Fate>>,
+}
+
+/// How a peer ended.
+#[derive(Debug)]
+pub(crate) struct Fate {
+    pub error: Error,
+    /// Whether it was closed with everything that this side had sent known to have arrived.
+    pub clean: bool,
+    pub counters: Counters,
+}
+
+impl PeerRef {
+    /// A handle on which everything fails.
+    pub fn unknown(id: WorkerId) -> Self {
+        Self { key: PeerKey::default(), id, fate: Arc::default() }
+    }
+
+    pub fn fate(&self) -> Option<&Fate> {
+        self.fate.get()
+    }
+
+    pub(super) fn seal(&self, fate: Fate) {
+        self.fate.get_or_init(|| fate);
+    }
+
+    /// Why the peer cannot be used, once it is gone.
+    pub fn error(&self) -> Error {
+        self.fate().map_or_else(
+            || Error::new(ErrorKind::Closed, format!("worker {} is not connected", self.id)),
+            |fate| fate.error.clone(),
+        )
+    }
+}
+
+pub(super) struct Peer {
+    pub handle: PeerRef,
+    pub order: Order,
+    pub state: State,
+}
+
+pub(super) enum State {
+    Dialling(Box<Dial>),
+    Open(Box<Session>),
+}
+
+/// A peer that is connected.
+pub(crate) struct Session {
+    pub(super) id: WorkerId,
+    pub(super) route: Route,
+    pub(super) max_message: usize,
+    /// The longest messages of heap and of library memory that are eager and fit one transport
+    /// message, plus one.
+    pub(super) short_below: [usize; 2],
+    pub flow: Flow,
+    pub tally: Tally,
+    pub(super) liveness: Liveness,
+    pub(super) outbox: Outbox,
+    pub(super) assembly: Option<Assembly>,
+    /// The operations that await an answer or a reply, by cookie. Each entry holds a part.
+    pub(super) awaited: FxHashMap<u64, OpId>,
+    next_cookie: u64,
+
+    pub(super) lanes: Arc<Lanes>,
+    pub(super) access: AccessLane,
+    /// Protocols that have failed for a reason that lasts.
+    pub(super) blocked: ProtocolSet,
+    /// Whether this side does the copying where both use one GPU; `None` within one process.
+    leads: Option<bool>,
+    pub(super) offers: SlotMap<OfferKey, Offer>,
+    pub(super) intakes: SlotMap<IntakeKey, Intake>,
+    pub pipeline: Pipeline,
+    pub(super) exports: Exports,
+    pub(super) imports: Imports,
+    pub(super) grants: Grants,
+    /// Every copy in flight for this peer holds a clone.
+    pub(super) activity: Arc<()>,
+}
+
+impl Session {
+    pub(super) fn new(
+        ours: &Card,
+        theirs: &Card,
+        route: Route,
+        link: Link,
+        lanes: Arc<Lanes>,
+    ) -> Self {
+        let same_process = (ours.host, ours.process) == (theirs.host, theirs.process);
+        Self {
+            id: theirs.worker,
+            route,
+            max_message: lanes.message().max_message,
+            short_below: [0; 2],
+            flow: Flow::new(ours, theirs),
+            tally: Tally::default(),
+            liveness: Liveness::new(ours.answers_when_busy && theirs.answers_when_busy),
+            outbox: Outbox::default(),
+            assembly: None,
+            awaited: FxHashMap::default(),
+            next_cookie: 0,
+            access: AccessLane::new(&lanes, theirs, route, link),
+            lanes,
+            blocked: ProtocolSet::NONE,
+            leads: (!same_process).then_some(ours.worker < theirs.worker),
+            offers: SlotMap::default(),
+            intakes: SlotMap::default(),
+            pipeline: Pipeline::default(),
+            exports: Exports::default(),
+            imports: Imports::default(),
+            grants: Grants::default(),
+            activity: Arc::default(),
+        }
+    }
+
+    /// Gives the cookie, never 0, under which a part of `op` awaits the peer.
+    pub fn await_answer(&mut self, op: OpId) -> u64 {
+        self.next_cookie += 1;
+        self.awaited.insert(self.next_cookie, op);
+        self.next_cookie
+    }
+
+    /// The side that leaves a shared GPU to the other, when this one receives.
+    pub(super) fn yields_gpu(&self, source_gpu: u32, sink_gpu: u32) -> Option<Side> {
+        let leads = self.leads.filter(|_| source_gpu != 0 && source_gpu == sink_gpu)?;
+        Some(if leads { Side::Sender } else { Side::Receiver })
+    }
+
+    /// Notes that `protocol` failed and that another will be tried.
+    pub(super) fn fall_back(&mut self, protocol: ProtocolId, error: &Error) {
+        log::debug!("{} with worker {} failed: {error}", protocol.name(), self.id);
+        self.tally.fallbacks += 1;
+        // A mapping fails for one allocation, but a refusal of access holds for the whole peer.
+        if matches!(
+            (direct::way_of(protocol), error.kind()),
+            (Some((Way::Access, _)), ErrorKind::Unreachable | ErrorKind::Unsupported)
+        ) {
+            self.blocked = self.blocked.with(protocol);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    peers: SlotMap<PeerKey, Peer>,
+    /// A worker that connects to itself has a second peer for the accepting end, which is not here.
+    by_id: FxHashMap<WorkerId, PeerKey>,
+}
+
+impl Peers {
+    pub(super) fn insert(&mut self, id: WorkerId, state: State) -> PeerKey {
+        let key = self.peers.insert_with_key(|key| Peer {
+            handle: PeerRef { key, id, fate: Arc::default() },
+            order: Order::default(),
+            state,
+        });
+        self.by_id.entry(id).or_insert(key);
+        key
+    }
+
+    pub(super) fn remove(&mut self, key: PeerKey) -> Option<Peer> {
+        let peer = self.peers.remove(key)?;
+        if self.find(peer.handle.id) == Some(key) {
+            self.by_id.remove(&peer.handle.id);
+        }
+        Some(peer)
+    }
+
+    pub(super) fn find(&self, id: WorkerId) -> Option<PeerKey> {
+        self.by_id.get(&id).copied()
+    }
+
+    /// The peer with this id, or a handle on which everything fails.
+    pub fn handle(&self, id: WorkerId) -> PeerRef {
+        let known = self.find(id).map(|key| self.peers[key].handle.clone());
+        known.unwrap_or_else(|| PeerRef::unknown(id))
+    }
+
+    /// The lanes to a peer and the protocols that have failed on them, once it is connected.
+    pub fn lanes(&mut self, handle: &PeerRef) -> Option<Result<(Arc<Lanes>, ProtocolSet)>> {
+        match self.live(handle).map(|peer| &peer.state) {
+            Ok(State::Dialling(_)) => None,
+            Ok(State::Open(session)) => Some(Ok((Arc::clone(&session.lanes), session.blocked))),
+            Err(error) => Some(Err(error)),
+        }
+    }
+
+    pub fn counters(&mut self, handle: &PeerRef) -> Counters {
+        let running = self.session(handle.key).map(|session| session.tally.counters());
+        running.or_else(|| handle.fate().map(|fate| fate.counters.clone())).unwrap_or_default()
+    }
+
+    pub(super) fn keys(&self) -> Vec<PeerKey> {
+        self.peers.keys().collect()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.peers.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn get(&mut self, key: PeerKey) -> Option<&mut Peer> {
+        self.peers.get_mut(key)
+    }
+
+    /// The peer behind an endpoint, or why it has gone.
+    #[inline]
+    pub(super) fn live(&mut self, handle: &PeerRef) -> Result<&mut Peer> {
+        self.get(handle.key).ok_or_else(|| handle.error())
+    }
+
+    #[inline]
+    pub(super) fn session(&mut self, key: PeerKey) -> Option<&mut Session> {
+        match &mut self.get(key)?.state {
+            State::Open(session) => Some(session),
+            State::Dialling(_) => None,
+        }
+    }
+
+    /// The session. Whatever was running when it ended has been given the real cause already.
+    #[inline]
+    pub fn open(&mut self, key: PeerKey) -> Result<&mut Session> {
+        self.session(key)
+            .ok_or_else(|| Error::new(ErrorKind::PeerLost, "the connection to the peer has ended"))
+    }
+}

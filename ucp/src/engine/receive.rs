@@ -1,0 +1,411 @@
+//! Receiving a message: pairing it with its receive, in whichever order the two come.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use uct::Flow;
+
+use super::intake::{Take, taken};
+use super::ops::cancelled;
+use super::{Engine, OpId, PeerKey, PeerRef, Report, Stage};
+use crate::matching::{Filter, Labelled, Matcher, Tags};
+use crate::memory::{Gate, Layout};
+use crate::protocols::ProtocolId;
+use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
+use crate::{Error, ErrorKind, Result, WorkerId};
+
+/// The longest header of an active message.
+pub(crate) const MAX_HEADER: usize = 8 << 10;
+
+/// One of the worker's two spaces of tags.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Queue {
+    Tagged,
+    Active,
+}
+
+/// A message that has no receive yet, or whose receive cannot take it yet.
+pub(crate) struct Arrival {
+    pub sender: WorkerId,
+    pub tag: u64,
+    pub header: Box<[u8]>,
+    pub(super) peer: PeerKey,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    /// With the credit that it holds, and the cookie to answer, or 0, once it is matched.
+    Eager {
+        bytes: SmallVec<[u8; 32]>,
+        charge: u32,
+        cookie: u64,
+    },
+    Announced {
+        offer: u64,
+        source: Remote,
+    },
+}
+
+impl Arrival {
+    pub fn len(&self) -> usize {
+        match &self.body {
+            Body::Eager { bytes, .. } => bytes.len(),
+            Body::Announced { source, .. } => source.list.len(),
+        }
+    }
+
+    /// The payload, if it came along.
+    pub fn payload(&self) -> Option<&[u8]> {
+        match &self.body {
+            Body::Eager { bytes, .. } => Some(bytes),
+            Body::Announced { .. } => None,
+        }
+    }
+
+    pub fn report(&self) -> Report {
+        Report {
+            word: self.tag,
+            length: self.len(),
+            sender: self.sender,
+            protocol: ProtocolId::EAGER,
+        }
+    }
+}
+
+impl Labelled for Arrival {
+    fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    fn sender(&self) -> WorkerId {
+        self.sender
+    }
+}
+
+fn filter(tags: Tags, from: Option<&PeerRef>) -> Filter {
+    Filter { tags, sender: from.map(|handle| handle.id) }
+}
+
+#[cold]
+fn truncated(report: &Report, room: usize) -> Error {
+    let Report { word, length, sender, .. } = report;
+    Error::new(
+        ErrorKind::Truncated,
+        format!(
+            "the message {word:#x} from worker {sender} has {length} bytes, and the buffer holds {room}"
+        ),
+    )
+}
+
+impl Engine {
+    #[inline]
+    pub(super) fn matcher(&mut self, queue: Queue) -> &mut Matcher<OpId, Arrival> {
+        match queue {
+            Queue::Tagged => &mut self.tagged,
+            Queue::Active => &mut self.active,
+        }
+    }
+
+    /// Posts a receive. With no `data` it claims the message instead.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        queue: Queue,
+        tags: Tags,
+        from: Option<&PeerRef>,
+        data: Option<(Layout, Gate)>,
+    ) -> Result<OpId> {
+        let (layout, gate) = data.unwrap_or((Layout::EMPTY, None));
+        let op = self.new_op(layout, gate, Self::resume_receive)?;
+        self.ops[op].claims = data.is_none();
+        let filter = filter(tags, from);
+        if let Some(arrival) = self.matcher(queue).take_message(filter) {
+            self.left_queue(&arrival);
+            self.deliver(op, arrival);
+            self.finish_call();
+        } else if let Some(Err(error)) = from.map(|handle| self.peers.live(handle)) {
+            self.release_with(op, Err(error));
+        } else {
+            self.ops[op].stage = Stage::Posted(queue, self.matcher(queue).post(filter, op));
+        }
+        Ok(op)
+    }
+
+    /// Receives a message that was claimed. If no operation can be made, the message stays.
+    pub fn receive_claimed(
+        &mut self,
+        arrival: &mut Option<Box<Arrival>>,
+        (layout, gate): (Layout, Gate),
+    ) -> Result<OpId> {
+        let op = self.new_op(layout, gate, Self::resume_receive)?;
+        match arrival.take() {
+            Some(arrival) => self.deliver(op, *arrival),
+            None => self.release_with(op, Err(cancelled())),
+        }
+        self.finish_call();
+        Ok(op)
+    }
+
+    fn resume_receive(&mut self, op: OpId) {
+        if let Some(arrival) = self.ops[op].arrival.take() {
+            self.deliver(op, *arrival);
+        }
+    }
+
+    pub fn probe(&mut self, tags: Tags, from: Option<&PeerRef>) -> Option<Report> {
+        self.tagged.peek_message(filter(tags, from)).map(Arrival::report)
+    }
+
+    pub fn claim(&mut self, tags: Tags, from: Option<&PeerRef>) -> Option<Box<Arrival>> {
+        let arrival = self.tagged.take_message(filter(tags, from))?;
+        self.left_queue(&arrival);
+        Some(Box::new(arrival))
+    }
+
+    #[inline]
+    pub(super) fn on_eager(
+        &mut self,
+        key: PeerKey,
+        frame: &Header,
+        mut body: Reader<'_>,
+    ) -> Result<Flow> {
+        let (channel, tag, session) = (frame.channel()?, frame.word, self.peers.open(key)?);
+        let (sender, charge) = (session.id, channel.charge(body.0.len()));
+        let mut header = Reader(body.bytes(frame.extra.into())?);
+        let cookie = if channel == Channel::Synchronous { header.value()? } else { 0 };
+        session.flow.admit(charge)?;
+        session.tally.received(ProtocolId::EAGER, 1, body.0.len());
+
+        let op = self.find_receive(key, sender, channel, tag, header.0, body.0.len(), true)?;
+        if let Some(op) = op.filter(|&op| self.ops[op].takes_bytes()) {
+            self.land(
+                op,
+                Report { word: tag, length: body.0.len(), sender, protocol: ProtocolId::EAGER },
+                body.0,
+            );
+            self.matched_eager(key, charge, cookie);
+        } else {
+            let body =
+                Body::Eager { bytes: SmallVec::from_slice(body.0), charge: charge as u32, cookie };
+            self.arrive(
+                channel,
+                op,
+                Arrival { sender, tag, header: kept_header(channel, header.0)?, peer: key, body },
+            );
+        }
+        Ok(self.appetite(channel, op))
+    }
+
+    pub(super) fn on_announce(
+        &mut self,
+        key: PeerKey,
+        frame: &Header,
+        mut body: Reader<'_>,
+    ) -> Result<Flow> {
+        let heads::Announce { offer, header_length } = body.value()?;
+        let (header, source) = (body.bytes(header_length)?, Remote::read(body)?);
+        let (channel, tag, session) = (frame.channel()?, frame.word, self.peers.open(key)?);
+        session.flow.admit_announcement()?;
+        let (sender, kept) = (session.id, kept_header(channel, header)?);
+        let op = self.find_receive(key, sender, channel, tag, header, source.list.len(), false)?;
+        self.arrive(
+            channel,
+            op,
+            Arrival {
+                sender,
+                tag,
+                header: kept,
+                peer: key,
+                body: Body::Announced { offer, source },
+            },
+        );
+        Ok(self.appetite(channel, op))
+    }
+
+    /// The operation that a new message goes to, if there is one yet.
+    #[inline]
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "the fields of a frame, which is not copied into a struct on the hot path"
+    )]
+    fn find_receive(
+        &mut self,
+        key: PeerKey,
+        sender: WorkerId,
+        channel: Channel,
+        tag: u64,
+        header: &[u8],
+        length: usize,
+        eager: bool,
+    ) -> Result<Option<OpId>> {
+        Ok(match channel {
+            Channel::Tagged | Channel::Synchronous => {
+                self.tagged.take_receive(tag, sender, |_| true)
+            }
+            Channel::Active => self.active.take_receive(tag, sender, |_| true),
+            Channel::Put => Some(self.open_put(key, header, length, eager.then_some(tag))?),
+            Channel::Reply => {
+                let awaited = &mut self.peers.open(key)?.awaited;
+                let asked = awaited.get(&tag).is_some_and(|&op| {
+                    self.ops[op].awaits_reply && self.ops[op].layout.len() == length
+                });
+                Some(
+                    asked
+                        .then(|| awaited.remove(&tag))
+                        .flatten()
+                        .ok_or_else(|| Error::violation("a reply that was not asked for"))?,
+                )
+            }
+            Channel::Stream | Channel::Knock => None,
+        })
+    }
+
+    /// After the last posted receive is served, further messages had better stay in the transport
+    /// until the application has posted more: in the queue here they would be copied again.
+    #[inline]
+    fn appetite(&self, channel: Channel, served: Option<OpId>) -> Flow {
+        match (channel, served) {
+            (Channel::Tagged | Channel::Synchronous, Some(_)) if !self.tagged.has_receives() => {
+                Flow::Enough
+            }
+            (Channel::Active, Some(_)) if !self.active.has_receives() => Flow::Enough,
+            _ => Flow::More,
+        }
+    }
+
+    fn arrive(&mut self, channel: Channel, op: Option<OpId>, arrival: Arrival) {
+        match (op, channel) {
+            (Some(op), _) => {
+                self.left_queue(&arrival);
+                if let (Channel::Put, Some(error)) = (channel, self.ops[op].error.clone()) {
+                    self.discard(&arrival, Some(&error));
+                    return self.release(op);
+                }
+                self.deliver(op, arrival);
+            }
+            (None, _) if self.closing => {
+                self.left_queue(&arrival);
+                self.discard(&arrival, Some(&Self::closing_error()));
+            }
+            (None, Channel::Knock) => {
+                self.left_queue(&arrival);
+                self.discard(&arrival, None);
+                self.on_knock(arrival.tag, arrival.sender);
+            }
+            (None, Channel::Stream) => self.on_stream_data(arrival),
+            (None, Channel::Active) => self.active.store(arrival),
+            (None, _) => self.tagged.store(arrival),
+        }
+    }
+
+    /// Accounts for a message that no longer waits for a receive.
+    pub(super) fn left_queue(&mut self, arrival: &Arrival) {
+        match arrival.body {
+            Body::Eager { charge, cookie, .. } => {
+                self.matched_eager(arrival.peer, charge as usize, cookie)
+            }
+            Body::Announced { .. } => self
+                .peers
+                .session(arrival.peer)
+                .into_iter()
+                .for_each(|session| session.flow.free_announcement()),
+        }
+    }
+
+    #[inline]
+    fn matched_eager(&mut self, key: PeerKey, charge: usize, cookie: u64) {
+        self.return_credit(key, charge);
+        if cookie != 0 {
+            self.post(key, Frame::answer(cookie, &Ok(0)));
+            // The sender waits for this, so it must not stay in a transport's batch.
+            self.defer(|_| {});
+        }
+    }
+
+    #[inline]
+    pub(super) fn return_credit(&mut self, key: PeerKey, charge: usize) {
+        if let Some(credit) = self.peers.session(key).and_then(|session| session.flow.free(charge))
+        {
+            self.post(key, Frame::new(Kind::Credit, credit as u64));
+        }
+    }
+
+    /// Ends a receive with a payload that is at hand.
+    #[inline]
+    fn land(&mut self, op: OpId, report: Report, payload: &[u8]) {
+        let receive = &mut self.ops[op];
+        receive.report = report;
+        let layout = receive.layout;
+        let result = if payload.len() <= layout.len() {
+            self.write_local(layout, 0, payload)
+        } else {
+            Err(truncated(&report, layout.len()))
+        };
+        self.release_with(op, result);
+    }
+
+    /// Gives a message to its receive, taking over the receive's part.
+    fn deliver(&mut self, op: OpId, arrival: Arrival) {
+        let (receive, report) = (&mut self.ops[op], arrival.report());
+        (receive.stage, receive.report) = (Stage::Moving, report);
+        if receive.gated || receive.claims {
+            receive.arrival = Some(Box::new(arrival));
+            if receive.claims {
+                self.release(op);
+            }
+            return;
+        }
+        if report.length > receive.layout.len() {
+            receive.error = Some(truncated(&report, receive.layout.len()));
+        }
+        match arrival.body {
+            _ if receive.error.is_some() => self.discard(&arrival, None),
+            Body::Eager { bytes, .. } => return self.land(op, report, &bytes),
+            Body::Announced { offer, source } => {
+                let source = Arc::new(source);
+                self.take(
+                    op,
+                    Take {
+                        peer: arrival.peer,
+                        offer,
+                        source,
+                        source_offset: 0,
+                        sink_offset: 0,
+                        length: report.length,
+                    },
+                );
+            }
+        }
+        self.release(op);
+    }
+
+    /// Lets go of a message unread. Its sender gets `error`, if it is still waiting.
+    pub fn discard(&mut self, arrival: &Arrival, error: Option<&Error>) {
+        if let Body::Announced { offer, .. } = arrival.body {
+            self.post(arrival.peer, taken(offer, arrival.len(), ProtocolId::EAGER, error));
+        }
+    }
+
+    pub(super) fn on_retract(&mut self, key: PeerKey, tag: u64, retracted: u64) -> Result<()> {
+        let is_it = |arrival: &Arrival| {
+            arrival.peer == key
+                && matches!(arrival.body, Body::Announced { offer, .. } if offer == retracted)
+        };
+        if let Some(arrival) = self.tagged.retract(tag, self.peers.open(key)?.id, is_it) {
+            self.left_queue(&arrival);
+            self.discard(&arrival, Some(&cancelled()));
+        }
+        Ok(())
+    }
+}
+
+/// Only an active message has a header that the application sees.
+fn kept_header(channel: Channel, header: &[u8]) -> Result<Box<[u8]>> {
+    match channel {
+        Channel::Active if header.len() > MAX_HEADER => {
+            Err(Error::violation("an active message's header is too long"))
+        }
+        Channel::Active => Ok(header.into()),
+        _ => Ok(Box::default()),
+    }
+}

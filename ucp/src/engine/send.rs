@@ -1,0 +1,117 @@
+//! Sending a message.
+
+use smallvec::SmallVec;
+use uct::Posted;
+
+use super::order::Work;
+use super::outbox::{bytes, send_parts};
+use super::peer::State;
+use super::tokens::Site;
+use super::{Engine, OpId, PeerKey, PeerRef, Then};
+use crate::Result;
+use crate::memory::{Gate, Layout, Traits};
+use crate::protocols::{ProtocolId, eager};
+use crate::select::Situation;
+use crate::wire::{Channel, Header};
+
+/// All of a message but its payload.
+pub(crate) struct Envelope {
+    pub channel: Channel,
+    pub tag: u64,
+    pub header: SmallVec<[u8; 88]>,
+}
+
+impl Envelope {
+    pub fn new(channel: Channel, tag: u64, header: &[u8]) -> Self {
+        Self { channel, tag, header: SmallVec::from_slice(header) }
+    }
+}
+
+impl Engine {
+    /// Sends a message. `None` means that it is complete already.
+    #[inline]
+    pub fn send(
+        &mut self,
+        handle: &PeerRef,
+        channel: Channel,
+        tag: u64,
+        header: &[u8],
+        data: (Layout, Gate),
+    ) -> Result<Option<OpId>> {
+        // A short message in host memory, with nothing ahead of it, goes straight to the transport.
+        let (layout, gate) = data;
+        let peer = self.peers.live(handle)?;
+        let length = header.len() + layout.len();
+        if let State::Open(session) = &mut peer.state
+            && let Some(payload) = layout.host_span()
+            && channel != Channel::Synchronous
+            && gate.is_none()
+            && length < session.short_below[usize::from(layout.class().has(Traits::EXPORTABLE))]
+            && session.flow.affords(channel, length)
+            && session.outbox.is_clear()
+            && peer.order.is_clear()
+            && let Some(interface) = &mut self.ports[session.route.port].interface
+        {
+            let frame = Header::eager(channel, tag, header.len(), payload.length);
+            // SAFETY: the caller lends the payload for this call, in which the transport copies it.
+            let sent = send_parts(
+                interface,
+                session.route.connection,
+                &frame,
+                header,
+                unsafe { bytes(payload) },
+                self.tokens.next(),
+            );
+            if let Ok(posted @ (Posted::Done | Posted::Pending)) = sent {
+                session.flow.spend(channel, length);
+                session.tally.sent(ProtocolId::EAGER, 1, payload.length);
+                if posted == Posted::Done {
+                    return Ok(None);
+                }
+                let op = self.ops.insert(Layout::EMPTY);
+                self.ops[op].track = Some(peer.order.enter(handle.key));
+                self.tokens.keep(Site::Connection(session.route), Then::Op(op));
+                return Ok(Some(op));
+            }
+        }
+        self.send_in_turn(handle, Envelope::new(channel, tag, header), data).map(Some)
+    }
+
+    fn send_in_turn(
+        &mut self,
+        handle: &PeerRef,
+        envelope: Envelope,
+        data: (Layout, Gate),
+    ) -> Result<OpId> {
+        let op = self.submit(handle, data, Work::Send(envelope))?;
+        self.advance_now(handle.key);
+        Ok(op)
+    }
+
+    /// Sends the layout of `op` as a message, taking over one of its parts.
+    pub(super) fn start_send(&mut self, key: PeerKey, op: OpId, envelope: &Envelope) {
+        let layout = self.ops[op].layout;
+        let started = self.peers.open(key).map(|session| {
+            let table = self.selector.table(
+                &self.resources.config,
+                &session.lanes,
+                Situation::assumed(layout.class()),
+            );
+            // A synchronous message gains a cookie.
+            let length = envelope.header.len() + size_of::<u64>() + layout.len();
+            layout.len() < table.eager_below
+                && envelope.header.len() < 1 << 15
+                && session.flow.affords(envelope.channel, length)
+        });
+        let result = started.and_then(|is_eager| {
+            if is_eager {
+                eager::send(self, key, op, envelope)
+            } else {
+                self.offer(key, op, envelope)
+            }
+        });
+        if result.is_err() {
+            self.release_with(op, result);
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Letting a peer map this side's allocations, and mapping the peer's.
+//!
+//! An allocation is exported to a peer once, just ahead of the first frame that names it, and
+//! released when it goes. So the importer needs no cache policy, and keeps nothing alive for long.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use ucs::memory::MemoryType;
+use uct::{Attributes, Capabilities, Domain, Span};
+
+use super::{Engine, Outgoing, PeerKey};
+use crate::counters::Tally;
+use crate::memory::{Allocation, Class, RunList, Runs, Traits, releases};
+use crate::select::Lanes;
+use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
+use crate::{Error, ErrorKind, Result};
+
+/// The allocations that a peer has been told of, by serial.
+#[derive(Default)]
+pub(super) struct Exports {
+    told: FxHashMap<u64, Weak<Allocation>>,
+    releases_seen: u64,
+}
+
+/// The allocations that a peer has told of, by serial.
+#[derive(Default)]
+pub(super) struct Imports {
+    known: FxHashMap<u64, Import>,
+    /// The descriptor for the export that follows it.
+    pub descriptor: Option<OwnedFd>,
+}
+
+struct Import {
+    memory_type: MemoryType,
+    base: usize,
+    key: Vec<u8>,
+    descriptor: Option<OwnedFd>,
+    /// The attempt to map it for each local device. A failure is not tried again.
+    mappings: SmallVec<[(Option<u32>, Mapped); 1]>,
+}
+
+type Mapped = Result<Arc<Allocation>>;
+
+impl Import {
+    fn mapping(
+        &mut self,
+        mapper: &Arc<Domain>,
+        device: Option<u32>,
+        tally: &mut Tally,
+    ) -> Result<Arc<Allocation>> {
+        if let Some((_, known)) = self.mappings.iter().find(|(mapped_for, _)| *mapped_for == device)
+        {
+            tally.mapping_hits += 1;
+            return known.clone();
+        }
+        tally.mapping_misses += 1;
+        let mapping = mapper
+            .import(&self.key, self.descriptor.as_ref().map(AsFd::as_fd), device)
+            .map_err(Error::from);
+        let mapping = mapping.map(|mapping| {
+            Arc::new(Allocation::mapped(mapping, self.memory_type, device.unwrap_or_default()))
+        });
+        if mapper.attributes().can(Capabilities::KEEP_MAPPINGS) {
+            // Descriptors are scarce, and a second device seldom maps the same memory.
+            self.descriptor = None;
+            self.mappings.push((device, mapping.clone()));
+        }
+        mapping
+    }
+}
+
+impl Imports {
+    pub fn forget(&mut self, serial: u64) {
+        self.known.remove(&serial);
+    }
+
+    /// Turns the peer's addresses into this side's, checking each against its mapping.
+    pub fn map(
+        &mut self,
+        lanes: &Lanes,
+        tally: &mut Tally,
+        remote: &Remote,
+        range: Range<usize>,
+        device: Option<u32>,
+    ) -> Result<Runs> {
+        let mapper = lanes
+            .mapper(remote.class)
+            .map_err(|reason| Error::new(ErrorKind::Unsupported, reason))?;
+        let stray =
+            || Error::new(ErrorKind::Failed, "the peer named memory that it has not exported");
+        let class = Class { memory_type: remote.class.memory_type, traits: Traits::PINNABLE };
+        let mut runs = Runs { list: RunList::default(), class, allocations: SmallVec::new() };
+        // The peer's base and this side's extent of each allocation met, and of the latest.
+        let mut met: FxHashMap<u64, (usize, Span)> = FxHashMap::default();
+        let mut latest: Option<(u64, usize, Span)> = None;
+        for run in remote.list.slice(range) {
+            if latest.is_none_or(|(owner, ..)| owner != run.owner) {
+                met.extend(latest.map(|(owner, base, here)| (owner, (base, here))));
+                let (base, here) = match met.get(&run.owner) {
+                    Some(&known) => known,
+                    None => {
+                        let import = self
+                            .known
+                            .get_mut(&run.owner)
+                            .filter(|import| import.memory_type == class.memory_type)
+                            .ok_or_else(stray)?;
+                        let allocation = import.mapping(mapper, device, tally)?;
+                        let here = Span::from(allocation.info().range());
+                        runs.allocations.push(allocation);
+                        (import.base, here)
+                    }
+                };
+                latest = Some((run.owner, base, here));
+            }
+            let (_, base, here) = latest.ok_or_else(stray)?;
+            let offset = run
+                .span
+                .address
+                .checked_sub(base)
+                .filter(|offset| offset + run.span.length <= here.length)
+                .ok_or_else(stray)?;
+            runs.list.push(run.owner, Span { address: here.address + offset, ..run.span });
+        }
+        Ok(runs)
+    }
+}
+
+impl Engine {
+    /// The class of this side's memory, as a peer and the tables need to know it.
+    pub(super) fn class_of(&self, class: Class, owned: bool) -> Class {
+        let mut traits = Traits::empty();
+        traits.set(Traits::LENDABLE, owned);
+        traits.set(
+            Traits::GPU_USER,
+            class.is_host() && self.resources.memory.device_in_use().is_some(),
+        );
+        class.with(traits)
+    }
+
+    /// Describes `range` of `runs` to a peer, and exports what the peer could map.
+    pub fn expose(&mut self, key: PeerKey, runs: &Runs, range: Range<usize>) -> Result<Remote> {
+        let mut class = self.class_of(runs.class, false);
+        let lanes = Arc::clone(&self.peers.open(key)?.lanes);
+        if let Ok(mapper) = lanes.mapper(class)
+            && let Err(error) = runs
+                .allocations
+                .iter()
+                .try_for_each(|allocation| self.export(key, mapper, allocation))
+        {
+            log::debug!("memory cannot be exported by {}: {error}", mapper.name());
+            class = class.without(Traits::EXPORTABLE);
+        }
+        let list = match lanes.reaches(class) {
+            false => RunList::single(0, Span { address: 0, length: range.len() }),
+            true if range.len() == runs.len() => runs.list.clone(),
+            true => runs.list.slice(range).collect(),
+        };
+        Ok(Remote { class, gpu: runs.gpu(), list })
+    }
+
+    fn export(
+        &mut self,
+        key: PeerKey,
+        mapper: &Domain,
+        allocation: &Arc<Allocation>,
+    ) -> Result<()> {
+        if self.peers.open(key)?.exports.told.contains_key(&allocation.serial()) {
+            return Ok(());
+        }
+        // The new allocation may lie where an old one did, which the peer must unmap first.
+        self.release_exports(key);
+        let export = allocation.export(mapper)?;
+        self.peers.open(key)?.exports.told.insert(allocation.serial(), Arc::downgrade(allocation));
+
+        let head = heads::Export {
+            memory_type: allocation.info().memory_type.to_bytes(),
+            base: allocation.info().base,
+        };
+        let frame = Frame::new(Kind::Export, allocation.serial())
+            .detail(export.descriptor.is_some().into())
+            .with(&head)
+            .with(&export.key[..]);
+        if let Some(descriptor) = export.descriptor {
+            self.enqueue(key, Outgoing::descriptor(descriptor));
+        }
+        self.post(key, frame);
+        Ok(())
+    }
+
+    /// Tells a peer of the exported allocations that have gone.
+    pub(super) fn release_exports(&mut self, key: PeerKey) {
+        let Some(session) = self.peers.session(key) else { return };
+        let released = releases().load(Ordering::Acquire);
+        if std::mem::replace(&mut session.exports.releases_seen, released) != released {
+            let gone: Vec<u64> = session
+                .exports
+                .told
+                .extract_if(|_, allocation| allocation.strong_count() == 0)
+                .map(|(serial, _)| serial)
+                .collect();
+            gone.into_iter().for_each(|serial| self.post(key, Frame::new(Kind::Release, serial)));
+        }
+    }
+
+    pub(super) fn on_export(
+        &mut self,
+        key: PeerKey,
+        header: &Header,
+        mut body: Reader<'_>,
+    ) -> Result<()> {
+        let heads::Export { memory_type, base } = body.value()?;
+        let (memory_type, session) = (MemoryType::from_bytes(memory_type), self.peers.open(key)?);
+        let mapper = session
+            .lanes
+            .mapper_of(memory_type)
+            .ok()
+            .filter(|_| body.0.len() <= Attributes::MOST_KEY);
+        let mapper =
+            mapper.ok_or_else(|| Error::violation("an export that nothing here can map"))?;
+        let descriptor = session.imports.descriptor.take().filter(|_| header.detail == 1);
+        let mut import = Import {
+            memory_type,
+            base,
+            key: body.0.to_vec(),
+            descriptor,
+            mappings: SmallVec::new(),
+        };
+        if memory_type == MemoryType::HOST {
+            // This is cheap, and frees the descriptor. An error is kept for the first use.
+            drop(import.mapping(mapper, None, &mut session.tally));
+        }
+        session.imports.known.insert(header.word, import);
+        Ok(())
+    }
+
+    /// Maps `range` of a peer's memory, for a copy to or from memory of local `device` or the host.
+    pub fn map(
+        &mut self,
+        key: PeerKey,
+        remote: &Remote,
+        range: Range<usize>,
+        device: Option<u32>,
+    ) -> Result<Runs> {
+        let device = device
+            .or_else(|| self.resources.memory.device_in_use())
+            .filter(|_| !remote.class.is_host());
+        let session = self.peers.open(key)?;
+        session.imports.map(&session.lanes, &mut session.tally, remote, range, device)
+    }
+}

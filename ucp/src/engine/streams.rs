@@ -1,0 +1,166 @@
+//! Byte streams: messages whose boundaries the reader does not see.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::intake::{Take, taken};
+use super::ops::cancelled;
+use super::receive::Body;
+use super::{Arrival, Engine, OpId, PeerRef, Stage};
+use crate::memory::{Gate, Layout};
+use crate::protocols::ProtocolId;
+use crate::{Error, ErrorKind, Result, WorkerId};
+
+/// The streams that have data or readers, by sender.
+#[derive(Default)]
+pub(super) struct Streams(FxHashMap<WorkerId, Stream>);
+
+#[derive(Default)]
+struct Stream {
+    arrivals: VecDeque<Arrival>,
+    /// The bytes of the first arrival that have been read.
+    consumed: usize,
+    /// Each with whether it must fill its buffer. Its report's length counts what it has so far.
+    readers: VecDeque<(OpId, bool)>,
+}
+
+impl Engine {
+    /// Posts a read from a peer's stream.
+    pub fn read_stream(
+        &mut self,
+        handle: &PeerRef,
+        (layout, gate): (Layout, Gate),
+        exact: bool,
+    ) -> Result<OpId> {
+        let resumed = handle.clone();
+        let op = self.new_op(layout, gate, move |engine, _| engine.feed_readers(&resumed))?;
+        self.ops[op].stage = Stage::Reading(handle.id);
+        self.streams.0.entry(handle.id).or_default().readers.push_back((op, exact));
+        self.feed_readers(handle);
+        self.finish_call();
+        Ok(op)
+    }
+
+    pub(super) fn on_stream_data(&mut self, arrival: Arrival) {
+        let sender = arrival.sender;
+        self.streams.0.entry(sender).or_default().arrivals.push_back(arrival);
+        self.pair_with_readers(sender);
+    }
+
+    /// Serves the readers, and ends those for whom nothing more can come.
+    pub(super) fn feed_readers(&mut self, handle: &PeerRef) {
+        self.pair_with_readers(handle.id);
+        let Some(stream) =
+            self.streams.0.get_mut(&handle.id).filter(|stream| stream.arrivals.is_empty())
+        else {
+            return;
+        };
+        if self.peers.find(handle.id).is_some() {
+            return;
+        }
+        let error = handle.error();
+        for (op, exact) in std::mem::take(&mut stream.readers) {
+            // As with a socket, a read that finds the stream closed gives no bytes.
+            let at_end = !exact && error.kind() == ErrorKind::Closed;
+            self.release_with(op, if at_end { Ok(()) } else { Err(error.clone()) });
+        }
+        self.streams.0.remove(&handle.id);
+    }
+
+    fn pair_with_readers(&mut self, sender: WorkerId) {
+        let Some(mut stream) = self.streams.0.remove(&sender) else { return };
+        while let Some(&(op, exact)) = stream.readers.front()
+            && !self.ops[op].gated
+        {
+            let (filled, room) = (self.ops[op].report.length, self.ops[op].layout.len());
+            match stream.arrivals.front().filter(|_| filled < room && self.ops[op].error.is_none())
+            {
+                Some(arrival) => {
+                    let length = (room - filled).min(arrival.len() - stream.consumed);
+                    self.read_part(op, arrival, stream.consumed, length);
+                    stream.consumed += length;
+                    if let Some(arrival) =
+                        stream.arrivals.pop_front_if(|arrival| stream.consumed == arrival.len())
+                    {
+                        stream.consumed = 0;
+                        self.left_queue(&arrival);
+                    }
+                }
+                None if filled < room && self.ops[op].error.is_none() && (exact || filled == 0) => {
+                    break;
+                }
+                None => {
+                    stream.readers.pop_front();
+                    self.ops[op].stage = Stage::Moving;
+                    self.release(op);
+                }
+            }
+        }
+        self.streams.0.insert(sender, stream);
+    }
+
+    fn read_part(&mut self, op: OpId, arrival: &Arrival, offset: usize, length: usize) {
+        let reader = &mut self.ops[op];
+        let (layout, sink_offset) = (reader.layout, reader.report.length);
+        reader.report.length += length;
+        match &arrival.body {
+            Body::Eager { bytes, .. } => {
+                if let Err(error) =
+                    self.write_local(layout, sink_offset, &bytes[offset..offset + length])
+                {
+                    self.ops.blame(op, error);
+                }
+            }
+            Body::Announced { offer, source } => {
+                let source = Arc::new(source.clone());
+                self.take(
+                    op,
+                    Take {
+                        peer: arrival.peer,
+                        offer: *offer,
+                        source,
+                        source_offset: offset,
+                        sink_offset,
+                        length,
+                    },
+                );
+            }
+        }
+    }
+
+    /// Cancels a read. One that has bytes already ends with those, so that none is lost.
+    pub(super) fn stop_reading(&mut self, sender: WorkerId, op: OpId) {
+        if let Some(stream) = self.streams.0.get_mut(&sender) {
+            stream.readers.retain(|&(reader, _)| reader != op);
+        }
+        self.ops[op].stage = Stage::Moving;
+        self.release_with(
+            op,
+            if self.ops[op].report.length == 0 { Err(cancelled()) } else { Ok(()) },
+        );
+        self.pair_with_readers(sender);
+        self.finish_call();
+    }
+
+    /// Drops what nobody has read, and gives its senders `error`.
+    pub(super) fn discard_streams(&mut self, error: &Error) {
+        for (_, mut stream) in std::mem::take(&mut self.streams.0) {
+            for arrival in stream.arrivals {
+                if let Body::Announced { offer, .. } = arrival.body {
+                    self.post(
+                        arrival.peer,
+                        taken(
+                            offer,
+                            arrival.len() - stream.consumed,
+                            ProtocolId::EAGER,
+                            Some(error),
+                        ),
+                    );
+                }
+                stream.consumed = 0;
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Errors.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// The result of a call to Ucxide.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+// The discriminants travel between peers, so new kinds go at the end, here and in `from_code`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The system, a driver or a transport failed.
+    Failed = 1,
+    /// A setting has a bad value.
+    Setting,
+    /// An argument makes no sense.
+    InvalidInput,
+    /// No module, device or transport that is present and allowed can do this.
+    Unsupported,
+    /// Memory, descriptors or one of Ucxide's own limits ran out.
+    Exhausted,
+    /// No transport leads to the peer.
+    Unreachable,
+    /// The peer died, fell silent or broke the protocol.
+    PeerLost,
+    /// This side or the peer closed the endpoint.
+    Closed,
+    /// The request was cancelled before it moved any bytes.
+    Cancelled,
+    /// The message is longer than the buffer. It was consumed, and no byte was written.
+    Truncated,
+    /// An offset or a length leaves its buffer or region.
+    OutOfBounds,
+    /// The region does not grant this right, or a secret is wrong.
+    Forbidden,
+    /// The key's region no longer exists, or belongs to another peer.
+    DeadKey,
+    /// The handle was inherited through `fork`, and belongs to the parent.
+    Forked,
+    /// A time limit passed.
+    TimedOut,
+}
+
+impl ErrorKind {
+    /// The kind that a peer reported. Kinds of later releases read as `Failed`.
+    pub(crate) fn from_code(code: u8) -> Self {
+        use ErrorKind::*;
+        let kinds = [
+            Setting,
+            InvalidInput,
+            Unsupported,
+            Exhausted,
+            Unreachable,
+            PeerLost,
+            Closed,
+            Cancelled,
+            Truncated,
+            OutOfBounds,
+            Forbidden,
+            DeadKey,
+            Forked,
+            TimedOut,
+        ];
+        kinds.into_iter().find(|&kind| kind as u8 == code).unwrap_or(Failed)
+    }
+}
+
+/// A failure. Its text gives the cause and, where there is one, the setting that fixes it.
+#[derive(Clone)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new((kind, message.into())))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Bytes from a peer that break the protocol.
+    #[cold]
+    pub(crate) fn violation(what: &str) -> Self {
+        Self::new(ErrorKind::PeerLost, format!("the peer broke the protocol: {what}"))
+    }
+
+    #[cold]
+    pub(crate) fn forked() -> Self {
+        Self::new(
+            ErrorKind::Forked,
+            "this handle belongs to the parent process; make a new context after fork",
+        )
+    }
+
+    #[cold]
+    pub(crate) fn system(action: &str, cause: impl Into<io::Error>) -> Self {
+        uct::Error::system(action, cause).into()
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.1)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[doc(hidden)]
+impl From<uct::Error> for Error {
+    fn from(error: uct::Error) -> Self {
+        let kind = match error.kind() {
+            uct::ErrorKind::Unsupported | uct::ErrorKind::NoDevice => ErrorKind::Unsupported,
+            uct::ErrorKind::Invalid => ErrorKind::InvalidInput,
+            uct::ErrorKind::Setting => ErrorKind::Setting,
+            uct::ErrorKind::Exhausted => ErrorKind::Exhausted,
+            uct::ErrorKind::Unreachable => ErrorKind::Unreachable,
+            uct::ErrorKind::Closed => ErrorKind::PeerLost,
+            _ => ErrorKind::Failed,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
+impl From<ucs::settings::SettingError> for Error {
+    fn from(error: ucs::settings::SettingError) -> Self {
+        Self::new(ErrorKind::Setting, error.to_string())
+    }
+}
+
+/// A request that ended in an error, with its buffer. `?` turns it into an [`Error`].
+pub struct Failure<B> {
+    pub(crate) error: Error,
+    pub(crate) buffer: Option<B>,
+}
+
+impl<B> Failure<B> {
+    /// What went wrong.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The request's buffer. It is `None` only if a peer that stopped answering could still reach
+    /// it: the worker then keeps it until that peer answers or dies.
+    pub fn into_buffer(self) -> Option<B> {
+        self.buffer
+    }
+}
+
+impl<B> From<Failure<B>> for Error {
+    fn from(failure: Failure<B>) -> Self {
+        failure.error
+    }
+}
+
+impl<B> fmt::Display for Failure<B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(formatter)
+    }
+}
+
+impl<B> fmt::Debug for Failure<B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(formatter)
+    }
+}
+
+impl<B> std::error::Error for Failure<B> {}

@@ -1,0 +1,223 @@
+//! Memory that knows what it is.
+
+use std::sync::Arc;
+use std::{fmt, ptr, slice};
+
+use parking_lot::Mutex;
+use ucs::fork::Birth;
+use ucs::memory::{MemoryInfo, MemoryType};
+use uct::Span;
+
+use super::{Allocation, Class, CopyJob, Memory, MemoryManager, Runs, Slot, bounded};
+use crate::{Error, Result};
+
+/// Bytes in host or GPU memory, with one owner.
+///
+/// It comes from [`Context::allocate`](crate::Context::allocate), from
+/// [`Context::adopt`](crate::Context::adopt) for memory that something else allocated, or from a
+/// `Vec<u8>`. In a forked child the accessors of a library buffer refuse, since the parent shares
+/// its pages.
+pub struct Buffer {
+    storage: Arc<Storage>,
+    span: Span,
+}
+
+/// What the views of one buffer share.
+pub(super) struct Storage {
+    backing: Backing,
+    memory: Memory,
+    pub class: Class,
+    /// The process that owns it, unless it is ordinary memory that `fork` copies.
+    birth: Option<Birth>,
+    manager: Option<Arc<MemoryManager>>,
+}
+
+pub(super) enum Backing {
+    Whole(Arc<Allocation>),
+    Pooled(Slot),
+    /// The owner is only ever dropped. The mutex makes that fact `Sync`.
+    Foreign {
+        _owner: Mutex<Option<Box<dyn Send>>>,
+    },
+}
+
+impl Storage {
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        if self.birth.is_some_and(Birth::inherited) { Err(Error::forked()) } else { Ok(()) }
+    }
+
+    /// Foreign GPU memory is resolved afresh each time, since its chunks can be remapped.
+    pub fn resolve(&self, span: Span) -> Result<Runs> {
+        match (&self.backing, &self.manager) {
+            (Backing::Whole(allocation), _) => Ok(Runs::within(allocation, span)),
+            (Backing::Pooled(slot), _) => Ok(Runs::within(slot.allocation(), span)),
+            (Backing::Foreign { .. }, Some(manager)) => {
+                manager.resolve(span, self.memory.memory_type())
+            }
+            (Backing::Foreign { .. }, None) => Ok(Runs::heap(span)),
+        }
+    }
+}
+
+impl Buffer {
+    /// `span` of the allocation that `info` describes, or of heap memory if there is none.
+    pub(super) fn new(
+        manager: &Arc<MemoryManager>,
+        backing: Backing,
+        info: Option<&MemoryInfo>,
+        span: Span,
+    ) -> Self {
+        let Some(info) = info else { return Self::heap(backing, span) };
+        let (memory, class) = (Memory::of(info), Class::of(info));
+        let storage = Storage {
+            backing,
+            memory,
+            class,
+            birth: Some(Birth::now()),
+            manager: Some(Arc::clone(manager)),
+        };
+        Self { storage: Arc::new(storage), span }
+    }
+
+    fn heap(backing: Backing, span: Span) -> Self {
+        let storage = Storage {
+            backing,
+            memory: Memory::HEAP,
+            class: Class::HEAP,
+            birth: None,
+            manager: None,
+        };
+        Self { storage: Arc::new(storage), span }
+    }
+
+    #[inline]
+    pub(super) fn parts(&self) -> (&Storage, Span) {
+        (&self.storage, self.span)
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.span.length
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The memory that it lies in.
+    pub fn memory(&self) -> Memory {
+        self.storage.memory
+    }
+
+    /// Its first address, for a kernel or another library.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.span.address as *mut u8
+    }
+
+    /// Its bytes, if it is host or pinned memory.
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        // SAFETY: this view alone covers the bytes, and whatever writes them borrows it mutably.
+        self.host_pointer().map(|pointer| unsafe { slice::from_raw_parts(pointer, self.len()) })
+    }
+
+    /// Its bytes, if it is host or pinned memory.
+    pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: this view alone covers the bytes, and it is borrowed mutably.
+        self.host_pointer().map(|pointer| unsafe { slice::from_raw_parts_mut(pointer, self.len()) })
+    }
+
+    fn host_pointer(&self) -> Option<*mut u8> {
+        let pointer = if self.is_empty() { ptr::dangling_mut() } else { self.as_ptr() };
+        (self.storage.class.is_host() && self.storage.check_process().is_ok()).then_some(pointer)
+    }
+
+    /// Copies the bytes at `offset` into `bytes`, from any memory.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let outside =
+            Runs::heap(Span { address: bytes.as_mut_ptr() as usize, length: bytes.len() });
+        let inside = self.resolve(offset, bytes.len())?;
+        // SAFETY: `bytes` is borrowed mutably, and is not used during the copy.
+        unsafe { self.copy(&outside, &inside) }
+    }
+
+    /// Copies `bytes` to `offset`, in any memory.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the buffer is borrowed mutably.
+        unsafe { self.write_shared(offset, bytes) }
+    }
+
+    /// # Safety
+    /// No reference to the buffer's bytes exists.
+    pub(super) unsafe fn write_shared(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let outside = Runs::heap(Span { address: bytes.as_ptr() as usize, length: bytes.len() });
+        // SAFETY: the caller vouches for the destination.
+        unsafe { self.copy(&self.resolve(offset, bytes.len())?, &outside) }
+    }
+
+    /// The bytes as a vector, from any memory.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len()];
+        self.read(0, &mut bytes).map(|()| bytes)
+    }
+
+    /// Keeps the first `at` bytes, and returns the rest as a view that can be used apart. The views
+    /// share one allocation, with its registrations, which is freed with the last of them.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        bounded(at, 0, self.len(), "buffer")?;
+        let span = Span { address: self.span.address + at, length: self.len() - at };
+        self.span.length = at;
+        Ok(Self { storage: Arc::clone(&self.storage), span })
+    }
+
+    pub(super) fn resolve(&self, offset: usize, length: usize) -> Result<Runs> {
+        self.storage.check_process()?;
+        bounded(offset, length, self.len(), "buffer")?;
+        self.storage.resolve(Span { address: self.span.address + offset, length })
+    }
+
+    /// # Safety
+    /// One side is this buffer and the other is live heap memory of the same length. No reference
+    /// to the destination is used meanwhile.
+    unsafe fn copy(&self, destination: &Runs, source: &Runs) -> Result<()> {
+        let job =
+            CopyJob { destination: (destination, 0), source: (source, 0), length: source.len() };
+        // SAFETY: the caller vouches for the memory. Device memory always has a manager.
+        unsafe {
+            match (job.vendor(), &self.storage.manager) {
+                (Some(vendor), Some(manager)) if job.length > 0 => {
+                    return manager.copy_now(vendor, job);
+                }
+                _ => job.on_host(),
+            }
+        }
+        Ok(())
+    }
+
+    /// Its memory type and device, as a transfer sees them. All blocks of a list agree in this.
+    pub(super) fn place(&self) -> (MemoryType, Option<u32>) {
+        let class = self.storage.class;
+        (class.memory_type, self.memory().device().filter(|_| !class.is_host()))
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    /// Takes the vector's memory, with no copy.
+    fn from(mut bytes: Vec<u8>) -> Self {
+        let span = Span { address: bytes.as_mut_ptr() as usize, length: bytes.len() };
+        Self::heap(Backing::Foreign { _owner: Mutex::new(Some(Box::new(bytes))) }, span)
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "Buffer({} bytes of {} at {:p})",
+            self.len(),
+            self.memory(),
+            self.as_ptr()
+        )
+    }
+}

@@ -1,0 +1,96 @@
+//! What protocol selection needs to know about one side's memory.
+
+use std::fmt;
+
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
+
+use super::Memory;
+
+bitflags::bitflags! {
+    /// What is true of all the memory on one side of a transfer. The bits travel between peers.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub(crate) struct Traits: u32 {
+        /// Host memory that a GPU copies directly: it is pinned, or stays pinned once it is.
+        const PINNABLE = 1;
+        /// A peer on the same host can map it.
+        const EXPORTABLE = 1 << 1;
+        /// Mapping it needs no descriptor to be passed.
+        const PLAIN_KEY = 1 << 2;
+        /// A peer may write it, because it can be set aside if that peer freezes.
+        const LENDABLE = 1 << 3;
+        /// Its process uses a GPU already, so copying with one starts no driver.
+        const GPU_USER = 1 << 4;
+    }
+}
+
+/// Memory as selection sees it. Whatever the CPU reaches at full speed counts as host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Class {
+    pub memory_type: MemoryType,
+    pub traits: Traits,
+}
+
+impl Class {
+    /// Host memory that the library does not own.
+    pub const HEAP: Self = Self { memory_type: MemoryType::HOST, traits: Traits::empty() };
+    /// Host memory that the library allocated.
+    pub const LIBRARY: Self = Self::HEAP.with(Traits::PINNABLE.union(Traits::EXPORTABLE));
+
+    pub fn of(info: &MemoryInfo) -> Self {
+        let host = info.flags.contains(MemoryFlags::CPU);
+        let mut traits = Traits::empty();
+        traits.set(Traits::PINNABLE, host);
+        if info.flags.contains(MemoryFlags::EXPORTABLE) {
+            traits |= Traits::EXPORTABLE;
+            traits.set(Traits::PLAIN_KEY, !info.flags.contains(MemoryFlags::EXPORTS_DESCRIPTOR));
+        }
+        Self { memory_type: if host { MemoryType::HOST } else { info.memory_type }, traits }
+    }
+
+    /// The class that memory of this sort has when the library allocates it.
+    pub fn typical(memory: Memory) -> Self {
+        let device = |traits| Self { memory_type: memory.memory_type(), traits };
+        match memory.kind() {
+            MemoryKind::HEAP => Self::HEAP,
+            MemoryKind::PINNED => Self::HEAP.with(Traits::PINNABLE | Traits::GPU_USER),
+            _ if memory.memory_type() == MemoryType::HOST => Self::LIBRARY,
+            MemoryKind::PLAIN => device(Traits::EXPORTABLE | Traits::PLAIN_KEY),
+            MemoryKind::VMM => device(Traits::EXPORTABLE),
+            _ => device(Traits::empty()),
+        }
+    }
+
+    #[inline]
+    pub fn is_host(self) -> bool {
+        self.memory_type == MemoryType::HOST
+    }
+
+    pub fn has(self, traits: Traits) -> bool {
+        self.traits.contains(traits)
+    }
+
+    pub const fn with(self, traits: Traits) -> Self {
+        Self { traits: self.traits.union(traits), ..self }
+    }
+
+    pub const fn without(self, traits: Traits) -> Self {
+        Self { traits: self.traits.difference(traits), ..self }
+    }
+
+    /// The class of memory that is partly this and partly `other`, which has the same type.
+    pub fn and(self, other: Self) -> Self {
+        Self { traits: self.traits & other.traits, ..self }
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.is_host(), self.has(Traits::EXPORTABLE), self.has(Traits::PINNABLE)) {
+            (true, true, _) => write!(formatter, "host"),
+            (true, false, true) => write!(formatter, "pinned"),
+            (true, false, false) => write!(formatter, "heap"),
+            (false, true, _) => write!(formatter, "{}", self.memory_type),
+            (false, false, _) => write!(formatter, "{} without IPC", self.memory_type),
+        }
+    }
+}

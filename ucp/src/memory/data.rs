@@ -1,0 +1,97 @@
+//! The types that transfers read and write.
+
+use std::sync::Arc;
+
+use super::{Blocks, Buffer, Gate, Layout, Region};
+use crate::Result;
+
+/// Bytes that a transfer can read: a slice, an array, a `Vec<u8>`, a [`Buffer`], a [`Region`] or
+/// [`Blocks`] of regions, or a reference or an `Arc` to one of those.
+pub trait Source: sealed::Readable {}
+
+/// Bytes that a transfer can write: a mutable slice, an array, a `Vec<u8>` (up to its length, which
+/// does not change), a [`Buffer`], a [`Region`] or [`Blocks`] of regions.
+pub trait Sink: sealed::Writable {}
+
+/// A [`Source`] or [`Sink`] that a [`Request`](crate::Request) can own: one whose bytes stay where
+/// they are when it moves. That rules out arrays, and references other than `&'static`.
+pub trait Owned: sealed::Stable + Send + 'static {}
+
+impl<T: sealed::Readable + ?Sized> Source for T {}
+impl<T: sealed::Writable + ?Sized> Sink for T {}
+impl<T: sealed::Stable + Send + 'static> Owned for T {}
+
+pub(crate) mod sealed {
+    use super::{Gate, Layout, Result};
+
+    pub trait Readable {
+        fn readable(&self) -> Result<(Layout, Gate)>;
+    }
+
+    pub trait Writable {
+        fn writable(&mut self) -> Result<(Layout, Gate)>;
+    }
+
+    pub trait Stable {}
+}
+
+use sealed::{Readable, Stable, Writable};
+
+/// Makes a type both readable and writable, given its layout.
+macro_rules! data {
+    ($([$($generics:tt)*] $type:ty: |$this:ident| $read:expr, $write:expr;)*) => {$(
+        impl<$($generics)*> Readable for $type {
+            #[inline]
+            fn readable(&self) -> Result<(Layout, Gate)> {
+                let $this = self;
+                Ok(($read, None))
+            }
+        }
+
+        impl<$($generics)*> Writable for $type {
+            #[inline]
+            fn writable(&mut self) -> Result<(Layout, Gate)> {
+                let $this = self;
+                Ok(($write, None))
+            }
+        }
+    )*};
+}
+
+data! {
+    [] [u8]: |bytes| Layout::heap(bytes.as_ptr() as usize, bytes.len()), Layout::heap(bytes.as_mut_ptr() as usize, bytes.len());
+    [const N: usize] [u8; N]: |bytes| Layout::heap(bytes.as_ptr() as usize, N), Layout::heap(bytes.as_mut_ptr() as usize, N);
+    [] Vec<u8>: |bytes| Layout::heap(bytes.as_ptr() as usize, bytes.len()), Layout::heap(bytes.as_mut_ptr() as usize, bytes.len());
+    [] Buffer: |buffer| Layout::buffer(buffer)?, Layout::buffer(buffer)?;
+    [] Region: |region| region.layout()?, region.layout()?;
+    [] Blocks<Region>: |blocks| blocks.layout()?, blocks.layout()?;
+}
+
+impl<T: Readable + ?Sized> Readable for &T {
+    #[inline]
+    fn readable(&self) -> Result<(Layout, Gate)> {
+        T::readable(self)
+    }
+}
+
+impl<T: Readable + ?Sized> Readable for Arc<T> {
+    #[inline]
+    fn readable(&self) -> Result<(Layout, Gate)> {
+        T::readable(self)
+    }
+}
+
+impl<T: Writable + ?Sized> Writable for &mut T {
+    #[inline]
+    fn writable(&mut self) -> Result<(Layout, Gate)> {
+        T::writable(self)
+    }
+}
+
+impl Stable for () {}
+impl Stable for Vec<u8> {}
+impl Stable for Buffer {}
+impl Stable for Region {}
+impl Stable for Blocks<Region> {}
+impl<T: ?Sized> Stable for &'static T {}
+impl<T: ?Sized> Stable for Arc<T> {}

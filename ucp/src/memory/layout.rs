@@ -1,0 +1,111 @@
+//! An operation's view of the caller's memory.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use ucs::memory::MemoryType;
+use uct::{Precedent, Span};
+
+use super::buffer::Storage;
+use super::{Buffer, Class, Runs};
+use crate::Result;
+
+/// Where the bytes of an operation are. It borrows without a lifetime or a reference count, which
+/// keeps small messages cheap.
+///
+/// Whoever starts an operation keeps what its layout came from alive, and unused if it is written,
+/// until the operation ends: blocking calls by their borrow, requests by owning it, the engine's
+/// own operations by what they keep. The methods here and all copies rely on that.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// The address means nothing for a list.
+    span: Span,
+    shape: Shape,
+    class: Class,
+    /// Whether the operation owns the memory, and so can set it aside.
+    pub(crate) owned: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Shape {
+    Heap,
+    Buffer(NonNull<Storage>),
+    /// Points into an `Arc`.
+    List(NonNull<Runs>),
+}
+
+/// GPU work that must finish before an operation touches its memory.
+pub type Gate = Option<(MemoryType, Precedent)>;
+
+// SAFETY: the pointers lead to `Sync` values that outlive the operation.
+unsafe impl Send for Layout {}
+
+impl Layout {
+    pub(crate) const EMPTY: Self = Self::heap(1, 0);
+
+    #[inline]
+    pub(crate) const fn heap(address: usize, length: usize) -> Self {
+        Self {
+            span: Span { address, length },
+            shape: Shape::Heap,
+            class: Class::HEAP,
+            owned: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn buffer(buffer: &Buffer) -> Result<Self> {
+        let (storage, span) = buffer.parts();
+        storage.check_process()?;
+        if span.length == 0 {
+            return Ok(Self::EMPTY);
+        }
+        Ok(Self { span, shape: Shape::Buffer(storage.into()), class: storage.class, owned: false })
+    }
+
+    pub(crate) fn list(runs: &Arc<Runs>) -> Self {
+        match NonNull::new(Arc::as_ptr(runs).cast_mut()).filter(|_| runs.len() > 0) {
+            Some(list) => Self {
+                span: Span { address: 0, length: runs.len() },
+                shape: Shape::List(list),
+                class: runs.class,
+                owned: false,
+            },
+            None => Self::EMPTY,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn into_owned(self) -> Self {
+        Self { owned: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.span.length
+    }
+
+    #[inline]
+    pub(crate) fn class(&self) -> Class {
+        self.class
+    }
+
+    /// The bytes, if they are one run of host memory.
+    #[inline]
+    pub(crate) fn host_span(&self) -> Option<Span> {
+        (self.class.is_host() && !matches!(self.shape, Shape::List(_))).then_some(self.span)
+    }
+
+    pub(crate) fn resolve(&self) -> Result<Arc<Runs>> {
+        match self.shape {
+            Shape::Heap => Ok(Arc::new(Runs::heap(self.span))),
+            // SAFETY: the storage outlives the operation.
+            Shape::Buffer(storage) => unsafe { storage.as_ref() }.resolve(self.span).map(Arc::new),
+            // SAFETY: the pointer came from an `Arc` that outlives the operation.
+            Shape::List(runs) => unsafe {
+                Arc::increment_strong_count(runs.as_ptr());
+                Ok(Arc::from_raw(runs.as_ptr()))
+            },
+        }
+    }
+}

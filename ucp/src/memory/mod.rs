@@ -1,0 +1,62 @@
+//! Memory: what users hold, and how the protocols see it.
+//!
+//! Users hold slices, [`Buffer`]s, [`Region`]s and [`Blocks`]. Each gives a [`Layout`], which is
+//! all that a small message needs. A rendezvous resolves that into [`Runs`]: addresses within
+//! [`Allocation`]s, which own the exports and registrations.
+
+mod after;
+mod allocation;
+mod blocks;
+mod buffer;
+mod class;
+mod copy;
+mod data;
+mod foreign;
+mod key;
+mod layout;
+mod lease;
+mod manager;
+mod place;
+mod pool;
+mod region;
+mod run_list;
+mod runs;
+
+pub use after::After;
+pub(crate) use allocation::{Allocation, releases};
+pub use blocks::Blocks;
+pub use buffer::Buffer;
+pub(crate) use class::{Class, Traits};
+pub(crate) use copy::CopyJob;
+pub use data::{Owned, Sink, Source};
+pub use foreign::Foreign;
+pub(crate) use key::Targets;
+pub use key::{RemoteKey, Target};
+pub(crate) use layout::{Gate, Layout};
+pub(crate) use lease::{Lease, LeaseWord};
+pub(crate) use manager::MemoryManager;
+pub use place::Memory;
+pub(crate) use pool::{Pool, Slot};
+pub use region::{Access, Region};
+pub(crate) use region::{Directory, Exposed};
+pub(crate) use run_list::{Pieces, RunList, pair};
+pub(crate) use runs::Runs;
+
+/// The most blocks in one list, after neighbours are merged.
+pub(crate) const MAX_BLOCKS: usize = 1 << 20;
+
+/// The range of `length` bytes at `offset`, if that lies within `size` bytes of `what`.
+pub(crate) fn bounded(
+    offset: usize,
+    length: usize,
+    size: usize,
+    what: &str,
+) -> crate::Result<std::ops::Range<usize>> {
+    match offset.checked_add(length) {
+        Some(end) if end <= size => Ok(offset..end),
+        _ => Err(crate::Error::new(
+            crate::ErrorKind::OutOfBounds,
+            format!("{length} bytes at offset {offset} do not fit in a {what} of {size} bytes"),
+        )),
+    }
+}

@@ -1,0 +1,171 @@
+//! The transports that two workers share.
+
+use std::sync::Arc;
+
+use ucs::memory::MemoryType;
+use uct::{Attributes, Capabilities, Cost, Domain, Reach};
+
+use crate::domains::Domains;
+use crate::memory::{Class, Traits};
+
+/// Where a peer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Proximity {
+    /// It is this worker.
+    SameWorker,
+    /// It is on this host.
+    SameHost,
+    /// It is on another host.
+    OtherHost,
+}
+
+impl Proximity {
+    fn needs(self) -> Reach {
+        match self {
+            Self::SameWorker => Reach::WORKER,
+            Self::SameHost => Reach::HOST,
+            Self::OtherHost => Reach::NETWORK,
+        }
+    }
+}
+
+/// A transport, or why the two workers cannot use it.
+type Lane = Result<Arc<Domain>, String>;
+
+#[derive(Debug)]
+pub(crate) struct Lanes {
+    pub proximity: Proximity,
+    /// Carries every message, which is what keeps their order.
+    pub message: Arc<Domain>,
+    access: Lane,
+    mappers: Vec<(MemoryType, Lane)>,
+    copiers: Vec<Arc<Domain>>,
+}
+
+/// The allowed transports that carry messages and could lead to such a peer, best first.
+pub(crate) fn message_lanes(domains: &Domains, proximity: Proximity) -> Vec<&Arc<Domain>> {
+    let suits = |attributes: &Attributes| {
+        attributes.can(Capabilities::MESSAGES) && attributes.reach >= proximity.needs()
+    };
+    let mut lanes: Vec<&Arc<Domain>> =
+        domains.allowed().iter().filter(|domain| suits(domain.attributes())).collect();
+    lanes.sort_by(|first, second| {
+        first
+            .attributes()
+            .message
+            .seconds(4096)
+            .total_cmp(&second.attributes().message.seconds(4096))
+    });
+    lanes
+}
+
+impl Lanes {
+    /// `peer_has` says whether the peer may use the transport of a name.
+    pub fn new(
+        domains: &Domains,
+        message: &Arc<Domain>,
+        proximity: Proximity,
+        peer_has: impl Fn(&str) -> bool,
+    ) -> Self {
+        let lane = |domain: &Arc<Domain>| match domain.name() {
+            name if domain.attributes().reach < proximity.needs() => {
+                Err(format!("{name} does not lead to other hosts"))
+            }
+            name if !domains.allows(name) => Err(format!("UCX_TLS leaves out {name}")),
+            name if !peer_has(name) => {
+                Err(format!("the peer lacks {name}, or its UCX_TLS leaves it out"))
+            }
+            _ => Ok(Arc::clone(domain)),
+        };
+        let playing = |role: Capabilities| {
+            domains.all().iter().filter(move |domain| domain.attributes().can(role))
+        };
+
+        // A transport that carries messages gives access only over its own connection.
+        let accessors = playing(Capabilities::PUT | Capabilities::GET).filter(|domain| {
+            let attributes = domain.attributes();
+            !attributes.can(Capabilities::REGISTER)
+                && (Arc::ptr_eq(domain, message) || !attributes.can(Capabilities::MESSAGES))
+        });
+        let seconds = |lane: &Lane| {
+            lane.as_ref()
+                .map_or(f64::INFINITY, |domain| domain.attributes().access.seconds(1 << 20))
+        };
+        let access =
+            accessors.map(lane).min_by(|first, second| seconds(first).total_cmp(&seconds(second)));
+
+        Self {
+            proximity,
+            message: Arc::clone(message),
+            access: access
+                .unwrap_or_else(|| Err("no transport gives access to the peer's memory".into())),
+            mappers: playing(Capabilities::MAP)
+                .map(|domain| (domain.attributes().memory_type, lane(domain)))
+                .collect(),
+            copiers: playing(Capabilities::COPY).cloned().collect(),
+        }
+    }
+
+    /// Equal for equal lanes.
+    pub fn signature(&self) -> String {
+        let lanes = self.mappers.iter().map(|(_, lane)| lane).chain([&self.access]);
+        let names: Vec<&str> = lanes
+            .map(|lane| lane.as_ref().map_or_else(String::as_str, |domain| domain.name()))
+            .collect();
+        format!("{:?} {} {names:?}", self.proximity, self.message.name())
+    }
+
+    pub fn message(&self) -> &Attributes {
+        self.message.attributes()
+    }
+
+    /// The transport that reads and writes the other side's host memory.
+    pub fn access(&self) -> Result<&Arc<Domain>, &str> {
+        self.access.as_ref().map_err(String::as_str)
+    }
+
+    /// The transport by which one side maps memory of `class` that the other has.
+    pub fn mapper(&self, class: Class) -> Result<&Arc<Domain>, &str> {
+        let mapper = self.mapper_of(class.memory_type)?;
+        if !class.has(Traits::EXPORTABLE) {
+            return Err(if class.is_host() {
+                "only host buffers that Ucxide allocated can be mapped"
+            } else {
+                "the allocation has no IPC handle, as is so for managed, pool and unexportable VMM memory"
+            });
+        }
+        if !class.has(Traits::PLAIN_KEY) && !self.message().can(Capabilities::DESCRIPTORS) {
+            return Err("mapping this memory needs a connection that carries file descriptors");
+        }
+        Ok(mapper)
+    }
+
+    /// Whether one side could reach the other's memory of `class` by itself.
+    pub fn reaches(&self, class: Class) -> bool {
+        self.mapper(class).is_ok() || (class.is_host() && self.access.is_ok())
+    }
+
+    pub fn mapper_of(&self, memory_type: MemoryType) -> Result<&Arc<Domain>, &str> {
+        let candidates = self.mappers.iter().filter(|(mapped, _)| *mapped == memory_type);
+        let (_, lane) = candidates
+            .min_by_key(|(_, lane)| lane.is_err())
+            .ok_or("no transport maps this type of memory")?;
+        lane.as_ref().map_err(String::as_str)
+    }
+
+    /// This side's copier for a memory type. The peer's is taken to cost the same.
+    pub fn copier(&self, memory_type: MemoryType) -> Option<&Arc<Domain>> {
+        self.copiers.iter().find(|domain| domain.attributes().memory_type == memory_type)
+    }
+
+    /// The cost of moving bytes between memory of `class` and a staging buffer.
+    pub fn staging_cost(&self, class: Class) -> Cost {
+        /// For a vendor whose module only the peer has.
+        const TYPICAL: Cost = Cost::new(8.0, 25.0);
+        if class.is_host() {
+            return super::situation::MEMCPY;
+        }
+        self.copier(class.memory_type).map_or(TYPICAL, |copier| copier.attributes().host_copy)
+    }
+}

@@ -1,0 +1,106 @@
+//! The cheapest protocol for each range of lengths.
+
+use ucs::settings::Limit;
+
+use super::{Estimate, Inputs, Proximity};
+use crate::protocols::{ProtocolId, eager};
+
+/// Left to costs, no longer message is eager: one that nobody awaits yet is copied once more.
+const LONGEST_EAGER_BY_COST: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    /// Shorter messages are eager, if the sender has credit.
+    pub eager_below: usize,
+    /// The rendezvous for every length, by the length at which each takes over.
+    pub rows: Vec<Row>,
+    /// The protocols that cannot serve, and why.
+    pub rejected: Vec<(ProtocolId, String)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub from: usize,
+    pub protocol: ProtocolId,
+    pub estimate: Estimate,
+}
+
+impl Table {
+    pub fn build(inputs: &Inputs<'_>) -> Self {
+        let (mut candidates, mut rejected) = (Vec::new(), Vec::new());
+        for (id, protocol) in
+            ProtocolId::rendezvous().filter(|(id, _)| !inputs.situation.excluded.contains(*id))
+        {
+            match (protocol.estimate)(inputs) {
+                Ok(estimate) => {
+                    let unwanted =
+                        inputs.config.scheme.is_some_and(|scheme| scheme != protocol.scheme)
+                            && !inputs.situation.one_sided;
+                    candidates.push((id, unwanted, estimate));
+                }
+                Err(reason) => rejected.push((id, reason)),
+            }
+        }
+
+        // The cheapest changes only where two cost lines cross or a protocol starts.
+        let estimates = || candidates.iter().map(|(.., estimate)| estimate);
+        let crossings = estimates()
+            .flat_map(|first| estimates().filter_map(move |second| overtakes(first, second)));
+        let mut starts: Vec<usize> =
+            crossings.chain(estimates().map(|estimate| estimate.shortest)).collect();
+        starts.sort_unstable();
+
+        let mut rows: Vec<Row> = Vec::new();
+        for from in starts {
+            let cheapest =
+                candidates.iter().filter(|(.., estimate)| estimate.shortest <= from).min_by(
+                    |first, second| {
+                        first.1.cmp(&second.1).then(
+                            first.2.cost.seconds(from).total_cmp(&second.2.cost.seconds(from)),
+                        )
+                    },
+                );
+            if let Some((protocol, _, estimate)) =
+                cheapest.filter(|(id, ..)| rows.last().is_none_or(|row| row.protocol != *id))
+            {
+                rows.push(Row { from, protocol: *protocol, estimate: estimate.clone() });
+            }
+        }
+        Self { eager_below: eager_below(inputs, &rows), rows, rejected }
+    }
+
+    /// The rendezvous for `length` bytes.
+    pub fn select(&self, length: usize) -> Option<ProtocolId> {
+        self.rows.iter().rev().find(|row| row.from <= length).map(|row| row.protocol)
+    }
+}
+
+/// The length from which `fast` is cheaper than `slow`, if it has the higher bandwidth.
+fn overtakes(fast: &Estimate, slow: &Estimate) -> Option<usize> {
+    let gain = slow.cost.bandwidth.recip() - fast.cost.bandwidth.recip();
+    (gain > 0.0)
+        .then(|| (((fast.cost.overhead - slow.cost.overhead) / gain) as usize).saturating_add(1))
+}
+
+fn eager_below(inputs: &Inputs<'_>, rows: &[Row]) -> usize {
+    if inputs.situation.one_sided {
+        return 0;
+    }
+    let key = if inputs.lanes.proximity == Proximity::OtherHost { "inter" } else { "intra" };
+    let threshold = match inputs.config.rendezvous_threshold.get(key) {
+        Some(&Limit::Value(threshold)) => threshold,
+        Some(Limit::Infinite) => usize::MAX,
+        Some(Limit::Auto) | None => {
+            let eager = eager::estimate(inputs);
+            let beaten_from = |row: &Row| match row.estimate.cost.seconds(row.from)
+                < eager.cost.seconds(row.from)
+            {
+                true => Some(row.from),
+                false => overtakes(&row.estimate, &eager).map(|length| length.max(row.from)),
+            };
+            rows.iter().filter_map(beaten_from).fold(LONGEST_EAGER_BY_COST + 1, usize::min)
+        }
+    };
+    // An empty message has nothing to meet over.
+    threshold.clamp(1, inputs.config.eager_window / 2 + 1)
+}
