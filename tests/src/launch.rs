@@ -1,0 +1,143 @@
+//! Starting the ranks, watching them, and reporting how they failed.
+
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+const ROLE: &str = "UCXIDE_TEST_ROLE";
+/// How long the other ranks get to say what they saw, once one has failed.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+const LOG_LINES_SHOWN: usize = 60;
+
+/// One process's part in one launch.
+#[derive(Clone, Debug)]
+pub(crate) struct Role {
+    pub launch: usize,
+    pub rank: usize,
+    pub ranks: usize,
+    pub folder: PathBuf,
+}
+
+impl Role {
+    pub fn of_this_process() -> Option<Self> {
+        let text = env::var(ROLE).ok()?;
+        let mut fields = text.splitn(4, ' ');
+        let mut number = || fields.next()?.parse().ok();
+        let (launch, rank, ranks) = (number()?, number()?, number()?);
+        Some(Self { launch, rank, ranks, folder: fields.next()?.into() })
+    }
+
+    /// A rank's `log`, its `socket`, or the mark that it was `killed` on purpose.
+    pub fn file(&self, rank: usize, kind: &str) -> PathBuf {
+        self.folder.join(format!("{rank}.{kind}"))
+    }
+
+    pub fn log(&self, rank: usize) -> String {
+        String::from_utf8_lossy(&fs::read(self.file(rank, "log")).unwrap()).into_owned()
+    }
+}
+
+/// A rank's process, which ends with this value.
+struct Process {
+    role: Role,
+    child: Child,
+}
+
+impl Process {
+    fn start(role: Role, variables: &[(String, String)]) -> Self {
+        let thread = thread::current();
+        let test = thread.name().expect("a job runs on its test's own thread");
+        let log = File::create(role.file(role.rank, "log")).unwrap();
+        let Role { launch, rank, ranks, folder } = &role;
+        let mut command = Command::new(env::current_exe().unwrap());
+        command
+            .args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"])
+            .env(ROLE, format!("{launch} {rank} {ranks} {}", folder.display()))
+            .envs(variables.iter().cloned())
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        // SAFETY: the closure makes one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        Self { child: command.spawn().expect("the test binary starts again"), role }
+    }
+
+    fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    /// Whether it ended as it should, or `None` while it runs.
+    fn passed(&mut self) -> Option<bool> {
+        let status = self.status()?;
+        let has = |kind| self.role.file(self.role.rank, kind).exists();
+        // A process that never made its socket did not reach the body, and has tested nothing.
+        Some(
+            status.success() && has("socket")
+                || status.signal() == Some(libc::SIGKILL) && has("killed"),
+        )
+    }
+
+    fn describe(&mut self, variables: &[(String, String)], report: &mut String) {
+        let state = self.status().map_or("still running".to_owned(), |status| status.to_string());
+        let variables: Vec<_> =
+            variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let rank = self.role.rank;
+        writeln!(report, "--- rank {rank} ({state}) with {}", variables.join(" ")).unwrap();
+        let log = self.role.log(rank);
+        let lines: Vec<_> =
+            log.lines().filter(|line| !matches!(*line, "" | "running 1 test")).collect();
+        for line in &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..] {
+            writeln!(report, "    {line}").unwrap();
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.child.kill().is_ok() {
+            self.child.wait().ok();
+        }
+    }
+}
+
+/// Runs one process for each list of variables, and panics unless all pass within `limit`.
+#[track_caller]
+pub(crate) fn supervise(launch: usize, variables: Vec<Vec<(String, String)>>, limit: Duration) {
+    let folder = tempfile::tempdir().unwrap();
+    let ranks = variables.len();
+    let role = |rank| Role { launch, rank, ranks, folder: folder.path().to_owned() };
+    let mut processes: Vec<_> =
+        (0..ranks).map(|rank| Process::start(role(rank), &variables[rank])).collect();
+
+    let mut deadline = Instant::now() + limit;
+    let mut first_failure = None;
+    loop {
+        let verdicts: Vec<_> = processes.iter_mut().map(Process::passed).collect();
+        if verdicts.iter().all(|&verdict| verdict == Some(true)) {
+            return;
+        }
+        if first_failure.is_none() && verdicts.contains(&Some(false)) {
+            first_failure = verdicts.iter().position(|&verdict| verdict == Some(false));
+            deadline = Instant::now() + LAST_WORDS;
+        }
+        if !verdicts.contains(&None) || Instant::now() > deadline {
+            break;
+        }
+        thread::sleep(Duration::from_millis(3));
+    }
+
+    let mut report = match first_failure {
+        Some(rank) => format!("rank {rank} failed in launch {launch}\n"),
+        None => format!("launch {launch} did not end within {limit:?}\n"),
+    };
+    for (process, variables) in processes.iter_mut().zip(&variables) {
+        process.describe(variables, &mut report);
+    }
+    panic!("{report}");
+}
