@@ -10,7 +10,8 @@ use crate::{Error, Result};
 /// is a multiple of its size.
 ///
 /// A CPU carries out each one, the initiator's through a mapping or else the target's. So they are
-/// atomic among all peers, whatever their transports, and with the target's own atomics.
+/// atomic among all peers, whatever their transports, and with the target's own atomics. A region
+/// can choose [`Access::NicAtomics`](crate::Access::NicAtomics) instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Atomic<T> {
@@ -109,6 +110,19 @@ pub(crate) unsafe fn apply(atomic: &heads::Atomic, address: usize) -> Result<u64
             atomic.offset
         ))),
     }
+}
+
+pub(crate) fn is_add(atomic: &heads::Atomic) -> bool {
+    atomic.operation == 0
+}
+
+/// What a word that holds `held` holds after `atomic`, before it is cut to its width.
+pub(crate) fn result(atomic: &heads::Atomic, held: u64) -> u64 {
+    let mut word = held;
+    // SAFETY: the word is a local, of the width given.
+    let applied =
+        unsafe { apply(&heads::Atomic { width: 8, ..*atomic }, (&raw mut word) as usize) };
+    applied.map_or(held, |_| word)
 }
 
 pub(crate) fn needs_host_memory() -> Error {

@@ -46,18 +46,19 @@ settings! {
         |text| within(parse::count(text)?, 4_000_000, 1, 1 << 30),
         "The most unreceived announcements that a worker takes from one peer. Further sends fail.";
     strict_paths: bool = "UCX_STRICT_PATHS", "n", parse::switch,
-        "Fail a transfer between GPU buffers that cannot take the direct path, instead of staging \
-         it with a warning.";
+        "Fail a GPU transfer that cannot go by IPC or GPUDirect although the settings allow that, \
+         instead of staging it with a warning.";
     log_tables: bool = "UCX_PROTO_INFO", "n", proto_info,
         "Log each protocol selection table when it is first used: y, used or n.";
     memtype_cache: bool = "UCX_MEMTYPE_CACHE", "try", parse::switch,
         "Keep what is known about foreign GPU allocations, and peers' mappings of them, between \
          transfers. The cache cannot go stale.";
     keep_registrations: bool = "UCX_RCACHE_ENABLE", "try", parse::switch,
-        "Keep library host buffers pinned once a GPU has copied them. Without it they are staged.";
+        "Keep the registrations of library buffers, regions and GPU allocations between transfers. \
+         Without it a NIC registers for each transfer, and a GPU stages host buffers.";
     max_regions: usize = "UCX_RCACHE_MAX_REGIONS", "4096",
         |text| within(parse::count(text)?, 4096, 0, usize::MAX),
-        "The most idle allocations that the memtype cache keeps.";
+        "The most idle allocations that the memtype cache keeps, and the most registrations kept.";
     keepalive_interval: Duration = "UCX_KEEPALIVE_INTERVAL", "5s", |text| time(text, 5.0),
         "How long a peer may be silent before it is asked for a sign of life; inf never asks.";
     keepalive_timeout: Duration = "UCX_KEEPALIVE_TIMEOUT", "30s", |text| time(text, 30.0),
@@ -67,6 +68,9 @@ settings! {
         "How long connecting to a peer may take over one transport.";
     close_timeout: Duration = "UCX_CLOSE_TIMEOUT", "5s", |text| time(text, 5.0),
         "How long dropping an endpoint or a worker waits for what was sent to arrive.";
+    staging_timeout: Duration = "UCX_STAGING_TIMEOUT", "5m", staging_timeout,
+        "How long a GPU copy may take, up to 24 hours. Then its endpoint fails, and its buffers are \
+         set aside until the device is done with them. A blocking call goes on waiting.";
     wait_spin: Duration = "UCX_WAIT_SPIN", "200us", |text| time(text, 200e-6),
         "How long a blocking call polls with nothing to do before it sleeps.";
     service_thread: bool = "UCX_SERVICE_THREAD", "y", parse::switch,
@@ -139,6 +143,14 @@ fn time(text: &str, auto_seconds: f64) -> Result<Duration, ValueError> {
         Limit::Infinite => NEVER,
         Limit::Value(time) => time.min(NEVER),
     })
+}
+
+fn staging_timeout(text: &str) -> Result<Duration, ValueError> {
+    let allowed =
+        |timeout: &Duration| !timeout.is_zero() && *timeout <= Duration::from_secs(24 * 3600);
+    Some(time(text, 300.0)?)
+        .filter(allowed)
+        .ok_or_else(|| ValueError::expected("a time above 0 and up to 24 hours"))
 }
 
 fn proto_info(text: &str) -> Result<bool, ValueError> {

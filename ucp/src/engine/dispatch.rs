@@ -168,7 +168,7 @@ impl Engine {
             Kind::Resolve => self.on_resolve(key, word),
             Kind::Grant => self.on_grant(key, header, body)?,
             Kind::Revoke => self.peers.open(key)?.grants.forget(word),
-            Kind::Bye => self.on_bye(key, word, body.outcome(header.detail)),
+            Kind::Bye => self.on_bye(key, header, body.outcome(header.detail)),
             Kind::Hello | Kind::Challenge | Kind::Proof | Kind::Welcome | Kind::More => {
                 return Err(Error::violation("a frame out of place"));
             }

@@ -1,16 +1,16 @@
-//! Grants, by which a peer on the same host reaches a region with no further help from its owner.
+//! Grants, by which a peer reaches a region with no further help from its owner.
 //!
-//! The first access to a region asks for one. The owner exports the region and a lease word, and
-//! the initiator holds that word during each access, so a dead key is refused and memory is not
-//! freed in mid-copy.
+//! The first access to a region asks for one. Over shared memory the owner exports the region and a
+//! lease word, which the initiator holds during each access, so a dead key is refused and memory is
+//! not freed in mid-copy. Over RDMA it gives the NIC's keys, which die with the region.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use uct::Span;
 
 use super::{Engine, PeerKey};
-use crate::memory::{Class, Lease, LeaseWord, RunList, Runs, Targets, Traits};
+use crate::memory::{Class, Exposed, Lease, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
 use crate::select::Lanes;
 use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Access, Error, ErrorKind, Result};
@@ -20,6 +20,7 @@ use crate::{Access, Error, ErrorKind, Result};
 pub(super) struct Grants {
     held: FxHashMap<u64, Standing>,
     given: FxHashMap<u64, Arc<Lease>>,
+    keyed: FxHashMap<u64, Weak<Exposed>>,
 }
 
 enum Standing {
@@ -33,10 +34,24 @@ enum Standing {
 pub(super) struct Grant {
     pub remote: Remote,
     pub access: Access,
-    pub word: LeaseWord,
+    word: Option<LeaseWord>,
     /// The region as mapped here, if it is one run of host memory.
     pub mapped: Option<Span>,
-    _mappings: (Runs, Option<Runs>),
+    _mappings: [Option<Runs>; 2],
+}
+
+impl Grant {
+    /// Starts an access, which ends with [`Grant::leave`].
+    #[inline]
+    pub fn enter(&self, needed: Access) -> Result<()> {
+        self.access.check(needed)?;
+        if self.word.is_none_or(|word| word.enter()) { Ok(()) } else { Err(RemoteKey::dead()) }
+    }
+
+    #[inline]
+    pub fn leave(&self) {
+        self.word.inspect(|word| word.leave());
+    }
 }
 
 impl Grants {
@@ -44,7 +59,9 @@ impl Grants {
     /// then count as asked.
     pub fn inquire(&mut self, lanes: &Lanes, targets: &Targets) -> (bool, Vec<u64>) {
         let (mut settled, mut unknown) = (true, Vec::new());
-        if lanes.mapper(Class::LIBRARY).is_ok() && lanes.reaches(targets.class()) {
+        if (lanes.leases().is_ok() && lanes.reaches(targets.class()))
+            || lanes.registrar(targets.class()).is_some()
+        {
             for region in targets.regions() {
                 let standing = self.held.entry(region).or_insert_with(|| {
                     unknown.push(region);
@@ -92,16 +109,32 @@ impl Engine {
         {
             return Err(refused());
         }
+        let lanes = Arc::clone(&self.peers.open(key)?.lanes);
+        if let Some(lane) =
+            lanes.registrar(exposed.runs().class).filter(|_| lanes.leases().is_err())
+        {
+            let (runs, access) = (exposed.runs(), exposed.access());
+            let mut remote =
+                Remote::new(runs.class.without(Traits::EXPORTABLE), 0, runs.list.clone());
+            let register = || self.register(lane, runs, 0..runs.len(), access.rights(), true);
+            exposed.with_registrations(lane, register, |registrations| {
+                remote.set_keys(registrations)
+            })?;
+            self.peers.open(key)?.grants.keyed.insert(region, Arc::downgrade(&exposed));
+            self.ops.drop_later(exposed);
+            let head = heads::Grant { allocation: 0, address: 0, stamp: 0, access: access as u64 };
+            return Ok(remote.append_to(Frame::new(Kind::Grant, region).with(&head)));
+        }
         let lease = exposed
             .lease(self.lease_words.take(&self.resources.memory.domains, size_of::<u64>())?)?;
         if !self
-            .expose(key, &lease.slot().runs(size_of::<u64>()), 0..size_of::<u64>())?
+            .share(key, &lease.slot().runs(size_of::<u64>()), 0..size_of::<u64>())?
             .class
             .has(Traits::EXPORTABLE)
         {
             return Err(refused());
         }
-        let remote = self.expose(key, exposed.runs(), 0..exposed.runs().len())?;
+        let remote = self.share(key, exposed.runs(), 0..exposed.runs().len())?;
         let slot = lease.slot();
         let head = heads::Grant {
             allocation: slot.allocation().serial(),
@@ -136,10 +169,19 @@ impl Engine {
     }
 
     fn map_grant(&mut self, key: PeerKey, head: &heads::Grant, remote: Remote) -> Option<Grant> {
+        let access = Access::from_code(head.access)?;
+        if head.stamp == 0 {
+            return Some(Grant {
+                remote,
+                access,
+                word: None,
+                mapped: None,
+                _mappings: [None, None],
+            });
+        }
         let span = Span { address: head.address, length: size_of::<u64>() };
         head.address.checked_add(span.length)?;
-        let word =
-            Remote { class: Class::LIBRARY, gpu: 0, list: RunList::single(head.allocation, span) };
+        let word = Remote::new(Class::LIBRARY, 0, RunList::single(head.allocation, span));
         let word = self.map(key, &word, 0..span.length, None).ok()?;
         let address = word
             .list
@@ -153,19 +195,28 @@ impl Engine {
             contiguous.then(|| self.map(key, &remote, 0..remote.list.len(), None).ok()).flatten();
         Some(Grant {
             remote,
-            access: Access::from_code(head.access)?,
+            access,
             // SAFETY: the word is aligned, and the grant keeps its mapping.
-            word: unsafe { LeaseWord::new(address, head.stamp) },
+            word: Some(unsafe { LeaseWord::new(address, head.stamp) }),
             mapped: data.as_ref().and_then(|data| data.list.iter().next()).map(|run| run.span),
-            _mappings: (word, data),
+            _mappings: [Some(word), data],
         })
     }
 
-    /// Tells a peer of its leases that are over, and lets go of what they kept.
+    /// Tells a peer of its grants that are over, and lets go of what they kept.
     pub(super) fn end_leases(&mut self, key: PeerKey) {
         let Some(session) = self.peers.session(key) else { return };
         let over: Vec<(u64, Arc<Lease>)> =
             session.grants.given.extract_if(|_, lease| lease.is_over()).collect();
+        let mut dead = Vec::new();
+        session.grants.keyed.retain(|&region, exposed| {
+            let exposed = exposed.upgrade();
+            let alive = exposed.as_ref().is_some_and(|exposed| !exposed.is_dead());
+            self.ops.drop_later(exposed);
+            dead.extend((!alive).then_some(region));
+            alive
+        });
+        dead.into_iter().for_each(|region| self.post(key, Frame::new(Kind::Revoke, region)));
         for (region, lease) in over {
             self.post(key, Frame::new(Kind::Revoke, region));
             self.ops.drop_later(lease);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use slotmap::{Key, KeyData};
 
 use super::{Engine, OpId, PeerKey};
-use crate::memory::Runs;
+use crate::memory::{Registrations, Runs};
 use crate::protocols::stream::Gathered;
 use crate::protocols::{ProtocolId, ProtocolSet};
 use crate::select::Situation;
@@ -48,6 +48,7 @@ pub(crate) struct Intake {
     failed: ProtocolSet,
     /// Whether the sender may be writing the sink.
     pub(super) lent: bool,
+    registrations: Registrations,
     /// For protocols that move pieces: the bytes that have come, and those that are in the sink.
     arrived: usize,
     landed: usize,
@@ -89,6 +90,7 @@ impl Intake {
             source_offset,
             length,
             lent: false,
+            registrations: Registrations::default(),
             arrived: 0,
             landed: 0,
             gathered: None,
@@ -119,6 +121,7 @@ impl Engine {
                 counts: true,
                 failed,
                 lent: false,
+                registrations: Registrations::default(),
                 arrived: 0,
                 landed: 0,
                 gathered: None,
@@ -196,14 +199,27 @@ impl Engine {
         }
         let table = self.selector.table(config, &session.lanes, situation);
         let Some(protocol) = table.select(length) else {
+            let reasons: String = table
+                .rejected
+                .iter()
+                .map(|(id, reason)| format!("; not {}: {reason}", id.name()))
+                .collect();
             return Err(cause.unwrap_or_else(|| {
                 Error::new(
                     ErrorKind::Unsupported,
-                    format!("no protocol moves {source} to {sink} memory"),
+                    format!("no protocol moves {source} to {sink} memory{reasons}"),
                 )
             }));
         };
 
+        if let Some(cause) = cause.as_ref().filter(|_| {
+            config.strict_paths
+                && !protocol.is_direct()
+                && !sink.is_host()
+                && session.lanes.registrar(sink).is_some()
+        }) {
+            return Err(cause.clone());
+        }
         // Between GPU buffers on one host, staging is many times slower than the path that the user allowed.
         let could_map = !source.is_host()
             && source.memory_type == sink.memory_type
@@ -268,7 +284,8 @@ impl Engine {
         let intake = self.intake(id)?;
         let (sink, range) =
             (Arc::clone(&intake.sink), intake.sink_offset..intake.sink_offset + intake.length);
-        let sink = self.expose(id.peer, &sink, range)?;
+        let (sink, registrations) = self.expose(id.peer, &sink, range, uct::Rights::WRITE)?;
+        self.intake(id)?.registrations = registrations;
         self.fetch(id, usize::MAX, Some(&sink))
     }
 

@@ -7,7 +7,9 @@
 //! An event arrives while its transport is busy reporting it, so whatever would call a transport
 //! or take long is deferred to a task, which runs before the same progress call returns.
 
+mod access;
 mod assembly;
+mod atomics;
 mod connect;
 mod dispatch;
 mod flow;
@@ -69,6 +71,8 @@ pub(crate) struct Engine {
     tasks: VecDeque<Task>,
     /// Tasks that met back-pressure, for the next progress call.
     retries: Vec<Task>,
+    /// The device copies in flight, with the times by which they must end.
+    copies: slab::Slab<(std::time::Duration, PeerKey, OpId)>,
     /// The peers whose outboxes are not empty.
     backlog: Vec<PeerKey>,
 
@@ -106,6 +110,7 @@ impl Engine {
             tokens: Default::default(),
             tasks: VecDeque::new(),
             retries: Vec::new(),
+            copies: slab::Slab::new(),
             backlog: Vec::new(),
             tagged: Matcher::default(),
             active: Matcher::default(),

@@ -1,51 +1,17 @@
-//! Moving bytes for the protocols: by the CPU, by a GPU's copier, or by a transport's put and get.
+//! Copying within this process for the protocols: by the CPU, or by a GPU's copier.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ucs::memory::MemoryType;
-use uct::{Access, Capabilities, Direction, Link, Piece, Posted, Span};
+use uct::{Direction, Span};
 
-use super::ports::{Holder, PortId, Route};
+use super::ports::PortId;
+use super::timers::now;
 use super::tokens::Site;
 use super::{Engine, OpId, PeerKey, Then};
 use crate::memory::{Class, CopyJob, Gate, Layout, Runs, Slot};
-use crate::select::Lanes;
-use crate::wire::Card;
 use crate::{Error, ErrorKind, Result};
-
-/// The connection for a peer's puts and gets, made on first use.
-pub(super) enum AccessLane {
-    Untried(Vec<u8>, Link),
-    Tried(Result<Route>),
-}
-
-impl AccessLane {
-    pub fn new(lanes: &Lanes, theirs: &Card, message: Route, link: Link) -> Self {
-        match lanes.access() {
-            Ok(domain) if domain.attributes().can(Capabilities::MESSAGES) => {
-                Self::Tried(Ok(message))
-            }
-            Ok(domain) => Self::Untried(
-                theirs
-                    .lanes
-                    .iter()
-                    .find(|lane| lane.name == domain.name())
-                    .map(|lane| lane.address.clone())
-                    .unwrap_or_default(),
-                link,
-            ),
-            Err(reason) => Self::Tried(Err(Error::new(ErrorKind::Unsupported, reason))),
-        }
-    }
-
-    /// Its connection, unless that is the one for messages.
-    pub fn own_route(&self, message: Route) -> Option<Route> {
-        match *self {
-            Self::Tried(Ok(route)) if route != message => Some(route),
-            _ => None,
-        }
-    }
-}
 
 impl Engine {
     fn copier(&self, memory_type: MemoryType) -> Result<PortId> {
@@ -118,8 +84,10 @@ impl Engine {
             self.ports[port].interface().and_then(|copier| unsafe { copy.start(copier, token) });
         let kept =
             (job.destination.0.allocations.clone(), job.source.0.allocations.clone(), activity);
+        let watched = self.copies.insert((now() + self.config().staging_timeout, peer, op));
         self.ops.hold(op);
         let then = Then::call(move |engine, result| {
+            engine.copies.remove(watched);
             drop(kept);
             then(engine, result);
             engine.release(op);
@@ -127,78 +95,28 @@ impl Engine {
         self.proceed_when_done(Site::Copier(port), posted, then);
     }
 
-    /// Puts or gets for `op`, whose layout holds the local side of `pieces`, and then calls `then`.
-    pub fn access(
-        &mut self,
-        peer: PeerKey,
-        op: OpId,
-        direction: Direction,
-        pieces: &[Piece],
-        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
-    ) {
-        let token = self.tokens.next();
-        let posted = self.access_route(peer).and_then(|route| {
-            // SAFETY: a part of the operation is held until the access ends, and the peer offered its side.
-            let posted = unsafe {
-                self.ports[route.port].interface()?.access(
-                    route.connection,
-                    &Access::new(direction, pieces),
-                    token,
-                )
-            }?;
-            Ok((route, posted, Arc::clone(&self.peers.open(peer)?.activity)))
-        });
-        let (route, activity) = match posted {
-            Ok((route, Posted::Pending, activity)) => (route, activity),
-            Ok((_, Posted::Busy, _)) => {
-                return self.access_later(peer, op, direction, pieces.to_vec(), Box::new(then));
-            }
-            done => return then(self, done.map(drop)),
-        };
-        self.ops.hold(op);
-        let then = Then::call(move |engine, result| {
-            drop(activity);
-            then(engine, result);
-            engine.release(op);
-        });
-        self.tokens.keep(Site::Connection(route), then);
-    }
-
-    fn access_later(
-        &mut self,
-        peer: PeerKey,
-        op: OpId,
-        direction: Direction,
-        pieces: Vec<Piece>,
-        then: super::tokens::Continuation,
-    ) {
-        self.ops.hold(op);
-        self.retries.push(Box::new(move |engine| {
-            engine.access(peer, op, direction, &pieces, then);
-            engine.release(op);
-        }));
-    }
-
-    fn access_route(&mut self, peer: PeerKey) -> Result<Route> {
-        let session = self.peers.open(peer)?;
-        let (address, link) = match &session.access {
-            AccessLane::Tried(route) => return route.clone(),
-            AccessLane::Untried(address, link) => (address, link),
-        };
-        let port = session.lanes.access().ok().and_then(|domain| self.ports.of(domain));
-        let port =
-            port.ok_or_else(|| Error::new(ErrorKind::Unsupported, self.ports.absent.join("; ")));
-        let route = port.and_then(|port| {
-            Ok(Route { port, connection: self.ports[port].interface()?.connect(address, link)? })
-        });
-        match &route {
-            Ok(route) => self.ports.assign(*route, Holder::Access),
-            Err(error) => {
-                log::info!("worker {}'s heap memory will be copied twice: {error}", session.id)
-            }
+    /// Gives up on the copies that a device has not finished in time, and on their endpoints, whose
+    /// later transfers would wait behind them. What the copies use stays until they do end.
+    pub(super) fn time_out_copies(&mut self, now: Duration) {
+        let late = self.copies.iter_mut().filter(|(_, (deadline, ..))| *deadline <= now);
+        let late: Vec<(PeerKey, OpId)> = late
+            .map(|(_, copy)| std::mem::replace(copy, (Duration::MAX, copy.1, copy.2)))
+            .map(|(_, peer, op)| (peer, op))
+            .collect();
+        for (peer, op) in late {
+            let cause = format!(
+                "a GPU copy has not ended within {:?} (UCX_STAGING_TIMEOUT)",
+                self.config().staging_timeout
+            );
+            self.give_up(
+                op,
+                Error::new(
+                    ErrorKind::TimedOut,
+                    format!("{cause}, so the buffer was set aside and not handed back"),
+                ),
+            );
+            self.lose_peer(peer, Error::new(ErrorKind::TimedOut, cause));
         }
-        session.access = AccessLane::Tried(route.clone());
-        route
     }
 
     /// Copies `bytes` to `offset` in a layout that has room for them.

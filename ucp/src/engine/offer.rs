@@ -8,7 +8,7 @@ use slotmap::{Key, KeyData};
 
 use super::{Engine, Envelope, OpId, PeerKey, Stage};
 use crate::config::SMALLEST_FRAGMENT;
-use crate::memory::Runs;
+use crate::memory::{Registrations, Runs};
 use crate::protocols::ProtocolId;
 use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Error, ErrorKind, Result};
@@ -21,6 +21,7 @@ slotmap::new_key_type! {
 pub(super) struct Offer {
     pub op: OpId,
     source: Arc<Runs>,
+    _registrations: Registrations,
     untaken: usize,
     /// Whether the peer can read the source by itself.
     pub lent: bool,
@@ -60,10 +61,17 @@ impl Engine {
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
         let source = self.ops[op].layout.resolve()?;
-        let remote = self.expose(key, &source, 0..source.len())?;
+        let (remote, _registrations) =
+            self.expose(key, &source, 0..source.len(), uct::Rights::READ)?;
         let session = self.peers.open(key)?;
         let lent = session.lanes.reaches(remote.class) && source.len() > 0;
-        let offer = session.offers.insert(Offer { op, untaken: source.len(), source, lent });
+        let offer = session.offers.insert(Offer {
+            op,
+            untaken: source.len(),
+            source,
+            _registrations,
+            lent,
+        });
         if let Channel::Tagged | Channel::Synchronous = envelope.channel {
             self.ops[op].stage = Stage::Offered(key, offer, envelope.tag);
         }

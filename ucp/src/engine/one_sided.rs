@@ -1,4 +1,4 @@
-//! The initiator's side of puts, gets and atomics. With a grant it moves the bytes by itself.
+//! The initiator's side of puts and gets. With a grant it moves the bytes by itself.
 //! Otherwise a put is a message that the target receives into its region, and a get asks the
 //! target to send one.
 
@@ -11,12 +11,11 @@ use super::grants::Grant;
 use super::order::Work;
 use super::peer::{Session, State};
 use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Report, Started};
-use crate::atomic::{self, Atomic, Word};
 use crate::memory::{Class, Gate, Layout, RemoteKey, Targets, bounded};
 use crate::protocols::direct::{self, Move};
 use crate::protocols::{ProtocolId, ProtocolSet};
 use crate::select::Situation;
-use crate::wire::{Channel, Frame, Kind, Remote, heads};
+use crate::wire::{Channel, Frame, Kind, Remote};
 use crate::{Access, Result, Target};
 
 /// An active message that follows an access.
@@ -30,7 +29,7 @@ struct Entered(SmallVec<[Arc<Grant>; 1]>);
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        self.0.iter().for_each(|grant| grant.word.leave());
+        self.0.iter().for_each(|grant| grant.leave());
     }
 }
 
@@ -38,24 +37,21 @@ fn right_for(direction: Direction) -> Access {
     if direction == Direction::Put { Access::Write } else { Access::Read }
 }
 
-/// Runs `access` on the address of `targets`, if they are one run of host memory that is mapped here.
+/// Runs `access` on what is granted and on the address of `targets`, if they are one run of host memory that is mapped here.
 #[inline]
-fn through_mapping<T>(
+pub(super) fn through_mapping<T>(
     session: &Session,
     targets: &Targets,
     needed: Access,
-    access: impl FnOnce(usize) -> Result<T>,
+    access: impl FnOnce(Access, usize) -> Result<T>,
 ) -> Option<Result<T>> {
     let (region, span) = targets.single()?;
     let grant = session.grants.get(region)?;
     let mapped = grant.mapped?;
-    Some(grant.access.check(needed).and_then(|()| {
-        bounded(span.address, span.length, mapped.length, "region")?;
-        if !grant.word.enter() {
-            return Err(RemoteKey::dead());
-        }
-        let result = access(mapped.address + span.address);
-        grant.word.leave();
+    Some(bounded(span.address, span.length, mapped.length, "region").and_then(|_| {
+        grant.enter(needed)?;
+        let result = access(grant.access, mapped.address + span.address);
+        grant.leave();
         result
     }))
 }
@@ -77,7 +73,7 @@ impl Engine {
             (&mut peer.state, layout.host_span(), gate, target.notification())
             && peer.order.is_clear()
             && let Some(result) =
-                through_mapping(session, &targets, right_for(direction), |remote| {
+                through_mapping(session, &targets, right_for(direction), |_, remote| {
                     let (source, destination) =
                         if direction == Direction::Put { (local, remote) } else { (remote, local) };
                     // SAFETY: the caller lends the local side, and the lease holds the remote one.
@@ -100,32 +96,7 @@ impl Engine {
         self.access_in_turn(handle, data, Work::Access(direction, targets), target)
     }
 
-    /// Starts an atomic operation. The report's word is what the memory held before.
-    #[inline]
-    pub fn atomic<T: Word>(
-        &mut self,
-        handle: &PeerRef,
-        atomic: Atomic<T>,
-        target: Target<'_>,
-    ) -> Result<Started> {
-        let targets = target.check(size_of::<T>(), Access::ReadWrite)?;
-        let (region, span) = targets.single().ok_or_else(|| {
-            crate::Error::invalid("an atomic operation needs one word of one region")
-        })?;
-        if !targets.class().is_host() {
-            return Err(atomic::needs_host_memory());
-        }
-        let (atomic, peer) = (atomic.encode(region, span.address), self.peers.live(handle)?);
-        if let (State::Open(session), None) = (&mut peer.state, target.notification())
-            && peer.order.is_clear()
-            && let Some(fetched) = session.atomic_through_mapping(&atomic, &targets)
-        {
-            return Ok(Started::Done(Report { word: fetched?, ..Report::EMPTY }));
-        }
-        self.access_in_turn(handle, (Layout::EMPTY, None), Work::Atomic(atomic, targets), target)
-    }
-
-    fn access_in_turn(
+    pub(super) fn access_in_turn(
         &mut self,
         handle: &PeerRef,
         data: (Layout, Gate),
@@ -138,26 +109,6 @@ impl Engine {
             .map(|(id, payload)| Box::new(Notification { id, payload: payload.to_vec() }));
         self.advance_now(handle.key);
         Ok(Started::Running(op))
-    }
-
-    pub(super) fn start_atomic(
-        &mut self,
-        key: PeerKey,
-        op: OpId,
-        atomic: &heads::Atomic,
-        targets: &Targets,
-    ) {
-        let session = match self.peers.open(key) {
-            Ok(session) => session,
-            Err(error) => return self.release_with(op, Err(error)),
-        };
-        if let Some(fetched) = session.atomic_through_mapping(atomic, targets) {
-            let result = fetched.map(|fetched| self.ops[op].report.word = fetched);
-            return self.release_with(op, result);
-        }
-        session.tally.sent(ProtocolId::EAGER, 1, atomic.width as usize);
-        let cookie = session.await_answer(op);
-        self.post(key, Frame::new(Kind::Atomic, cookie).with(atomic));
     }
 
     pub(super) fn start_access(
@@ -253,15 +204,13 @@ impl Engine {
         let list = targets.list().resolve(|region| {
             session.grants.get(region).map(|grant| &grant.remote.list).ok_or_else(RemoteKey::dead)
         })?;
+        let keys = grants.iter().flat_map(|grant| grant.remote.keys.iter().copied()).collect();
         let mut entered = Entered(SmallVec::new());
         for grant in grants {
-            grant.access.check(right_for(direction))?;
-            if !grant.word.enter() {
-                return Err(RemoteKey::dead());
-            }
+            grant.enter(right_for(direction))?;
             entered.0.push(Arc::clone(grant));
         }
-        Ok(Some((protocol, way, Remote { class, gpu: 0, list }, entered)))
+        Ok(Some((protocol, way, Remote { class, gpu: 0, list, keys }, entered)))
     }
 
     fn emulate_access(&mut self, key: PeerKey, op: OpId, direction: Direction, targets: &Targets) {
@@ -298,18 +247,5 @@ impl Session {
             Direction::Put => self.tally.sent(protocol, 1, length),
             Direction::Get => self.tally.received(protocol, 1, length),
         }
-    }
-
-    #[inline]
-    fn atomic_through_mapping(
-        &mut self,
-        atomic: &heads::Atomic,
-        targets: &Targets,
-    ) -> Option<Result<u64>> {
-        // SAFETY: the lease holds the word, which lies within the region.
-        let fetched = through_mapping(self, targets, Access::ReadWrite, |address| unsafe {
-            atomic::apply(atomic, address)
-        })?;
-        Some(fetched.inspect(|_| self.tally.sent(ProtocolId::MAPPED_PUT, 1, atomic.width as usize)))
     }
 }

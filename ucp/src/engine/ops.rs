@@ -24,6 +24,8 @@ pub(crate) struct Op {
     parts: u32,
     /// The peers that have stopped answering while they could reach the layout.
     set_aside: u32,
+    /// Whether its caller is told of its error before its parts are gone.
+    given_up: bool,
     /// Whether it waits for GPU work of the application.
     pub gated: bool,
     /// Whether it takes a message whole, for the application to receive later.
@@ -139,6 +141,7 @@ impl Ops {
             layout,
             parts: 1,
             set_aside: 0,
+            given_up: false,
             gated: false,
             claims: false,
             awaits_reply: false,
@@ -184,13 +187,13 @@ impl Ops {
     #[inline]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let op = &mut self[id];
-        if op.parts > 0 {
+        if op.parts > 0 && !op.given_up {
             return None;
         }
         let outcome = Outcome {
             result: op.error.take().map_or(Ok(op.report), Err),
             arrival: op.arrival.take(),
-            set_aside: op.set_aside > 0,
+            set_aside: op.set_aside > 0 || op.parts > 0,
         };
         if !outcome.set_aside {
             self.ops.remove(id);
@@ -205,6 +208,13 @@ impl Ops {
                 Some(old) => self.to_drop.push(Box::new(old)),
                 None => self.awaited += 1,
             }
+        }
+    }
+
+    fn wake(&mut self, id: OpId) {
+        if let Some(waker) = self[id].waker.take() {
+            self.awaited -= 1;
+            self.to_wake.push(waker);
         }
     }
 
@@ -301,6 +311,17 @@ impl Engine {
         self.release(id);
     }
 
+    /// Fails an operation for its caller now, though something still uses its memory. One that only
+    /// borrows its memory has to wait all the same.
+    pub(super) fn give_up(&mut self, id: OpId, error: Error) {
+        let op = &mut self.ops[id];
+        if op.layout.owned {
+            (op.given_up, op.error, op.notification) = (true, Some(error), None);
+            self.events += 1;
+            self.ops.wake(id);
+        }
+    }
+
     fn end_op(&mut self, id: OpId) {
         let op = &mut self.ops[id];
         if let (Some(notification), None, Some(Track { peer, .. })) =
@@ -309,7 +330,7 @@ impl Engine {
             op.parts = 1;
             return self.defer(move |engine| engine.notify(peer, id, *notification));
         }
-        let (track, waker, error) = (op.track.take(), op.waker.take(), op.error.clone());
+        let (track, error) = (op.track.take(), op.error.clone());
         let (unowned, then) =
             (op.unowned.is_some(), op.unowned.as_mut().and_then(|unowned| unowned.then.take()));
         if let Some(track) = track {
@@ -318,10 +339,7 @@ impl Engine {
                 error.clone().filter(|error| unowned && error.kind() != ErrorKind::Cancelled),
             );
         }
-        if let Some(waker) = waker {
-            self.ops.awaited -= 1;
-            self.ops.to_wake.push(waker);
-        }
+        self.ops.wake(id);
         if let Some(then) = then {
             self.defer(move |engine| then(engine, error.map_or(Ok(()), Err)));
         }

@@ -7,12 +7,12 @@ use slotmap::SlotMap;
 use uct::Link;
 
 use super::OpId;
+use super::access::AccessLane;
 use super::assembly::Assembly;
 use super::connect::Dial;
 use super::flow::Flow;
 use super::grants::Grants;
 use super::intake::{Intake, IntakeKey};
-use super::movers::AccessLane;
 use super::offer::{Offer, OfferKey};
 use super::order::Order;
 use super::outbox::Outbox;

@@ -11,11 +11,11 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use ucs::memory::MemoryType;
-use uct::{Attributes, Capabilities, Domain, Span};
+use uct::{Attributes, Capabilities, Domain, Rights, Span};
 
 use super::{Engine, Outgoing, PeerKey};
 use crate::counters::Tally;
-use crate::memory::{Allocation, Class, RunList, Runs, Traits, releases};
+use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Traits, releases};
 use crate::select::Lanes;
 use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Error, ErrorKind, Result};
@@ -142,8 +142,42 @@ impl Engine {
         class.with(traits)
     }
 
+    /// As [`Engine::share`], with the keys that give the peer `rights` for one transfer. They are
+    /// good for as long as the registrations are kept.
+    pub(super) fn expose(
+        &mut self,
+        key: PeerKey,
+        runs: &Runs,
+        range: Range<usize>,
+        rights: Rights,
+    ) -> Result<(Remote, Registrations)> {
+        let mut remote = self.share(key, runs, range.clone())?;
+        let lanes = Arc::clone(&self.peers.open(key)?.lanes);
+        // Memory that can be mapped is never worth a NIC's while.
+        let registrar =
+            lanes.registrar(remote.class).filter(|_| lanes.mapper(remote.class).is_err());
+        match registrar
+            .map(|lane| (lane, self.register(lane, runs, range, rights, rights != Rights::READ)))
+        {
+            Some((_, Ok(registrations))) => {
+                remote.set_keys(&registrations);
+                return Ok((remote, registrations));
+            }
+            Some((lane, Err(error)))
+                if rights != Rights::READ || !(runs.class.is_host() || self.may_stage(lane)) =>
+            {
+                return Err(error);
+            }
+            _ if lanes.registrar(remote.class).is_some() => {
+                remote.class = remote.class.with(Traits::UNREGISTERED)
+            }
+            _ => {}
+        }
+        Ok((remote, Registrations::default()))
+    }
+
     /// Describes `range` of `runs` to a peer, and exports what the peer could map.
-    pub fn expose(&mut self, key: PeerKey, runs: &Runs, range: Range<usize>) -> Result<Remote> {
+    pub fn share(&mut self, key: PeerKey, runs: &Runs, range: Range<usize>) -> Result<Remote> {
         let mut class = self.class_of(runs.class, false);
         let lanes = Arc::clone(&self.peers.open(key)?.lanes);
         if let Ok(mapper) = lanes.mapper(class)
@@ -160,7 +194,7 @@ impl Engine {
             true if range.len() == runs.len() => runs.list.clone(),
             true => runs.list.slice(range).collect(),
         };
-        Ok(Remote { class, gpu: runs.gpu(), list })
+        Ok(Remote::new(class, runs.gpu(), list))
     }
 
     fn export(

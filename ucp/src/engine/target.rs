@@ -65,6 +65,7 @@ impl Engine {
     pub(super) fn on_atomic(&mut self, key: PeerKey, cookie: u64, atomic: &heads::Atomic) {
         let fetched =
             self.resources.regions.find(atomic.region, Access::ReadWrite).and_then(|exposed| {
+                exposed.access().check_cpu_atomics()?;
                 let runs = exposed.runs();
                 let word = bounded(atomic.offset, atomic.width as usize, runs.len(), "region")
                     .map(|range| runs.list.spans(range).next());

@@ -77,10 +77,9 @@ impl Remnants {
     }
 
     pub fn on_message(&mut self, key: RemnantKey, message: &[u8]) {
-        self.0[key].answered |= matches!(
-            Reader(message).value::<Header>().and_then(|header| header.kind()),
-            Ok(Kind::Bye)
-        );
+        self.0[key].answered |= Reader(message)
+            .value::<Header>()
+            .is_ok_and(|header| matches!(header.kind(), Ok(Kind::Bye)) && header.extra == 0);
     }
 
     pub fn on_closed(&mut self, key: RemnantKey) {
@@ -141,7 +140,7 @@ impl Engine {
         );
     }
 
-    pub(super) fn on_bye(&mut self, key: PeerKey, received: u64, outcome: Result<()>) {
+    pub(super) fn on_bye(&mut self, key: PeerKey, bye: &Header, outcome: Result<()>) {
         let Some(id) = self.peers.get(key).map(|peer| peer.handle.id) else { return };
         let error = match outcome {
             Ok(()) => Error::new(ErrorKind::Closed, format!("worker {id} closed the endpoint")),
@@ -149,7 +148,11 @@ impl Engine {
                 Error::new(ErrorKind::PeerLost, format!("worker {id} gave up on this one: {cause}"))
             }
         };
-        self.end_peer(key, error, Ending::Farewell(received));
+        self.end_peer(
+            key,
+            error,
+            if bye.extra == 0 { Ending::Farewell(bye.word) } else { Ending::CutOff },
+        );
     }
 
     fn end_peer(&mut self, key: PeerKey, error: Error, ending: Ending) {
@@ -226,6 +229,12 @@ impl Engine {
             _ => GRACE,
         };
         let complaint = Some(error).filter(|error| error.kind() != ErrorKind::Closed);
+        if Arc::strong_count(&session.activity) > 1 {
+            // A copy can take any time to end, and the peer's requests must not wait for that.
+            session
+                .outbox
+                .push(Outgoing::control(Frame::new(Kind::Bye, 0).extra(1).outcome(complaint)));
+        }
         let remnant = Remnant {
             route: session.route,
             error: error.clone(),

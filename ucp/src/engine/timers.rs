@@ -88,6 +88,9 @@ impl Engine {
         if self.wiring.is_busy() {
             self.tend_wiring(now);
         }
+        if !self.copies.is_empty() {
+            self.time_out_copies(now);
+        }
         if now - self.timers.last_sweep >= SWEEP_EVERY {
             self.timers.last_sweep = now;
             self.resources.memory.sweep();

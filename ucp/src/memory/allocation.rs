@@ -7,15 +7,17 @@ use parking_lot::Mutex;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType};
 use uct::{Domain, Export, Mapping, RegisterRequest, Registration};
 
+use super::registrations::Kept;
 use crate::Result;
 
-/// Memory that the library allocated, a GPU allocation of the application's, or a peer's memory
-/// that is mapped here.
+/// Memory that the library allocated, a GPU allocation or a heap region of the application's, or a
+/// peer's memory that is mapped here.
 #[derive(Debug)]
 pub(crate) struct Allocation {
     /// Its pinning by each GPU vendor that has copied it; `None` where that failed. This field
-    /// comes before the memory so that it is dropped first.
+    /// and the next come before the memory, so that they are dropped first.
     pins: Mutex<Vec<(MemoryType, Option<Registration>)>>,
+    pub(super) registrations: Mutex<Kept>,
     origin: Origin,
     info: MemoryInfo,
     serial: u64,
@@ -58,7 +60,14 @@ impl Allocation {
     fn new(info: MemoryInfo, origin: Origin) -> Self {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
         let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
-        Self { pins: Mutex::default(), origin, info, serial, exported: AtomicBool::new(false) }
+        Self {
+            pins: Mutex::default(),
+            registrations: Mutex::default(),
+            origin,
+            info,
+            serial,
+            exported: AtomicBool::new(false),
+        }
     }
 
     #[inline]

@@ -20,6 +20,10 @@ bitflags::bitflags! {
         const LENDABLE = 1 << 3;
         /// Its process uses a GPU already, so copying with one starts no driver.
         const GPU_USER = 1 << 4;
+        /// A NIC's registration of it can be kept for later transfers.
+        const KEEPABLE = 1 << 5;
+        /// Its process tried to register it, and could not.
+        const UNREGISTERED = 1 << 6;
     }
 }
 
@@ -34,11 +38,12 @@ impl Class {
     /// Host memory that the library does not own.
     pub const HEAP: Self = Self { memory_type: MemoryType::HOST, traits: Traits::empty() };
     /// Host memory that the library allocated.
-    pub const LIBRARY: Self = Self::HEAP.with(Traits::PINNABLE.union(Traits::EXPORTABLE));
+    pub const LIBRARY: Self =
+        Self::HEAP.with(Traits::PINNABLE.union(Traits::EXPORTABLE).union(Traits::KEEPABLE));
 
     pub fn of(info: &MemoryInfo) -> Self {
         let host = info.flags.contains(MemoryFlags::CPU);
-        let mut traits = Traits::empty();
+        let mut traits = Traits::KEEPABLE;
         traits.set(Traits::PINNABLE, host);
         if info.flags.contains(MemoryFlags::EXPORTABLE) {
             traits |= Traits::EXPORTABLE;
@@ -49,10 +54,13 @@ impl Class {
 
     /// The class that memory of this sort has when the library allocates it.
     pub fn typical(memory: Memory) -> Self {
-        let device = |traits| Self { memory_type: memory.memory_type(), traits };
+        let device =
+            |traits| Self { memory_type: memory.memory_type(), traits: Traits::KEEPABLE | traits };
         match memory.kind() {
             MemoryKind::HEAP => Self::HEAP,
-            MemoryKind::PINNED => Self::HEAP.with(Traits::PINNABLE | Traits::GPU_USER),
+            MemoryKind::PINNED => {
+                Self::HEAP.with(Traits::PINNABLE | Traits::GPU_USER | Traits::KEEPABLE)
+            }
             _ if memory.memory_type() == MemoryType::HOST => Self::LIBRARY,
             MemoryKind::PLAIN => device(Traits::EXPORTABLE | Traits::PLAIN_KEY),
             MemoryKind::VMM => device(Traits::EXPORTABLE),

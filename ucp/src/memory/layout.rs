@@ -18,7 +18,7 @@ use crate::Result;
 /// own operations by what they keep. The methods here and all copies rely on that.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// The address means nothing for a list.
+    /// The address means nothing for a list of several runs.
     span: Span,
     shape: Shape,
     class: Class,
@@ -30,8 +30,8 @@ pub struct Layout {
 enum Shape {
     Heap,
     Buffer(NonNull<Storage>),
-    /// Points into an `Arc`.
-    List(NonNull<Runs>),
+    /// Points into an `Arc`, and says whether the span's address holds.
+    List(NonNull<Runs>, bool),
 }
 
 /// GPU work that must finish before an operation touches its memory.
@@ -63,15 +63,18 @@ impl Layout {
         Ok(Self { span, shape: Shape::Buffer(storage.into()), class: storage.class, owned: false })
     }
 
+    #[inline]
     pub(crate) fn list(runs: &Arc<Runs>) -> Self {
-        match NonNull::new(Arc::as_ptr(runs).cast_mut()).filter(|_| runs.len() > 0) {
-            Some(list) => Self {
-                span: Span { address: 0, length: runs.len() },
-                shape: Shape::List(list),
-                class: runs.class,
-                owned: false,
-            },
-            None => Self::EMPTY,
+        let Some(list) = NonNull::new(Arc::as_ptr(runs).cast_mut()).filter(|_| runs.len() > 0)
+        else {
+            return Self::EMPTY;
+        };
+        let single = runs.list.single_run().map(|run| run.span);
+        Self {
+            span: single.unwrap_or(Span { address: 0, length: runs.len() }),
+            shape: Shape::List(list, single.is_some()),
+            class: runs.class,
+            owned: false,
         }
     }
 
@@ -93,7 +96,7 @@ impl Layout {
     /// The bytes, if they are one run of host memory.
     #[inline]
     pub(crate) fn host_span(&self) -> Option<Span> {
-        (self.class.is_host() && !matches!(self.shape, Shape::List(_))).then_some(self.span)
+        (self.class.is_host() && !matches!(self.shape, Shape::List(_, false))).then_some(self.span)
     }
 
     pub(crate) fn resolve(&self) -> Result<Arc<Runs>> {
@@ -102,7 +105,7 @@ impl Layout {
             // SAFETY: the storage outlives the operation.
             Shape::Buffer(storage) => unsafe { storage.as_ref() }.resolve(self.span).map(Arc::new),
             // SAFETY: the pointer came from an `Arc` that outlives the operation.
-            Shape::List(runs) => unsafe {
+            Shape::List(runs, _) => unsafe {
                 Arc::increment_strong_count(runs.as_ptr());
                 Ok(Arc::from_raw(runs.as_ptr()))
             },

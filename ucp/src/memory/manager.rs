@@ -11,7 +11,7 @@ use uct::{Capabilities, Domain, Interface, Span};
 use zerocopy::FromZeros;
 
 use super::buffer::Backing;
-use super::{Allocation, Buffer, CopyJob, Memory, Pool, Runs};
+use super::{Allocation, Buffer, CopyJob, Memory, Pool, RegistrationCache, Runs};
 use crate::config::Config;
 use crate::domains::Domains;
 use crate::{Error, ErrorKind, Result};
@@ -25,6 +25,7 @@ const NO_DEVICE: u32 = u32::MAX;
 pub(crate) struct MemoryManager {
     // Fields drop in order, and the domains outlive all that was made from them in any case.
     cache: MemtypeCache<Allocation>,
+    pub registrations: RegistrationCache,
     small_buffers: Pool,
     /// The copiers of `Buffer::read` and `Buffer::write`, which belong to no worker.
     copiers: Mutex<Vec<Interface>>,
@@ -36,6 +37,11 @@ impl MemoryManager {
     pub fn new(domains: Domains, config: &Config) -> Self {
         Self {
             cache: MemtypeCache::new(if config.memtype_cache { config.max_regions } else { 0 }),
+            registrations: RegistrationCache::new(if config.keep_registrations {
+                config.max_regions
+            } else {
+                0
+            }),
             small_buffers: Pool::default(),
             copiers: Mutex::default(),
             last_device: AtomicU32::new(NO_DEVICE),

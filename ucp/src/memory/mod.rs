@@ -19,6 +19,7 @@ mod manager;
 mod place;
 mod pool;
 mod region;
+mod registrations;
 mod run_list;
 mod runs;
 
@@ -39,7 +40,8 @@ pub use place::Memory;
 pub(crate) use pool::{Pool, Slot};
 pub use region::{Access, Region};
 pub(crate) use region::{Directory, Exposed};
-pub(crate) use run_list::{Pieces, RunList, pair};
+pub(crate) use registrations::{RegistrationCache, Registrations};
+pub(crate) use run_list::{Pieces, RunList, pair, pair_by_owners};
 pub(crate) use runs::Runs;
 
 /// The most blocks in one list, after neighbours are merged.

@@ -9,8 +9,9 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use ucs::fork::Birth;
+use uct::{Domain, Rights};
 
-use super::{Buffer, Layout, Lease, Memory, RemoteKey, RunList, Runs, Slot};
+use super::{Buffer, Layout, Lease, Memory, Registrations, RemoteKey, RunList, Runs, Slot};
 use crate::{Error, ErrorKind, Result, random};
 
 /// What peers may do with a [`Region`]. Atomics need both reading and writing.
@@ -25,13 +26,31 @@ pub enum Access {
     Write = 2,
     /// They may get, put and use atomics.
     ReadWrite = 3,
+    /// As `ReadWrite`, but one RDMA NIC carries out all atomics, with no help from this side. They
+    /// are then not atomic with a CPU's, and fail for peers that are connected in another way.
+    NicAtomics = 7,
 }
 
 impl Access {
     pub(crate) fn from_code(code: u64) -> Option<Self> {
-        [Self::Local, Self::Read, Self::Write, Self::ReadWrite]
+        [Self::Local, Self::Read, Self::Write, Self::ReadWrite, Self::NicAtomics]
             .into_iter()
             .find(|&access| access as u64 == code)
+    }
+
+    pub(crate) fn rights(self) -> Rights {
+        Rights::from_bits_truncate(self as u32)
+    }
+
+    #[inline]
+    pub(crate) fn check_cpu_atomics(self) -> Result<()> {
+        if self == Self::NicAtomics {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "the region's atomics are a NIC's, and this endpoint does not lead through it",
+            ));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -68,7 +87,15 @@ pub(crate) struct Exposed {
     runs: Arc<Runs>,
     buffer: Buffer,
     /// `None` once the key is dead.
-    leases: Mutex<Option<Vec<Weak<Lease>>>>,
+    doors: Mutex<Option<Doors>>,
+}
+
+/// The ways in which peers reach a region by themselves.
+#[derive(Debug, Default)]
+struct Doors {
+    leases: Vec<Weak<Lease>>,
+    /// One for all the peers of each transport that registers.
+    registrations: Vec<(Arc<Domain>, Registrations)>,
 }
 
 /// The live regions of a context, by their random ids.
@@ -77,13 +104,15 @@ pub(crate) struct Directory(DashMap<u64, Arc<Exposed>>);
 
 impl Directory {
     pub fn register(self: &Arc<Self>, buffer: Buffer, access: Access) -> Result<Region> {
-        let runs = Arc::new(buffer.resolve(0, buffer.len())?);
+        let runs = buffer.resolve(0, buffer.len())?;
+        let runs =
+            Arc::new(if runs.allocations.is_empty() { Runs::held(buffer.parts().1) } else { runs });
         let exposed = Arc::new(Exposed {
             id: random::id()?,
             access,
             runs,
             buffer,
-            leases: Mutex::new(Some(Vec::new())),
+            doors: Mutex::new(Some(Doors::default())),
         });
         self.0.insert(exposed.id, Arc::clone(&exposed));
         Ok(Region(Arc::new(Registered {
@@ -131,10 +160,34 @@ impl Exposed {
         self.access
     }
 
+    pub fn is_dead(&self) -> bool {
+        self.doors.lock().is_none()
+    }
+
+    /// Shows the region's registrations with `domain`, which `register` makes the first time. They
+    /// are released when its key dies.
+    pub fn with_registrations(
+        &self,
+        domain: &Arc<Domain>,
+        register: impl FnOnce() -> Result<Registrations>,
+        show: impl FnOnce(&Registrations),
+    ) -> Result<()> {
+        let mut doors = self.doors.lock();
+        let known = &mut doors.as_mut().ok_or_else(RemoteKey::dead)?.registrations;
+        if !known.iter().any(|(by, _)| Arc::ptr_eq(by, domain)) {
+            known.push((Arc::clone(domain), register()?));
+        }
+        known
+            .iter()
+            .find(|(by, _)| Arc::ptr_eq(by, domain))
+            .map(|(_, registrations)| show(registrations))
+            .ok_or_else(RemoteKey::dead)
+    }
+
     /// Lets one peer reach the region by itself, for as long as the word in `slot` says so.
     pub fn lease(self: &Arc<Self>, slot: Slot) -> Result<Arc<Lease>> {
-        let mut leases = self.leases.lock();
-        let leases = leases.as_mut().ok_or_else(RemoteKey::dead)?;
+        let mut doors = self.doors.lock();
+        let leases = &mut doors.as_mut().ok_or_else(RemoteKey::dead)?.leases;
         let lease = Arc::new(Lease::new(slot, self));
         leases.retain(|lease| lease.strong_count() > 0);
         leases.push(Arc::downgrade(&lease));
@@ -148,8 +201,11 @@ impl Registered {
             return;
         }
         self.directory.0.remove(&self.exposed.id);
-        let leases = self.exposed.leases.lock().take();
-        leases.iter().flatten().filter_map(Weak::upgrade).for_each(|lease| lease.revoke());
+        let Some(doors) = self.exposed.doors.lock().take() else { return };
+        doors.leases.iter().filter_map(Weak::upgrade).for_each(|lease| lease.revoke());
+        if !doors.registrations.is_empty() {
+            super::releases().fetch_add(1, std::sync::atomic::Ordering::Release);
+        }
     }
 }
 
@@ -236,8 +292,10 @@ impl Region {
         &self.0.exposed.runs
     }
 
+    #[inline]
     pub(super) fn layout(&self) -> Result<Layout> {
-        Layout::buffer(self.buffer())
+        self.buffer().parts().0.check_process()?;
+        Ok(Layout::list(&self.0.exposed.runs))
     }
 }
 

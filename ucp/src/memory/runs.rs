@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use ucs::memory::{MemoryFlags, PciAddress};
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType, PciAddress};
 use uct::{Domain, Span};
 
-use super::{Allocation, Class, RunList};
+use super::{Allocation, Class, RunList, Traits};
 
 /// One side of a transfer: bytes of one memory type and device.
 #[derive(Clone, Debug)]
 pub(crate) struct Runs {
-    /// Addresses. A run's owner is its allocation's serial, or 0 for heap memory.
+    /// Addresses. A run's owner is its allocation's serial, or 0 for heap memory that has none.
     pub list: RunList,
     pub class: Class,
     /// The allocations that the runs may lie in.
@@ -21,6 +21,16 @@ pub(crate) struct Runs {
 impl Runs {
     pub fn heap(span: Span) -> Self {
         Self { list: RunList::single(0, span), class: Class::HEAP, allocations: SmallVec::new() }
+    }
+
+    /// Heap memory that stays the library's, so that its registrations can be kept.
+    pub fn held(span: Span) -> Self {
+        let mut info = MemoryInfo::new(MemoryType::HOST, span.address, span.length, 0);
+        info.flags = MemoryFlags::CPU;
+        Self {
+            class: Class::HEAP.with(Traits::KEEPABLE),
+            ..Self::within(&Arc::new(Allocation::foreign(info)), span)
+        }
     }
 
     pub fn within(allocation: &Arc<Allocation>, span: Span) -> Self {
@@ -69,7 +79,7 @@ impl Runs {
 
     /// Whether this is all host memory that `copier` has pinned, which it does now if it can.
     pub fn pin(&self, copier: &Arc<Domain>) -> bool {
-        self.class.has(super::Traits::PINNABLE)
+        self.class.has(Traits::PINNABLE)
             && self.allocations.iter().all(|allocation| allocation.pin(copier))
     }
 

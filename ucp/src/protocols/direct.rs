@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use uct::Direction;
+use uct::{Capabilities, Direction};
 
 use super::{Protocol, ProtocolId};
 use crate::config::Scheme;
 use crate::engine::{Engine, IntakeId, OpId, PeerKey, Supply};
-use crate::memory::{Class, CopyJob, Runs, Traits, pair};
+use crate::memory::{Class, CopyJob, Runs, Traits};
 use crate::select::{Estimate, Inputs, MEMCPY, Side};
 use crate::wire::Remote;
 use crate::{Error, Result};
@@ -71,24 +71,37 @@ pub(super) fn estimate(inputs: &Inputs<'_>, way: Way, actor: Side) -> Result<Est
     let (own, other) = inputs.situation.seen_from(actor);
     let copy = match way {
         Way::Mapping => mapped_copy(inputs, actor, own, other)?,
-        Way::Access => {
-            let lane = inputs.lanes.access()?;
-            if !inputs.situation.on_host() {
-                return Err(format!("{} reaches only host memory", lane.name()));
-            }
-            inputs.zero_copy(Estimate::new(lane.attributes().access, lane.name()))?
-        }
+        Way::Access => access(inputs, actor, own, other)?,
     };
     if inputs.situation.one_sided {
-        inputs.lanes.mapper(Class::LIBRARY).map_err(|reason| {
-            format!("a key can be revoked only through shared memory: {reason}")
-        })?;
+        if way == Way::Mapping || inputs.lanes.registrar(other).is_none() {
+            inputs.lanes.leases().map_err(|reason| {
+                format!("a key can be revoked only through shared memory: {reason}")
+            })?;
+        }
     } else if actor == Side::Sender && !other.has(Traits::LENDABLE) {
         return Err(
             "a blocking receive only borrows its buffer, so the peer may not write it".into()
         );
     }
     Ok(copy.delayed(inputs.negotiation(if actor == Side::Sender { 3 } else { 2 })))
+}
+
+fn access(inputs: &Inputs<'_>, actor: Side, own: Class, other: Class) -> Result<Estimate, String> {
+    let lane = inputs.lanes.access_to(own).and(inputs.lanes.access_to(other))?;
+    let (attributes, mut estimate) =
+        (lane.attributes(), Estimate::new(lane.attributes().access, lane.name()));
+    if attributes.can(Capabilities::REGISTER) {
+        let keeps =
+            inputs.config.keep_registrations && attributes.can(Capabilities::KEEP_REGISTRATIONS);
+        let kept = |class: Class| keeps && class.has(Traits::KEEPABLE);
+        // A region has its keys already, and a sink that is lent gets new ones each time.
+        let other_is_ready = inputs.situation.one_sided || (actor == Side::Receiver && kept(other));
+        for _ in [kept(own), other_is_ready].into_iter().filter(|ready| !ready) {
+            estimate = estimate.then(attributes.register);
+        }
+    }
+    inputs.zero_copy(estimate)
 }
 
 fn mapped_copy(
@@ -150,26 +163,25 @@ impl Move<'_> {
             remote: (remote, remote_at),
             length,
         } = self;
-        let remote_range = remote_at..remote_at + length;
         match way {
-            Way::Access => {
-                let (here, there) = (
-                    local.list.spans(local_at..local_at + length),
-                    remote.list.spans(remote_range),
-                );
-                let pieces =
-                    if direction == Direction::Put { pair(there, here) } else { pair(here, there) };
-                engine.access(peer, op, direction, &pieces, then);
-            }
-            Way::Mapping => match engine.map(peer, remote, remote_range, local.device()) {
-                Err(error) => then(engine, Err(error)),
-                Ok(mapped) => {
-                    let (here, there) = ((&**local, local_at), (&mapped, 0));
-                    let (destination, source) =
-                        if direction == Direction::Put { (there, here) } else { (here, there) };
-                    engine.copy(peer, op, CopyJob { destination, source, length }, then);
+            Way::Access => engine.access(
+                (peer, op),
+                direction,
+                ((local, local_at), (remote, remote_at)),
+                length,
+                then,
+            ),
+            Way::Mapping => {
+                match engine.map(peer, remote, remote_at..remote_at + length, local.device()) {
+                    Err(error) => then(engine, Err(error)),
+                    Ok(mapped) => {
+                        let (here, there) = ((&**local, local_at), (&mapped, 0));
+                        let (destination, source) =
+                            if direction == Direction::Put { (there, here) } else { (here, there) };
+                        engine.copy(peer, op, CopyJob { destination, source, length }, then);
+                    }
                 }
-            },
+            }
         }
     }
 }

@@ -52,6 +52,7 @@ impl ProtocolId {
     pub const EAGER: Self = Self(0);
     pub const MAPPED_GET: Self = Self(1);
     pub const MAPPED_PUT: Self = Self(2);
+    pub const ZERO_COPY_PUT: Self = Self(4);
     pub const COUNT: usize = PROTOCOLS.len() + 1;
 
     pub fn all() -> impl Iterator<Item = Self> {

@@ -39,7 +39,7 @@ fn estimate(inputs: &Inputs<'_>) -> Result<Estimate, String> {
 }
 
 fn hand_on(engine: &mut Engine, piece: &Piece) -> Result<()> {
-    let buffer = engine.expose(piece.peer, &piece.runs, 0..piece.runs.len())?;
+    let buffer = engine.share(piece.peer, &piece.runs, 0..piece.runs.len())?;
     if !buffer.class.has(Traits::EXPORTABLE) {
         return Err(Error::new(
             ErrorKind::Failed,

@@ -24,6 +24,9 @@ pub(super) static WIRE_STAGING: Protocol = Protocol {
         if inputs.situation.on_host() {
             return Err("host memory needs no staging".into());
         }
+        if inputs.lanes.message().can(Capabilities::FORBID_STAGING) {
+            return Err(format!("the settings of {} forbid staging", inputs.lanes.message.name()));
+        }
         Ok(inputs
             .with_device_copies(
                 bulk(inputs).unwrap_or_else(|_| copied(inputs)),

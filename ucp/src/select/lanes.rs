@@ -84,9 +84,7 @@ impl Lanes {
 
         // A transport that carries messages gives access only over its own connection.
         let accessors = playing(Capabilities::PUT | Capabilities::GET).filter(|domain| {
-            let attributes = domain.attributes();
-            !attributes.can(Capabilities::REGISTER)
-                && (Arc::ptr_eq(domain, message) || !attributes.can(Capabilities::MESSAGES))
+            Arc::ptr_eq(domain, message) || !domain.attributes().can(Capabilities::MESSAGES)
         });
         let seconds = |lane: &Lane| {
             lane.as_ref()
@@ -120,9 +118,32 @@ impl Lanes {
         self.message.attributes()
     }
 
-    /// The transport that reads and writes the other side's host memory.
+    /// The transport that reads and writes the other side's memory.
     pub fn access(&self) -> Result<&Arc<Domain>, &str> {
         self.access.as_ref().map_err(String::as_str)
+    }
+
+    /// The access lane, if it reaches memory of `class`.
+    pub fn access_to(&self, class: Class) -> Result<&Arc<Domain>, &str> {
+        match self.access()? {
+            _ if class.has(Traits::UNREGISTERED) => Err("the memory could not be registered"),
+            lane if !class.is_host()
+                && !lane.attributes().can(Capabilities::ACCESS_DEVICE_MEMORY) =>
+            {
+                Err("the transport reaches only host memory")
+            }
+            lane => Ok(lane),
+        }
+    }
+
+    /// The access lane, if it reaches memory of `class` by keys.
+    pub fn registrar(&self, class: Class) -> Option<&Arc<Domain>> {
+        self.access_to(class).ok().filter(|lane| lane.attributes().can(Capabilities::REGISTER))
+    }
+
+    /// Whether a mapping or an unregistered access can be revoked, which takes a word of shared memory.
+    pub fn leases(&self) -> Result<(), &str> {
+        self.mapper(Class::LIBRARY).map(drop)
     }
 
     /// The transport by which one side maps memory of `class` that the other has.
@@ -143,7 +164,7 @@ impl Lanes {
 
     /// Whether one side could reach the other's memory of `class` by itself.
     pub fn reaches(&self, class: Class) -> bool {
-        self.mapper(class).is_ok() || (class.is_host() && self.access.is_ok())
+        self.mapper(class).is_ok() || self.access_to(class).is_ok()
     }
 
     pub fn mapper_of(&self, memory_type: MemoryType) -> Result<&Arc<Domain>, &str> {

@@ -86,6 +86,10 @@ fn eager_below(inputs: &Inputs<'_>, rows: &[Row]) -> usize {
     if inputs.situation.one_sided {
         return 0;
     }
+    if !inputs.situation.on_host() && inputs.lanes.message().can(uct::Capabilities::FORBID_STAGING)
+    {
+        return 1;
+    }
     let key = if inputs.lanes.proximity == Proximity::OtherHost { "inter" } else { "intra" };
     let threshold = match inputs.config.rendezvous_threshold.get(key) {
         Some(&Limit::Value(threshold)) => threshold,

@@ -22,7 +22,8 @@ pub(crate) enum Kind {
     Proof,
     /// Nothing; the acceptor's card.
     Welcome,
-    /// The eager messages received; an outcome. The sender no longer touches the receiver's memory.
+    /// The eager messages received; an outcome. The sender no longer touches the receiver's
+    /// memory, unless `extra` is 1; then another follows once that is so.
     Bye,
     /// Nothing; more of the body of the frame before.
     More,
@@ -235,7 +236,7 @@ pub(crate) mod heads {
     #[repr(C)]
     #[derive(FromBytes, IntoBytes, Immutable)]
     pub struct Grant {
-        /// The allocation and the address of the lease's word.
+        /// The allocation and the address of the lease's word, or 0 if keys stand in for it.
         pub allocation: u64,
         pub address: usize,
         pub stamp: u64,

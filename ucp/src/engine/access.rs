@@ -1,0 +1,255 @@
+//! A transport's puts, gets and atomics, and the registrations that they need.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use uct::{
+    Access, Capabilities, ConnectionId, Direction, Domain, Interface, Link, Posted, RemoteAtomic,
+    Rights, Token,
+};
+
+use super::ports::{Holder, Route};
+use super::tokens::{Continuation, Site};
+use super::{Engine, OpId, PeerKey, Then};
+use crate::memory::{Pieces, Registrations, Runs, pair, pair_by_owners};
+use crate::select::Lanes;
+use crate::wire::{Card, Remote};
+use crate::{Error, ErrorKind, Result};
+
+/// The connection for a peer's puts and gets, made on first use.
+pub(super) enum AccessLane {
+    Untried(Vec<u8>, Link),
+    Tried(Result<Route>),
+}
+
+impl AccessLane {
+    pub fn new(lanes: &Lanes, theirs: &Card, message: Route, link: Link) -> Self {
+        match lanes.access() {
+            Ok(domain) if domain.attributes().can(Capabilities::MESSAGES) => {
+                Self::Tried(Ok(message))
+            }
+            Ok(domain) => Self::Untried(
+                theirs
+                    .lanes
+                    .iter()
+                    .find(|lane| lane.name == domain.name())
+                    .map(|lane| lane.address.clone())
+                    .unwrap_or_default(),
+                link,
+            ),
+            Err(reason) => Self::Tried(Err(Error::new(ErrorKind::Unsupported, reason))),
+        }
+    }
+
+    /// Its connection, unless that is the one for messages.
+    pub fn own_route(&self, message: Route) -> Option<Route> {
+        match *self {
+            Self::Tried(Ok(route)) if route != message => Some(route),
+            _ => None,
+        }
+    }
+}
+
+/// Posts one operation, and owns all that it points to.
+type Post = Box<dyn Fn(&mut Interface, ConnectionId, Token) -> uct::Result<Posted> + Send>;
+
+/// Several accesses that end as one: how many are left, the first error, and what follows.
+struct Joint(Mutex<(usize, Option<Error>, Option<Continuation>)>);
+
+impl Joint {
+    fn end_one(&self, engine: &mut Engine, result: Result<()>) {
+        let (left, error, then) = &mut *self.0.lock();
+        *left -= 1;
+        *error = error.take().or(result.err());
+        if let Some(then) = then.take_if(|_| *left == 0) {
+            then(engine, error.take().map_or(Ok(()), Err));
+        }
+    }
+}
+
+fn no_key() -> Error {
+    Error::new(ErrorKind::Failed, "the peer gave no key for its memory")
+}
+
+impl Engine {
+    /// Registers memory with an access lane. Where that fails for a GPU's, it warns once.
+    pub(super) fn register(
+        &self,
+        lane: &Arc<Domain>,
+        runs: &Runs,
+        range: Range<usize>,
+        rights: Rights,
+        revocable: bool,
+    ) -> Result<Registrations> {
+        let memory = &self.resources.memory;
+        memory.registrations.register(&memory.domains, lane, runs, range, rights, revocable).map_err(|error| {
+            if runs.class.is_host() {
+                return error;
+            }
+            let reason = format!("{} cannot reach {} memory directly: {error}", lane.name(), runs.class.memory_type);
+            if self.may_stage(lane) && !self.resources.warned_of_staging.swap(true, Relaxed) {
+                log::warn!("GPU transfers are staged through the host, which is slower, because {reason}");
+            }
+            Error::new(ErrorKind::Failed, reason)
+        })
+    }
+
+    /// Whether device memory that `lane` cannot reach may be staged instead.
+    pub(super) fn may_stage(&self, lane: &Domain) -> bool {
+        !lane.attributes().can(Capabilities::FORBID_STAGING) && !self.config().strict_paths
+    }
+
+    /// Puts or gets for `op`, whose layout holds the local side, and then calls `then`. Each side
+    /// comes with the offset at which its `length` bytes start.
+    pub fn access(
+        &mut self,
+        (peer, op): (PeerKey, OpId),
+        direction: Direction,
+        ((local, local_at), (remote, remote_at)): ((&Runs, usize), (&Remote, usize)),
+        length: usize,
+        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
+    ) {
+        let (here, there) = (local_at..local_at + length, remote_at..remote_at + length);
+        let posts = self.access_route(peer).and_then(|route| {
+            let lane = &self.ports[route.port].domain;
+            if !lane.attributes().can(Capabilities::REGISTER) {
+                let (here, there) = (local.list.spans(here), remote.list.spans(there));
+                return Ok(vec![poster(
+                    direction,
+                    if direction == Direction::Put { pair(there, here) } else { pair(here, there) },
+                    None,
+                )]);
+            }
+            let registrations =
+                Arc::new(self.register(lane, local, here.clone(), Rights::empty(), false)?);
+            let groups =
+                pair_by_owners(local.list.slice(here), remote.list.slice(there), direction);
+            let post = |((own, theirs), pieces)| {
+                let handle = registrations
+                    .iter()
+                    .find(|(owner, _)| *owner == own)
+                    .map(|(_, registration)| registration.handle());
+                let keys = (
+                    Arc::clone(&registrations),
+                    handle.ok_or_else(no_key)?,
+                    remote.key(theirs).ok_or_else(no_key)?.to_vec(),
+                );
+                Ok(poster(direction, pieces, Some(keys)))
+            };
+            groups.into_iter().map(post).collect()
+        });
+        match posts {
+            Err(error) => then(self, Err(error)),
+            Ok(mut posts) if posts.len() == 1 => {
+                self.post_access(peer, op, posts.remove(0), Box::new(then))
+            }
+            Ok(posts) => {
+                // One more than there are, so that it cannot end before the last is posted.
+                let joint =
+                    Arc::new(Joint(Mutex::new((posts.len() + 1, None, Some(Box::new(then))))));
+                for post in posts {
+                    let joint = Arc::clone(&joint);
+                    self.post_access(
+                        peer,
+                        op,
+                        post,
+                        Box::new(move |engine, result| joint.end_one(engine, result)),
+                    );
+                }
+                joint.end_one(self, Ok(()));
+            }
+        }
+    }
+
+    /// Runs one of the transport's own atomics, and gives `then` what the word held.
+    pub(super) fn transport_atomic(
+        &mut self,
+        peer: PeerKey,
+        op: OpId,
+        atomic: RemoteAtomic,
+        key: &[u8],
+        then: impl FnOnce(&mut Self, Result<u64>) + Send + 'static,
+    ) {
+        let (fetched, key) = (Arc::new(AtomicU64::new(0)), key.to_vec());
+        let landing = Arc::clone(&fetched);
+        // SAFETY: the post owns the word, and lives until the operation ends.
+        let post: Post = Box::new(move |interface, connection, token| unsafe {
+            interface.atomic(connection, &atomic, &key, landing.as_ptr(), token)
+        });
+        self.post_access(
+            peer,
+            op,
+            post,
+            Box::new(move |engine, result| then(engine, result.map(|()| fetched.load(Relaxed)))),
+        );
+    }
+
+    fn post_access(&mut self, peer: PeerKey, op: OpId, post: Post, then: Continuation) {
+        let token = self.tokens.next();
+        let posted = self.access_route(peer).and_then(|route| {
+            Ok((route, post(self.ports[route.port].interface()?, route.connection, token)?))
+        });
+        match posted {
+            Ok((route, Posted::Pending)) => {
+                let activity =
+                    self.peers.session(peer).map(|session| Arc::clone(&session.activity));
+                self.ops.hold(op);
+                let then = Then::call(move |engine, result| {
+                    drop((post, activity));
+                    then(engine, result);
+                    engine.release(op);
+                });
+                self.tokens.keep(Site::Connection(route), then);
+            }
+            Ok((_, Posted::Busy)) => {
+                self.ops.hold(op);
+                self.retries.push(Box::new(move |engine| {
+                    engine.post_access(peer, op, post, then);
+                    engine.release(op);
+                }));
+            }
+            done => then(self, done.map(drop)),
+        }
+    }
+
+    fn access_route(&mut self, peer: PeerKey) -> Result<Route> {
+        let session = self.peers.open(peer)?;
+        let (address, link) = match &session.access {
+            AccessLane::Tried(route) => return route.clone(),
+            AccessLane::Untried(address, link) => (address, link),
+        };
+        let port = session.lanes.access().ok().and_then(|domain| self.ports.of(domain));
+        let port =
+            port.ok_or_else(|| Error::new(ErrorKind::Unsupported, self.ports.absent.join("; ")));
+        let route = port.and_then(|port| {
+            Ok(Route { port, connection: self.ports[port].interface()?.connect(address, link)? })
+        });
+        match &route {
+            Ok(route) => self.ports.assign(*route, Holder::Access),
+            Err(error) => {
+                log::info!("worker {}'s heap memory will be copied twice: {error}", session.id)
+            }
+        }
+        session.access = AccessLane::Tried(route.clone());
+        route
+    }
+}
+
+/// `keys` are the local registrations, the handle among them, and the peer's key.
+fn poster(
+    direction: Direction,
+    pieces: Pieces,
+    keys: Option<(Arc<Registrations>, u64, Vec<u8>)>,
+) -> Post {
+    Box::new(move |interface, connection, token| {
+        let mut access = Access::new(direction, &pieces);
+        if let Some((_, handle, key)) = &keys {
+            (access.registration, access.key) = (*handle, key);
+        }
+        // SAFETY: a part of the operation is held until the access ends, and the peer offered its side.
+        unsafe { interface.access(connection, &access, token) }
+    })
+}
