@@ -1,0 +1,77 @@
+//! An endpoint, and how to wait on it.
+
+use anyhow::{Context as _, Result};
+use ucxide::{Endpoint, Owned, Request};
+
+use super::parameters::Wait;
+
+/// The ids of the active messages, which no wildcard tag can match.
+#[derive(Clone, Copy)]
+pub enum Signal {
+    /// The payload of an active-message test.
+    Data,
+    /// From the client, the iterations of the next round, or 0 at the end. Also each side's word
+    /// that it is ready for the round, or through it.
+    Round,
+    /// With `-V`, a buffer holds the next message.
+    Filled,
+    /// With `-V`, the oldest message has been checked, so its buffer can be filled again.
+    Checked,
+    /// Never sent: a receive of it ends only with the endpoint.
+    Never,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub endpoint: Endpoint,
+    pub wait: Wait,
+}
+
+impl Link {
+    #[inline(always)]
+    pub fn finish<B: Owned, O>(&self, mut request: Request<B, O>) -> Result<O> {
+        self.poll(&mut request);
+        Ok(request.wait().map_err(ucxide::Error::from)?)
+    }
+
+    /// Unless the wait is by sleeping, tests `request` until it has ended.
+    #[inline(always)]
+    pub fn poll<B: Owned, O>(&self, request: &mut Request<B, O>) {
+        if self.wait == Wait::Poll {
+            let mut spinner = Spinner::default();
+            while !request.test() {
+                spinner.spin();
+            }
+        }
+    }
+
+    pub fn tell(&self, signal: Signal, value: u64) -> Result<()> {
+        let nothing: &[u8] = &[];
+        self.finish(self.endpoint.start_send_active(signal as u32, &value.to_le_bytes(), nothing))
+            .map(drop)
+    }
+
+    pub fn hear(&self, signal: Signal) -> Result<u64> {
+        let incoming = self.finish(self.endpoint.start_recv_active(signal as u32))?;
+        let value = incoming.header().try_into().context("the peer sent a malformed signal")?;
+        Ok(u64::from_le_bytes(value))
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.finish(self.endpoint.start_flush())
+    }
+}
+
+/// Yields now and then in a polling loop, since the peer may be waiting for this very CPU.
+#[derive(Default)]
+pub struct Spinner(u32);
+
+impl Spinner {
+    #[inline(always)]
+    pub fn spin(&mut self) {
+        self.0 = self.0.wrapping_add(1);
+        if self.0.is_multiple_of(2048) {
+            std::thread::yield_now();
+        }
+    }
+}

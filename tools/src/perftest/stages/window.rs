@@ -1,0 +1,57 @@
+//! The requests that are outstanding.
+
+use anyhow::Result;
+use ucxide::{Owned, Request};
+
+use crate::perftest::link::Link;
+
+/// A ring of requests, which end in the order posted. Iteration `i` has slot `i` modulo the size.
+pub struct Window<B: Owned, O = B> {
+    slots: Box<[Option<Request<B, O>>]>,
+    next: usize,
+    /// The iterations that have ended.
+    retired: u64,
+}
+
+impl<B: Owned, O> Window<B, O> {
+    pub fn new(size: usize) -> Self {
+        Self { slots: (0..size).map(|_| None).collect(), next: 0, retired: 0 }
+    }
+
+    /// Frees the next slot. If a request held it, gives its iteration and its output.
+    #[inline(always)]
+    pub fn make_room(&mut self, link: &Link) -> Result<Option<(u64, O)>> {
+        let Some(request) = self.slots[self.next].take() else { return Ok(None) };
+        self.retired += 1;
+        Ok(Some((self.retired - 1, link.finish(request)?)))
+    }
+
+    /// Fills the slot that [`Self::make_room`] freed.
+    #[inline(always)]
+    pub fn push(&mut self, request: Request<B, O>) {
+        // The slot is empty, and not dropping it keeps the code for that out of the loop.
+        std::mem::forget(self.slots[self.next].replace(request));
+        self.advance();
+    }
+
+    /// Waits for every request, oldest first, and passes each iteration and output to `ended`.
+    #[inline(always)]
+    pub fn drain(
+        &mut self,
+        link: &Link,
+        mut ended: impl FnMut(u64, O) -> Result<()>,
+    ) -> Result<()> {
+        for _ in 0..self.slots.len() {
+            if let Some((iteration, output)) = self.make_room(link)? {
+                ended(iteration, output)?;
+            }
+            self.advance();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.next = if self.next + 1 == self.slots.len() { 0 } else { self.next + 1 };
+    }
+}
