@@ -16,10 +16,12 @@
 //! A [`Job`] starts the processes, each of which gets a [`Rank`]. The variables of [`machine`] fit
 //! the same binaries to other transports, other GPUs and slow machines.
 
+pub mod cuda;
 mod job;
 mod launch;
 mod link;
 pub mod machine;
+pub mod model;
 pub mod pattern;
 mod rank;
 

@@ -1,0 +1,48 @@
+//! Steps that GPU tests share. Both ranks of a pair take each one together.
+
+use ucxide::{Access, Buffer, Memory, Region, RemoteKey};
+
+use crate::{Rank, pattern};
+
+/// Sends the pattern of `seed` from the buffer of rank `from` to the other's, which a request owns,
+/// and checks it. Both ranks get the protocol's name.
+#[track_caller]
+pub fn carry(rank: &Rank, from: usize, seed: u64, buffer: &mut Buffer) -> String {
+    if rank.index() == from {
+        buffer.write(0, &pattern::bytes(seed, buffer.len())).unwrap();
+        rank.endpoint().send(seed, buffer).unwrap();
+        return String::from_utf8(rank.hear(rank.peer())).unwrap();
+    }
+    let sink = std::mem::replace(buffer, Vec::new().into());
+    let message;
+    (*buffer, message) = rank.endpoint().start_recv(seed, sink).wait().unwrap();
+    pattern::check_buffer(seed, buffer);
+    rank.tell(from, message.protocol().as_bytes());
+    message.protocol().to_owned()
+}
+
+/// Opens `buffer` to the peer, and gives the key of the peer's.
+pub fn expose(rank: &Rank, buffer: Buffer) -> (Region, RemoteKey) {
+    let region = rank.context().register(buffer, Access::ReadWrite).unwrap();
+    let key = RemoteKey::from_bytes(&rank.exchange(&region.key().to_bytes())).unwrap();
+    (region, key)
+}
+
+/// A new buffer of zeros.
+pub fn zeros(rank: &Rank, memory: Memory, length: usize) -> Buffer {
+    rank.context().allocate(memory, length).unwrap()
+}
+
+/// All the bytes of a region.
+pub fn contents(region: &Region) -> Vec<u8> {
+    let mut bytes = vec![0; region.len()];
+    region.read(0, &mut bytes).unwrap();
+    bytes
+}
+
+/// The warnings that the two ranks have logged.
+pub fn warnings(rank: &Rank) -> Vec<String> {
+    rank.barrier();
+    let logs = String::from_utf8(rank.gather(rank.log().as_bytes()).concat()).unwrap();
+    logs.lines().filter(|line| line.contains("ucxide WARN")).map(str::to_owned).collect()
+}
