@@ -102,6 +102,12 @@ impl Job {
         }
     }
 
+    /// As [`Job::run`], with one body for rank 0 and another for the rest.
+    #[track_caller]
+    pub fn sides(&self, first: impl Fn(&Rank), rest: impl Fn(&Rank)) {
+        self.run(|rank| if rank.index() == 0 { first(rank) } else { rest(rank) });
+    }
+
     fn variables(&self, rank: usize, transports: &str) -> Vec<(String, String)> {
         let mut variables = vec![
             ("UCX_TLS".to_owned(), format!("{transports}{}", self.extra_transports)),

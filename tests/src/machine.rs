@@ -2,7 +2,7 @@
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
-//! | `UCXIDE_TEST_TRANSPORTS` | the values of `UCX_TLS` that each job runs over, between `;` | `shm,cma;shm;tcp` |
+//! | `UCXIDE_TEST_TRANSPORTS` | the values of `UCX_TLS` that each job runs over, between `;` | `sm;mm;tcp`: shm with cma, shm alone, tcp |
 //! | `UCXIDE_TEST_DEVICES` | `UCX_NET_DEVICES` of each rank in turn, between `;` | `lo` |
 //! | `UCXIDE_TEST_GPU` | the GPU memory type | `cuda` |
 //! | `UCXIDE_TEST_MAX_SIZE` | the most bytes in a transfer whose length is free | no limit |
@@ -26,7 +26,7 @@ fn list(name: &str, default: &str) -> Vec<String> {
 
 /// The values of `UCX_TLS` that a job runs over.
 pub fn transport_sets() -> Vec<String> {
-    list("UCXIDE_TEST_TRANSPORTS", "shm,cma;shm;tcp")
+    list("UCXIDE_TEST_TRANSPORTS", "sm;mm;tcp")
 }
 
 /// The value of `UCX_NET_DEVICES` for a rank.
