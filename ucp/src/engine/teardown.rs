@@ -177,6 +177,7 @@ impl Engine {
         let mut flushes: Vec<OpId> = flushes.collect();
         if self.peers.find(handle.id).is_none() {
             failed.extend(self.tagged.withdraw_naming(handle.id));
+            failed.extend(self.active.withdraw_naming(handle.id));
             self.feed_readers(&handle);
         }
         match state {
