@@ -40,6 +40,8 @@ struct Import {
     base: usize,
     key: Vec<u8>,
     descriptor: Option<OwnedFd>,
+    /// Whether it came with a descriptor that has been closed, so that it cannot be mapped again.
+    spent: bool,
     /// The attempt to map it for each local device. A failure is not tried again.
     mappings: SmallVec<[(Option<u32>, Mapped); 1]>,
 }
@@ -53,8 +55,9 @@ impl Import {
         device: Option<u32>,
         tally: &mut Tally,
     ) -> Result<Arc<Allocation>> {
-        if let Some((_, known)) = self.mappings.iter().find(|(mapped_for, _)| *mapped_for == device)
-        {
+        // A copy call reaches a mapping that was made for another device, though a kernel does not.
+        let serves = |mapped_for| self.spent || mapped_for == device;
+        if let Some((_, known)) = self.mappings.iter().find(|(mapped_for, _)| serves(*mapped_for)) {
             tally.mapping_hits += 1;
             return known.clone();
         }
@@ -67,7 +70,7 @@ impl Import {
         });
         if mapper.attributes().can(Capabilities::KEEP_MAPPINGS) {
             // Descriptors are scarce, and a second device seldom maps the same memory.
-            self.descriptor = None;
+            self.spent = self.descriptor.take().is_some();
             self.mappings.push((device, mapping.clone()));
         }
         mapping
@@ -262,6 +265,7 @@ impl Engine {
             base,
             key: body.0.to_vec(),
             descriptor,
+            spent: false,
             mappings: SmallVec::new(),
         };
         if memory_type == MemoryType::HOST {
