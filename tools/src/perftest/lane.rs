@@ -101,14 +101,11 @@ pub struct Lane<'a> {
 impl Lane<'_> {
     /// Runs ever longer rounds, until `-w` or the time for warming up is spent.
     pub fn warm_up(&mut self) -> Result<()> {
-        let mut started = None;
-        while self.next < self.plan.warm_up {
-            let count = (self.next + 1).min(self.plan.warm_up - self.next);
-            self.lead(count, &|_| Ok(()))?;
-            // The first round connects and maps, which says nothing of how warm the rest is.
-            if started.get_or_insert_with(Instant::now).elapsed() > WARM_UP_TIME {
-                break;
-            }
+        // The first round connects and maps, so it is neither timed nor ever left out.
+        self.lead(1, &|_| Ok(()))?;
+        let start = Instant::now();
+        while self.next < self.plan.warm_up && start.elapsed() < WARM_UP_TIME {
+            self.lead((self.next + 1).min(self.plan.warm_up - self.next), &|_| Ok(()))?;
         }
         Ok(())
     }
@@ -159,6 +156,13 @@ impl Lane<'_> {
         let (plan, iterations) = (self.plan, self.take(count));
         let mut meter = Meter::start(plan);
         match (&mut self.source, &mut self.sink) {
+            // A send that cannot work must fail before anything waits for its arrival. On one
+            // worker a long send ends only after its receive, so it cannot be waited for first.
+            (Some(source), Some(sink)) if iterations == (0..1) => {
+                source.post(0)?;
+                if self.role == Role::Loopback { source.reap() } else { source.drain() }?;
+                sink.complete(0)?;
+            }
             (Some(source), Some(sink)) if plan.test.is_ping_pong() => {
                 source.post(iterations.start)?;
                 for iteration in iterations.start + 1..iterations.end {

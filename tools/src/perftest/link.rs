@@ -36,7 +36,7 @@ impl Link {
 
     /// Unless the wait is by sleeping, tests `request` until it has ended.
     #[inline(always)]
-    pub fn poll<B: Owned, O>(&self, request: &mut Request<B, O>) {
+    fn poll<B: Owned, O>(&self, request: &mut Request<B, O>) {
         if self.wait == Wait::Poll {
             let mut spinner = Spinner::default();
             while !request.test() {

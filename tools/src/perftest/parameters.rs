@@ -27,7 +27,7 @@ pub struct Parameters {
     #[arg(short = 'n', default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..1 << 62))]
     iterations: u64,
 
-    /// The most iterations to warm up with. Warming up also ends after a tenth of a second
+    /// The most iterations to warm up with. There is always one, and no more after a tenth of a second
     #[arg(short = 'w', value_name = "ITERATIONS", default_value_t = 10_000)]
     warm_up: u64,
 

@@ -116,7 +116,11 @@ impl<'a> Session<'a> {
                 .collect()
         });
         // The cause goes before the failures that it led to.
-        results.sort_by_key(|result| result.as_ref().is_err_and(is_parting));
+        results.sort_by_key(|result| {
+            let error = result.as_ref().err()?;
+            let kind = error.downcast_ref().map(ucxide::Error::kind);
+            Some((is_parting(error), kind == Some(ucxide::ErrorKind::Closed)))
+        });
         results.into_iter().collect()
     }
 

@@ -44,6 +44,10 @@ impl<P: Payload> Stage for Sender<P> {
         Ok(())
     }
 
+    fn reap(&mut self) -> Result<()> {
+        self.window.reap(&self.link)
+    }
+
     fn drain(&mut self) -> Result<()> {
         self.window.drain(&self.link, |_, _| Ok(()))
     }

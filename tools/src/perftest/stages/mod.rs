@@ -24,6 +24,11 @@ pub trait Stage: Send {
     /// Waits for every iteration that was posted.
     fn drain(&mut self) -> Result<()>;
 
+    /// Reports a send or put that has failed already, without waiting.
+    fn reap(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Posts many iterations for one dynamic call.
     fn post_all(&mut self, iterations: Range<u64>) -> Result<()> {
         for iteration in iterations {

@@ -107,6 +107,10 @@ impl<P: Payload> Stage for Putter<P> {
         Ok(())
     }
 
+    fn reap(&mut self) -> Result<()> {
+        self.window.reap(&self.link)
+    }
+
     fn drain(&mut self) -> Result<()> {
         self.window.drain(&self.link, |_, _| Ok(()))?;
         self.unchecked.as_mut().map_or(Ok(()), |unchecked| unchecked.reduce_to(0, &self.link))

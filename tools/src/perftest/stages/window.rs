@@ -50,6 +50,12 @@ impl<B: Owned, O> Window<B, O> {
         Ok(())
     }
 
+    /// Drains it if every request has ended, discarding the outputs.
+    pub fn reap(&mut self, link: &Link) -> Result<()> {
+        let ended = self.slots.iter_mut().flatten().all(Request::test);
+        if ended { self.drain(link, |_, _| Ok(())) } else { Ok(()) }
+    }
+
     #[inline(always)]
     fn advance(&mut self) {
         self.next = if self.next + 1 == self.slots.len() { 0 } else { self.next + 1 };
