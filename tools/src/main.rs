@@ -1,13 +1,90 @@
 //! The `ucxide` command.
 
-use clap::Parser;
+mod check;
+mod demo;
+mod explain;
+mod info;
+mod inventory;
+mod partner;
+mod pattern;
+mod perftest;
+mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// What a shell reports of a program that a closed pipe ended.
+const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 
 /// Moves bytes between processes, in host or GPU memory, over the fastest path that joins them.
 #[derive(Parser)]
-#[command(name = "ucxide", version)]
-struct Cli {}
+#[command(name = "ucxide", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() -> anyhow::Result<()> {
-    let Cli {} = Cli::parse();
-    Ok(())
+const AFTER_HELP: &str = "\
+Start with `ucxide demo`. Settings are UCX_* variables: `ucxide info -cf` lists them.
+The exit status is 0 for success, 1 for a failure and 2 for a bad command line.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Move a file to a second process through every pair of memories
+    ///
+    /// The receiver checks every byte. Each pair's protocol and speed are printed, timed on a warm
+    /// repeat. The two processes talk only within this host.
+    Demo(demo::Options),
+    /// Show transports, devices, settings and topology
+    ///
+    /// The flags are those of ucx_info. With none, it shows the version and the devices.
+    Info(info::Options),
+    /// Show the path that a transfer would take, and why faster ones are not open
+    ///
+    /// For example: ucxide explain --op put -m cuda,host --peer inter
+    Explain(explain::Options),
+    /// Measure latency and bandwidth, with the command line of ucx_perftest
+    ///
+    /// Start a server with no host, then a client with the server's host and a test. The client
+    /// sends the test's parameters, and prints the figures. Latency is half a round trip, and a MB
+    /// is 2^20 bytes.
+    Perftest(perftest::Options),
+    /// Test every operation over every transport and memory of this machine
+    ///
+    /// Each transport that has a device first takes the conformance kit. Two processes then run
+    /// every operation over each transport that carries messages, with and without IPC, for every
+    /// pair of memories and on both sides of each protocol threshold. They talk only within this
+    /// host. UCX_TLS narrows the test. Absent hardware is skipped, and any failure gives status 1.
+    Check(check::Options),
+    #[command(name = demo::ROLE, hide = true)]
+    DemoReceiver,
+    #[command(name = check::ROLE, hide = true)]
+    CheckPeer,
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        if cause == Some(io::ErrorKind::BrokenPipe) && error.chain().count() == 1 {
+            return ExitCode::from(CLOSED_PIPE);
+        }
+        terminal::complain(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Demo(options) => demo::run(options)?,
+        Command::Info(options) => info::run(options)?,
+        Command::Explain(options) => explain::run(options)?,
+        Command::Perftest(options) => perftest::run(options)?,
+        Command::Check(options) => check::run(options)?,
+        Command::DemoReceiver => return partner::follow(demo::receive),
+        Command::CheckPeer => return partner::follow(check::follow),
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,99 @@
+//! `info -c`: the settings, from their declarations.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use ucs::settings::{Entry, Lookup, Settings, general};
+use uct::{Registry, SettingInfo};
+
+use super::Part;
+
+const INTRODUCTION: &str = include_str!("settings-introduction.md");
+
+/// The declarations under their headings. Modules are sorted, so that how they load does not show.
+fn groups(registry: &Registry) -> Vec<(String, Vec<SettingInfo>)> {
+    let mut modules: BTreeMap<String, Vec<SettingInfo>> = BTreeMap::new();
+    for component in registry.components() {
+        for setting in component.settings() {
+            let group = modules.entry(format!("Module {}", component.module())).or_default();
+            if !group.contains(&setting) {
+                group.push(setting);
+            }
+        }
+    }
+    [("General", general::DECLARATIONS), ("Protocols", ucp::SETTINGS)]
+        .map(|(title, declared)| (title.to_owned(), declared.iter().map(Into::into).collect()))
+        .into_iter()
+        .chain(modules)
+        .collect()
+}
+
+/// The value in force, and where it was set. An empty value counts as not set.
+fn in_force(setting: &SettingInfo, settings: &Settings) -> Option<Entry> {
+    let names = [&setting.name].into_iter().chain(&setting.fallbacks);
+    names.filter_map(|name| settings.lookup(name)).find_map(|Entry { value, origin }| {
+        let value = value.trim().trim_matches(['"', '\'']).trim();
+        (!value.is_empty()).then(|| Entry { value: value.into(), origin })
+    })
+}
+
+/// The text is a valid `ucx.conf`, with comments if it is `full`.
+pub fn describe(registry: &Registry, settings: &Settings, full: bool) -> Part {
+    let (mut lines, mut described) = (Vec::new(), Vec::new());
+    for (title, group) in groups(registry) {
+        if full {
+            lines.push(format!("#\n# {title}\n#\n"));
+        }
+        for setting in &group {
+            let SettingInfo { name, fallbacks, default, help, .. } = setting;
+            let set = in_force(setting, settings);
+            let value = set.as_ref().map_or(default, |entry| &entry.value);
+            let origin = set.as_ref().map(|entry| &entry.origin);
+            if full {
+                lines.extend(wrap(help));
+                lines.extend(fallbacks.iter().map(|fallback| format!("# inherits: {fallback}")));
+                lines.extend(origin.map(|origin| format!("# set by {origin}; default: {default}")));
+            }
+            lines.push(format!("{name}={value}{}", if full { "\n" } else { "" }));
+            described.push(json!({
+                "name": name,
+                "value": value,
+                "origin": origin,
+                "default": default,
+                "inherits": fallbacks,
+                "group": title,
+                "help": help,
+            }));
+        }
+    }
+    Part { lines, json: described.into() }
+}
+
+/// `text` as comment lines of at most 80 columns.
+fn wrap(text: &str) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match lines.last_mut().filter(|line| line.len() + word.len() < 80) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(format!("# {word}")),
+        }
+    }
+    lines
+}
+
+/// The page `docs/settings.md`. It holds defaults alone, whatever is set.
+pub fn markdown(registry: &Registry) -> String {
+    let mut page = INTRODUCTION.trim_end().to_owned();
+    for (title, group) in groups(registry) {
+        page += &format!("\n\n## {title}\n\n| Setting | Default | Meaning |\n|---|---|---|");
+        for SettingInfo { name, fallbacks, default, help, .. } in group {
+            let default = if default.is_empty() { "none".into() } else { format!("`{default}`") };
+            let mut help = help.replace('|', "\\|").replace('*', "\\*").replace('\n', " ");
+            if !fallbacks.is_empty() {
+                help += &format!(" If not set, it inherits `{}`.", fallbacks.join("`, then `"));
+            }
+            page += &format!("\n| `{name}` | {default} | {help} |");
+        }
+    }
+    page
+}
