@@ -1,11 +1,23 @@
 //! Transfers of GPU memory between real processes, on a real or a simulated driver.
 //!
-//! `matrix`, `mixes` and `lists` allocate through Ucxide alone, so they suit any vendor.
+//! `empty`, `lists`, `matrix` and `mixes` allocate through Ucxide alone, so they suit any vendor.
 
+mod cancelling;
+mod empty;
+mod foreign;
+mod lists;
 mod matrix;
 mod mixes;
+mod modules;
+mod one_process;
+mod ordering;
+mod release;
+mod settings;
 
-use ucxide_tests::{Job, machine};
+use ucxide_tests::{Job, Rank, machine};
+
+/// No message this long is eager.
+const LONG: usize = 1 << 20;
 
 /// Two processes that may copy GPU memory and, with `ipc`, map each other's.
 fn pair(ipc: bool) -> Job {
@@ -14,9 +26,24 @@ fn pair(ipc: bool) -> Job {
     if ipc { job.also(&format!("{vendor}_ipc")) } else { job }
 }
 
-/// The transport sets that differ for GPU memory: those that no other set extends.
+/// The transport sets that differ for GPU memory, which cma does not reach.
 fn distinct_transports() -> Vec<String> {
-    let sets = machine::transport_sets();
-    let extended = |set: &String| sets.iter().any(|other| other.starts_with(&format!("{set},")));
-    sets.iter().filter(|set| !extended(set)).cloned().collect()
+    let mut sets = machine::transport_sets();
+    if sets.iter().any(|set| set == "sm") {
+        sets.retain(|set| set != "mm");
+    }
+    sets
+}
+
+/// A pair with IPC, for a test to which the wire makes no difference.
+fn over_shm() -> Job {
+    pair(true).over("sm")
+}
+
+/// Runs `body` over each of the distinct transport sets. A launch is dear on a real GPU.
+#[track_caller]
+fn over_each(job: Job, body: impl Fn(&Rank)) {
+    for transports in distinct_transports() {
+        job.clone().over(&transports).run(&body);
+    }
 }

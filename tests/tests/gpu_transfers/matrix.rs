@@ -6,12 +6,10 @@ use std::time::Duration;
 use ucxide::{Buffer, Memory, MemoryKind, MemoryType, Message, Operation};
 use ucxide_tests::{Rank, machine, pattern};
 
-use crate::{distinct_transports, pair};
+use crate::{LONG, distinct_transports, over_each, pair};
 
 /// The size of a staging buffer, and of the shortest piece that a pipeline cuts.
 const STAGING: [usize; 2] = [2 << 20, 512 << 10];
-/// No message this long is eager.
-const LONG: usize = 1 << 20;
 /// The seed of what a sink holds before and around its messages.
 const BACKGROUND: u64 = 99;
 
@@ -85,9 +83,11 @@ fn check_path(rank: &Rank, ipc: bool, source: Memory, sink: Memory, message: Mes
     if message.len() < LONG || !on_device(source) || !on_device(sink) {
         return;
     }
-    let mappable = source.kind() == MemoryKind::PLAIN
-        || source.kind() == MemoryKind::VMM && transports.contains("shm");
-    match (ipc, transports.contains("shm"), transports.contains("tcp")) {
+    let uses = |names: &[&str]| transports.split(',').any(|name| names.contains(&name));
+    let shared_memory = uses(&["sm", "shm", "mm"]);
+    let mappable =
+        source.kind() == MemoryKind::PLAIN || source.kind() == MemoryKind::VMM && shared_memory;
+    match (ipc, shared_memory, uses(&["tcp"])) {
         (true, ..) => assert!(!mappable || protocol.starts_with("mapped"), "by {protocol}"),
         (false, true, _) => assert_eq!(protocol, "shared staging"),
         (false, false, true) => assert_eq!(protocol, "wire staging"),
@@ -101,6 +101,7 @@ fn move_every_length(rank: &Rank, ipc: bool) {
         || memories.iter().flat_map(|&sink| memories.iter().map(move |&source| (source, sink)));
     let all = pairs().flat_map(|(source, sink)| lengths(rank, source, sink)).collect();
     let (sent_from, own) = (layout(&all, 0), layout(&all, rank.index()));
+    assert!(own.last().unwrap().0 < 100 << 20, "too much managed memory for tests side by side");
     let seed = |index: usize| if rank.index() == 0 { index as u64 } else { BACKGROUND };
     let mut slots: Vec<_> = memories
         .iter()
@@ -185,13 +186,13 @@ fn move_256_mebibytes(rank: &Rank, ipc: bool) {
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn every_pair_moves_every_threshold_at_any_alignment_with_ipc() {
-    pair(true).run(|rank| move_every_length(rank, true));
+    over_each(pair(true), |rank| move_every_length(rank, true));
 }
 
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn every_pair_moves_every_threshold_at_any_alignment_without_ipc() {
-    pair(false).run(|rank| move_every_length(rank, false));
+    over_each(pair(false), |rank| move_every_length(rank, false));
 }
 
 /// One test, so that only one pair of processes holds this much managed memory at a time.

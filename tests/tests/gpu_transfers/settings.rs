@@ -1,0 +1,63 @@
+//! Turning a cache or the gather kernel off changes no result.
+
+use ucxide::{Memory, MemoryKind};
+use ucxide_tests::Rank;
+use ucxide_tests::cuda::trial::{carry, zeros};
+use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
+use ucxide_tests::model::Game;
+
+use crate::lists::hand_over_a_cache;
+use crate::{LONG, over_shm};
+
+fn without(setting: &str, check: impl Fn(&Rank)) {
+    over_shm().set(setting, "n").run(|rank| {
+        DriverContext::primary(0);
+        check(rank);
+        let memories = vec![Memory::HOST, Memory::CUDA, Memory::CUDA.with_kind(MemoryKind::VMM)];
+        Game { memories, longest: LONG, rounds: 10 }.play(rank, 300);
+        assert_eq!(rank.endpoint().counters().fallbacks, 0);
+    });
+}
+
+/// Each transfer of foreign memory maps it anew.
+fn map_each_time(rank: &Rank) {
+    for kind in [Kind::Device, Kind::Vmm] {
+        let mut buffer = Allocation::new(kind, LONG).adopt(rank.context());
+        for seed in 0..4 {
+            let before = rank.endpoint().counters().mapping_misses;
+            rank.barrier();
+            assert!(carry(rank, 0, seed, &mut buffer).starts_with("mapped"));
+            let missed = rank.endpoint().counters().mapping_misses > before;
+            assert!(rank.gather(&[missed.into()]).contains(&vec![1]));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn transfers_work_without_the_memtype_cache() {
+    without("UCX_MEMTYPE_CACHE", map_each_time);
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn transfers_work_without_the_ipc_cache() {
+    without("UCX_CUDA_IPC_CACHE", map_each_time);
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn host_buffers_are_staged_without_the_registration_cache() {
+    without("UCX_RCACHE_ENABLE", |rank| {
+        let mut buffer = zeros(rank, [Memory::HOST, Memory::CUDA][rank.index()], 4 * LONG);
+        for from in 0..2 {
+            assert_eq!(carry(rank, from, from as u64, &mut buffer), "shared staging");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn lists_move_without_the_gather_kernel() {
+    without("UCX_CUDA_COPY_KERNEL", |rank| hand_over_a_cache(rank, [Memory::CUDA; 2]));
+}

@@ -1,0 +1,19 @@
+//! Transfers between real processes that need the simulated driver: its second device, its faults
+//! and its counts.
+
+mod devices;
+mod faults;
+mod launches;
+
+use ucxide_tests::Job;
+
+/// No message this long is eager.
+const LONG: usize = 1 << 20;
+
+fn pair() -> Job {
+    Job::pair().also("cuda")
+}
+
+fn over_shm() -> Job {
+    pair().over("sm")
+}
