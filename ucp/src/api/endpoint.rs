@@ -114,7 +114,7 @@ impl Endpoint {
     ) -> Request<B> {
         match check_header(header) {
             Ok(()) => self.start_send_on(Channel::Active, id.into(), header, payload),
-            Err(error) => Request::failed(error, payload),
+            Err(error) => Request::failed(error, payload).flushed_by(self),
         }
     }
 
@@ -146,6 +146,7 @@ impl Endpoint {
                 engine.send(&self.peer, channel, tag, header, owned(buffer.readable()?))
             },
         )
+        .flushed_by(self)
     }
 
     /// Waits until the endpoint is connected and all earlier sends, puts, gets and atomics have

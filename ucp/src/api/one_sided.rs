@@ -42,6 +42,7 @@ impl Endpoint {
                 engine.access_region(&self.peer, Direction::Put, owned(buffer.readable()?), target)
             },
         )
+        .flushed_by(self)
     }
 
     /// Fills `data` from `target`.
@@ -73,6 +74,7 @@ impl Endpoint {
                 engine.access_region(&self.peer, Direction::Get, owned(buffer.writable()?), target)
             },
         )
+        .flushed_by(self)
     }
 
     /// Carries out `atomic` at `target` without waiting. If it fails later, the next flush says so.
@@ -109,6 +111,7 @@ impl Endpoint {
             |(), found| T::narrow(found.report.word),
             |engine, ()| engine.atomic(&self.peer, atomic, target),
         )
+        .flushed_by(self)
     }
 
     /// Makes every later operation on this endpoint start only once all earlier puts, gets and

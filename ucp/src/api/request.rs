@@ -7,8 +7,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{fmt, mem};
 
+use super::Endpoint;
 use crate::driver::Handle;
-use crate::engine::{Arrival, Engine, OpId, Outcome, Report, Started};
+use crate::engine::{Arrival, Engine, OpId, Outcome, PeerKey, Report, Started};
 use crate::{Error, Failure, Owned, Result};
 
 /// An operation in flight, which owns its buffer `B` and ends with an `O` that hands it back.
@@ -23,6 +24,10 @@ use crate::{Error, Failure, Owned, Result};
 #[must_use = "a request hands its buffer back, and may have failed"]
 pub struct Request<B: Owned, O = B> {
     state: State<B, O>,
+    /// The peer whose next flush reports a failure that nobody takes from the request.
+    flushed_by: Option<PeerKey>,
+    /// Its worker, once it has failed.
+    failed_on: Option<Arc<Handle>>,
 }
 
 enum State<B, O> {
@@ -72,11 +77,22 @@ impl<B: Owned, O> Request<B, O> {
             }
             Err(error) => return Self::failed(error, buffer),
         };
-        Self { state }
+        Self { state, flushed_by: None, failed_on: None }
     }
 
     pub(super) fn failed(error: Error, buffer: B) -> Self {
-        Self { state: State::Ended(Err(Failure { error, buffer: Some(buffer) })) }
+        let state = State::Ended(Err(Failure { error, buffer: Some(buffer) }));
+        Self { state, flushed_by: None, failed_on: None }
+    }
+
+    /// Marks it as one of the operations that a flush of `endpoint` answers for.
+    #[inline]
+    pub(super) fn flushed_by(mut self, endpoint: &Endpoint) -> Self {
+        self.flushed_by = Some(endpoint.peer.key);
+        if matches!(self.state, State::Ended(Err(_))) {
+            self.failed_on = Some(Arc::clone(&endpoint.worker));
+        }
+        self
     }
 
     /// Lets it go on by itself, unless it has failed already.
@@ -100,6 +116,9 @@ impl<B: Owned, O> Request<B, O> {
                     Err(Failure { error, buffer: None })
                 }
             });
+            if matches!(self.state, State::Ended(Err(_))) {
+                self.failed_on = Some(worker);
+            }
         }
         true
     }
@@ -184,11 +203,31 @@ fn abandon<B: Owned>(worker: &Handle, op: OpId, buffer: B) {
 impl<B: Owned, O> Drop for Request<B, O> {
     #[inline]
     fn drop(&mut self) {
-        if matches!(self.state, State::Running { .. })
-            && let State::Running { worker, op, buffer, .. } =
-                mem::replace(&mut self.state, State::Taken)
-        {
-            abandon(&worker, op, buffer);
+        if !matches!(self.state, State::Taken | State::Ended(Ok(_))) {
+            self.hand_over();
+        }
+    }
+}
+
+impl<B: Owned, O> Request<B, O> {
+    /// Leaves the operation to its worker, or its failure, if it has ended, to the next flush.
+    fn hand_over(&mut self) {
+        match mem::replace(&mut self.state, State::Taken) {
+            State::Running { worker, op, buffer, .. } => {
+                let Ok(mut engine) = worker.lock() else { return };
+                if let (Some(peer), Some(error)) = (self.flushed_by, engine.ops.failure(op)) {
+                    engine.keep_for_flush(peer, error);
+                }
+                engine.abandon(op, Box::new(buffer));
+            }
+            State::Ended(Err(failure)) => {
+                if let (Some(peer), Some(worker)) = (self.flushed_by, &self.failed_on)
+                    && let Ok(mut engine) = worker.lock()
+                {
+                    engine.keep_for_flush(peer, failure.error.clone());
+                }
+            }
+            State::Ended(Ok(_)) | State::Taken => {}
         }
     }
 }

@@ -184,6 +184,11 @@ impl Ops {
         self[id].error.get_or_insert(error);
     }
 
+    /// The error of an operation that has ended and has not been collected.
+    pub fn failure(&self, id: OpId) -> Option<Error> {
+        self[id].error.clone().filter(|_| self[id].parts == 0)
+    }
+
     #[inline]
     pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
         let op = &mut self[id];

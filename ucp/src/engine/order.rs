@@ -10,7 +10,7 @@ use super::peer::State;
 use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Stage};
 use crate::memory::{Gate, Layout, Targets};
 use crate::wire::{Frame, Kind, heads};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// What an operation does once its turn has come.
 pub(super) enum Work {
@@ -168,6 +168,13 @@ impl Engine {
             || (order.accesses == 0 && matches!(order.held.front(), Some(Held::Fence)))
         {
             self.defer(move |engine| engine.advance(track.peer));
+        }
+    }
+
+    /// Has the next flush report the failure of a request that was dropped after it had ended.
+    pub fn keep_for_flush(&mut self, key: PeerKey, error: Error) {
+        if let Some(peer) = self.peers.get(key).filter(|_| error.kind() != ErrorKind::Cancelled) {
+            peer.order.unreported.get_or_insert(error);
         }
     }
 
