@@ -44,6 +44,11 @@ impl Engine {
     }
 
     pub(super) fn on_stream_data(&mut self, arrival: Arrival) {
+        if arrival.len() == 0 {
+            // It gives a reader nothing, so it must not hold credit or its sender until one comes.
+            self.left_queue(&arrival);
+            return self.discard(&arrival, None);
+        }
         let sender = arrival.sender;
         self.streams.0.entry(sender).or_default().arrivals.push_back(arrival);
         self.pair_with_readers(sender);
