@@ -120,6 +120,14 @@ impl Engine {
         self.ops[op].claims = data.is_none();
         let filter = filter(tags, from);
         if let Some(arrival) = self.matcher(queue).take_message(filter) {
+            // The bytes of an announcement have gone with its endpoint, whose fate says why.
+            if let (Body::Announced { .. }, Some(_), Some(fate)) = (
+                &arrival.body,
+                data,
+                from.filter(|handle| handle.key == arrival.peer).and_then(PeerRef::fate),
+            ) {
+                self.ops.blame(op, fate.error.clone());
+            }
             self.left_queue(&arrival);
             self.deliver(op, arrival);
             self.finish_call();
