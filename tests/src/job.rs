@@ -37,7 +37,7 @@ impl Job {
             extra_transports: String::new(),
             variables: Vec::new(),
             connected: true,
-            limit: Duration::from_secs(120),
+            limit: Duration::from_secs(60),
         }
     }
 
@@ -80,7 +80,7 @@ impl Job {
         Self { connected: false, ..self }
     }
 
-    /// Sets the watchdog of each launch, which is two minutes unless told.
+    /// Sets the watchdog of each launch, which is a minute unless told.
     pub fn limit(self, limit: Duration) -> Self {
         Self { limit, ..self }
     }

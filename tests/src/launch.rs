@@ -13,7 +13,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 const ROLE: &str = "UCXIDE_TEST_ROLE";
 /// How long the other ranks get to say what they saw, once one has failed.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-const LOG_LINES_SHOWN: usize = 60;
+const LOG_LINES_SHOWN: usize = 100;
 
 /// One process's part in one launch.
 #[derive(Clone, Debug)]

@@ -24,6 +24,8 @@ pub mod machine;
 pub mod model;
 pub mod pattern;
 mod rank;
+#[cfg(doctest)]
+mod soundness;
 
 pub use job::Job;
 pub use rank::Rank;

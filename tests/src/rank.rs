@@ -150,10 +150,10 @@ impl Rank {
         self.meet(None);
     }
 
-    /// Waits until `condition` holds, and panics if a minute passes first.
+    /// Waits until `condition` holds, and panics if half a minute passes first.
     #[track_caller]
     pub fn until(&self, mut condition: impl FnMut() -> bool) {
-        let deadline = Instant::now() + machine::time(Duration::from_secs(60));
+        let deadline = Instant::now() + machine::time(Duration::from_secs(30));
         while !condition() {
             assert!(Instant::now() < deadline, "the condition never held");
             if !self.worker.get().is_some_and(Worker::progress) {

@@ -1,15 +1,28 @@
 //! Ucxide's public API between real processes, on host memory.
+//!
+//! Everything outside `particular` holds on any transport; `--skip particular::` leaves out the
+//! tests that name theirs.
 
-use ucxide_tests::{Job, pattern};
-
-#[test]
-fn a_message_arrives() {
-    Job::pair().run(|rank| match rank.index() {
-        0 => rank.endpoint().send(7, &pattern::bytes(1, 1 << 20)).unwrap(),
-        _ => {
-            let mut bytes = vec![0; 1 << 20];
-            rank.worker().recv(7, &mut bytes).unwrap();
-            pattern::check(1, &bytes);
-        }
-    });
-}
+mod active;
+mod allocations;
+mod asynchronous;
+mod atomics;
+mod blocks;
+mod cancelling;
+mod closing;
+mod connecting;
+mod credit;
+mod empty;
+mod fixture;
+mod forking;
+mod idling;
+mod listening;
+mod one_sided;
+mod particular;
+mod peer_loss;
+mod protocols;
+mod refusals;
+mod settings;
+mod streams;
+mod tags;
+mod threads;
