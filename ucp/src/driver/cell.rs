@@ -4,16 +4,15 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::Bell;
+use super::lock::{Held, Lock};
 use crate::engine::{Engine, Poller};
 
 /// The most progress calls that the service thread makes for one worker at a time.
 const SERVICE_ROUNDS: usize = 64;
 
 pub(crate) struct Cell {
-    state: Mutex<State>,
+    state: Lock<State>,
     pub poller: Arc<Poller>,
 }
 
@@ -39,7 +38,7 @@ enum Presence {
 
 /// The engine, locked.
 pub(crate) struct Guard<'a> {
-    state: ManuallyDrop<MutexGuard<'a, State>>,
+    state: ManuallyDrop<Held<'a, State>>,
     poller: &'a Poller,
 }
 
@@ -54,7 +53,7 @@ impl Cell {
             presence: Presence::Active,
             progressed: false,
         };
-        Self { state: Mutex::new(state), poller }
+        Self { state: Lock::new(state), poller }
     }
 
     /// Locks the engine for the application.
@@ -69,7 +68,7 @@ impl Cell {
     }
 
     #[inline]
-    fn guard<'a>(&'a self, state: MutexGuard<'a, State>) -> Guard<'a> {
+    fn guard<'a>(&'a self, state: Held<'a, State>) -> Guard<'a> {
         Guard { state: ManuallyDrop::new(state), poller: &self.poller }
     }
 

@@ -9,6 +9,7 @@
 mod bell;
 mod cell;
 mod handle;
+mod lock;
 mod service;
 
 pub(crate) use bell::Bell;
