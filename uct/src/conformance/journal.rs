@@ -36,6 +36,8 @@ pub(super) struct Journal {
     pub pending: HashMap<Token, Option<ConnectionId>>,
     /// Whether to answer every message with `Flow::Enough`.
     pub sated: bool,
+    /// The errors of operations, if the case expects some. Otherwise an error breaks a rule.
+    pub failures: Option<Vec<Error>>,
     /// The first broken rule.
     pub violation: Option<String>,
     tokens: u64,
@@ -147,8 +149,10 @@ unsafe impl Handler for Journal {
     }
 
     fn completed(&mut self, token: Token, result: Result<()>) {
-        if let Err(error) = result {
-            self.violate(format!("an operation failed: {error}"));
+        match (result, &mut self.failures) {
+            (Ok(()), _) => {}
+            (Err(error), Some(failures)) => failures.push(error),
+            (Err(error), None) => self.violate(format!("an operation failed: {error}")),
         }
         match self.pending.remove(&token) {
             None if token == Token::NONE => {}

@@ -66,7 +66,7 @@ pub fn exact(subject: &Subject<'_>, direction: Direction) -> Checked {
 }
 
 /// Registers heap memory that outlives the pair, and returns the handle and the key.
-fn register(
+pub fn register(
     pair: &mut Pair<'_>,
     side: usize,
     span: Span,

@@ -5,6 +5,7 @@ mod access;
 mod bulk;
 mod connections;
 mod copies;
+mod keys;
 mod memory;
 mod messages;
 
@@ -40,6 +41,8 @@ pub(super) const ALL: &[(&str, Check)] = &[
     ("a disconnect stops a bulk payload", bulk::interrupted),
     ("a put writes exactly its pieces", |subject| access::exact(subject, Put)),
     ("a get reads exactly its pieces", |subject| access::exact(subject, Get)),
+    ("atomics are exact and fetch what the word held", keys::atomics),
+    ("a refused access fails alone", keys::refused),
     ("allocations are zeroed and as described", memory::allocations),
     ("allocations are detected", memory::detection),
     ("a registration covers what was asked for", memory::registration),

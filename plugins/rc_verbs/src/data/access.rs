@@ -1,0 +1,186 @@
+//! Starting puts, gets and atomics.
+
+use smallvec::SmallVec;
+use uct::plugin::RemoteAccess;
+use uct::{
+    Access, ConnectionId, Direction, Error, ErrorKind, Posted, RemoteAtomic, Result, Rights, Token,
+};
+
+use super::connection::{Connection, Pending, Phase};
+use super::plan::{self, Mould, Request, Run, Verb};
+use super::{Rail, VerbsInterface};
+use crate::fabric::{self, Pairing};
+use crate::memory::{Key, Registration};
+use crate::settings::MOST_RAILS;
+use crate::wireup::Command;
+
+/// A connection with this many pending accesses is `Busy`.
+const MOST_PENDING: usize = 1024;
+
+/// One rail's part of an access.
+struct Share {
+    pairing: Pairing,
+    mould: Mould,
+    requests: Vec<Request>,
+}
+
+impl VerbsInterface {
+    fn open_connection(&self, index: usize) -> Result<&Connection> {
+        match self.connections.get(index) {
+            Some(connection @ Connection { phase: Phase::Open, .. }) => Ok(connection),
+            other => Err(Connection::refusal(other)),
+        }
+    }
+
+    /// An empty share for each pair of ports that joins `local`, ports with their lkeys, to `key`.
+    fn shares(
+        &self,
+        connection: &Connection,
+        verb: Verb,
+        local: &[(u8, u32)],
+        key: &Key<'_>,
+    ) -> Result<SmallVec<[Share; 2]>> {
+        let here = local.iter().map(|&(port, _)| (port, &self.host.port(port).locator));
+        let there = key
+            .doors
+            .iter()
+            .map(|door| (door.port, &connection.peer.ports[usize::from(door.port)]));
+        let share = |pairing: Pairing| {
+            let (_, local_key) = *local.iter().find(|(port, _)| *port == pairing.local)?;
+            let remote_key = key.doors.iter().find(|door| door.port == pairing.remote)?.key.get();
+            let mould =
+                Mould { verb, local_key, remote_key, access: connection.accesses.vacant_key() };
+            Some(Share { pairing, mould, requests: Vec::new() })
+        };
+        let shares: SmallVec<_> = fabric::pair(here, there).into_iter().filter_map(share).collect();
+        if shares.is_empty() {
+            let reason = "the two buffers are registered on RDMA ports that share no fabric; \
+                          leave one fabric with UCX_NET_DEVICES";
+            return Err(Error::new(ErrorKind::Unreachable, reason));
+        }
+        Ok(shares)
+    }
+
+    /// Queues the shares on their rails. A failure from here on ends the connection.
+    fn start(
+        &mut self,
+        index: usize,
+        shares: &mut [Share],
+        token: Token,
+        fetched: usize,
+    ) -> Posted {
+        let pending = Pending { token, shares: shares.len(), outcome: Ok(()), fetched };
+        self.connections[index].accesses.insert(pending);
+        self.counts.accesses += 1;
+        for Share { pairing, requests, .. } in shares {
+            let Connection { rails, channel, .. } = &mut self.connections[index];
+            let rail =
+                rails.iter().position(|rail| rail.pairing == *pairing).unwrap_or_else(|| {
+                    self.mailbox
+                        .commands
+                        .put(Command::Rail { channel: *channel, pairing: *pairing });
+                    rails.push(Rail::new(*pairing));
+                    rails.len() - 1
+                });
+            requests.last_mut().expect("no share is empty").last = true;
+            rails[rail].waiting.extend(requests.drain(..));
+            self.pump(index, rail);
+        }
+        Posted::Pending
+    }
+
+    pub(super) fn pump(&mut self, index: usize, rail: usize) {
+        let connection = &mut self.connections[index];
+        let rail = &mut connection.rails[rail];
+        if matches!(connection.phase, Phase::Open) && rail.track.is_some() {
+            match rail.pump(self.stations.at(rail.pairing.local), &mut self.counts) {
+                Ok(served) => self.starved |= !served,
+                Err(error) => self.end(index, error),
+            }
+        }
+    }
+}
+
+// SAFETY: requests name only the pieces. A token is reported once each rail has completed its share
+// or has lost its queue pair, and disconnecting destroys the queue pairs.
+unsafe impl RemoteAccess for VerbsInterface {
+    unsafe fn access(
+        &mut self,
+        connection: ConnectionId,
+        access: &Access<'_>,
+        token: Token,
+    ) -> Result<Posted> {
+        let index = connection.0 as usize;
+        let connection = self.open_connection(index)?;
+        if connection.accesses.len() >= MOST_PENDING {
+            return Ok(Posted::Busy);
+        }
+        let runs = access.pieces.iter().map(|piece| Run::of(piece, access.direction));
+        if runs.clone().all(|run| run.length == 0) {
+            return Ok(Posted::Done);
+        }
+        let put = access.direction == Direction::Put;
+        let right = if put { Rights::WRITE } else { Rights::READ };
+        let key = Key::parse(access.key, connection.peer.host, connection.peer.ports.len(), right)?;
+        // SAFETY: the caller keeps the registration while the access is pending.
+        let local = unsafe { Registration::borrow(access.registration) }?;
+        for run in runs.clone() {
+            key.check_bounds(run.remote, run.length)?;
+            local.check_use(run.local, run.length, !put)?;
+        }
+
+        let (verb, flush) = match access.direction {
+            Direction::Put if local.on_device => {
+                (Verb::Write, key.on_device().then_some(Verb::FlushThere))
+            }
+            Direction::Put => (Verb::WriteFromHost, key.on_device().then_some(Verb::FlushThere)),
+            Direction::Get => (Verb::Read, local.on_device.then_some(Verb::FlushHere)),
+        };
+        let ports: SmallVec<[_; MOST_RAILS]> = local.ports().collect();
+        let mut shares = self.shares(connection, verb, &ports, &key)?;
+        let limits = local.limits;
+        plan::stripe(runs, shares.len(), |rail, run| {
+            let Share { mould, requests, .. } = &mut shares[rail];
+            mould.append(requests, run, limits);
+        });
+        shares.retain(|share| !share.requests.is_empty());
+        if let Some(flush) = flush {
+            shares.iter_mut().for_each(|share| plan::append_flush(&mut share.requests, flush));
+        }
+        Ok(self.start(index, &mut shares, token, 0))
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        connection: ConnectionId,
+        atomic: &RemoteAtomic,
+        key: &[u8],
+        fetched: *mut u64,
+        token: Token,
+    ) -> Result<Posted> {
+        let index = connection.0 as usize;
+        let connection = self.open_connection(index)?;
+        if connection.accesses.len() >= MOST_PENDING {
+            return Ok(Posted::Busy);
+        }
+        let key =
+            Key::parse(key, connection.peer.host, connection.peer.ports.len(), Rights::ATOMIC)?;
+        key.check_bounds(atomic.address, size_of::<u64>() as u64)?;
+        if !atomic.address.is_multiple_of(size_of::<u64>() as u64) {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "an atomic's word must be aligned to 8 bytes",
+            ));
+        }
+        // Every station has words to fetch into, so any port will do.
+        let ports: SmallVec<[_; MOST_RAILS]> =
+            (0..self.host.ports.len() as u8).map(|port| (port, 0)).collect();
+        let mut shares = self.shares(connection, Verb::Atomic(*atomic), &ports, &key)?;
+        let Share { mould, requests, .. } = &mut shares[0];
+        requests.push(mould.request(atomic.address));
+        if key.on_device() {
+            plan::append_flush(requests, Verb::FlushThere);
+        }
+        Ok(self.start(index, &mut shares[..1], token, fetched.expose_provenance()))
+    }
+}

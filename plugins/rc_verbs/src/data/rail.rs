@@ -1,0 +1,155 @@
+//! The accesses of one connection between one pair of ports.
+//!
+//! A rail outlives its queue pairs. When the target refuses a request, both ends stop: the requests
+//! before it have been carried out and those after it have not, so those wait for the next one.
+
+use std::collections::VecDeque;
+
+use ibverbs_sys::{
+    ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr,
+    ibv_send_wr__bindgen_ty_2__bindgen_ty_1 as Rdma,
+    ibv_send_wr__bindgen_ty_2__bindgen_ty_2 as Atomic, ibv_wr_opcode::*,
+};
+use smallvec::SmallVec;
+use uct::Result;
+
+use super::counts::Counts;
+use super::plan::{Limits, Request, Verb};
+use super::{Station, WorkId};
+use crate::fabric::Pairing;
+use crate::verbs::{Adapter, QueuePair, Shape};
+use crate::wireup::Sink;
+
+const DEPTH: usize = 128;
+
+/// The requests posted by one call.
+const CHAIN: usize = 32;
+
+/// A connected queue pair for a rail.
+pub struct Track {
+    pub queue: QueuePair,
+    pub serial: u64,
+    pub sink: Sink,
+}
+
+pub struct Rail {
+    pub pairing: Pairing,
+    /// Absent while the agent makes one.
+    pub track: Option<Track>,
+    pub waiting: VecDeque<Request>,
+    /// With their slots in the station, and the place of the first.
+    posted: VecDeque<(Request, u16)>,
+    first_place: u16,
+}
+
+impl Rail {
+    pub fn new(pairing: Pairing) -> Self {
+        Self {
+            pairing,
+            track: None,
+            waiting: VecDeque::new(),
+            posted: VecDeque::new(),
+            first_place: 0,
+        }
+    }
+
+    pub fn shape(adapter: &Adapter) -> Shape {
+        let entries = Limits::WIDEST.within(adapter).entries;
+        Shape { depth: DEPTH, entries, inline: 64, rights: ibv_access_flags(0) }
+    }
+
+    /// Posts what waits, as far as there is room. False if it is the station that lacks room, which
+    /// no completion of this rail's own need bring.
+    pub fn pump(&mut self, station: &mut Station, counts: &mut Counts) -> Result<bool> {
+        let Some(track) = &self.track else { return Ok(true) };
+        loop {
+            let wanted = self.waiting.len().min(DEPTH - self.posted.len()).min(CHAIN);
+            let count = wanted.min(station.free_slots.len());
+            if count == 0 {
+                return Ok(wanted == 0);
+            }
+            let start = self.posted.len();
+            let slots = station.free_slots.drain(station.free_slots.len() - count..);
+            self.posted.extend(self.waiting.drain(..count).zip(slots));
+            let mut chain = SmallVec::<[ibv_send_wr; 4]>::with_capacity(count);
+            for (index, (request, slot)) in (start..).zip(self.posted.range_mut(start..)) {
+                let mut work = describe(request, *slot, station, track);
+                work.wr_id =
+                    WorkId::new(track.serial, self.first_place.wrapping_add(index as u16)).0;
+                if request.last || index + 1 == start + count {
+                    work.send_flags |= Flags::IBV_SEND_SIGNALED.0;
+                    counts.signalled += 1;
+                }
+                chain.push(work);
+            }
+            counts.posts += 1;
+            counts.requests += count as u64;
+            // SAFETY: the lists stay where they are during the call. The caller of the access lends
+            // the memory until it ends, and before that the request completes or the track is dropped.
+            unsafe { track.queue.post(&mut chain) }?;
+        }
+    }
+
+    /// How many posted requests come before the one at `place`.
+    pub fn before(&self, place: u16) -> usize {
+        place.wrapping_sub(self.first_place).into()
+    }
+
+    /// Takes the oldest posted request, with the word that it has fetched if it is an atomic.
+    pub fn retire(&mut self, station: &mut Station) -> (Request, u64) {
+        let (request, slot) = self.posted.pop_front().expect("a completion is of a posted request");
+        self.first_place = self.first_place.wrapping_add(1);
+        station.free_slots.push(slot);
+        (request, station.word(slot))
+    }
+
+    /// Destroys the queue pair, and returns its serial. What was posted waits again.
+    pub fn derail(&mut self, station: &mut Station) -> Option<u64> {
+        let serial = self.track.take()?.serial;
+        for (request, slot) in self.posted.drain(..).rev() {
+            station.free_slots.push(slot);
+            self.waiting.push_front(request);
+        }
+        station.gather();
+        Some(serial)
+    }
+}
+
+/// The work request for `request`, which points into it.
+fn describe(request: &mut Request, slot: u16, station: &Station, track: &Track) -> ibv_send_wr {
+    let mut work = ibv_send_wr::default();
+    work.wr.rdma = Rdma { remote_addr: request.remote, rkey: request.remote_key };
+    let mut fetch_into_slot = |length| {
+        request.entries = SmallVec::from_buf([station.word_entry(slot, length)]);
+    };
+    work.opcode = match request.verb {
+        Verb::WriteFromHost if request.length as usize <= track.queue.shape.inline => {
+            work.send_flags = Flags::IBV_SEND_INLINE.0;
+            IBV_WR_RDMA_WRITE
+        }
+        Verb::Write | Verb::WriteFromHost => IBV_WR_RDMA_WRITE,
+        Verb::Read => IBV_WR_RDMA_READ,
+        Verb::Atomic(atomic) => {
+            fetch_into_slot(size_of::<u64>());
+            let (opcode, compare_add, swap) = match atomic.compare {
+                true => (IBV_WR_ATOMIC_CMP_AND_SWP, atomic.expected, atomic.operand),
+                false => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic.operand, 0),
+            };
+            work.wr.atomic =
+                Atomic { remote_addr: request.remote, compare_add, swap, rkey: request.remote_key };
+            opcode
+        }
+        Verb::FlushThere => {
+            fetch_into_slot(1);
+            IBV_WR_RDMA_READ
+        }
+        Verb::FlushHere => {
+            work.wr.rdma =
+                Rdma { remote_addr: track.sink.address.get(), rkey: track.sink.key.get() };
+            work.send_flags = Flags::IBV_SEND_FENCE.0;
+            IBV_WR_RDMA_WRITE
+        }
+    };
+    (work.sg_list, work.num_sge) = (request.entries.as_mut_ptr(), request.entries.len() as i32);
+    work
+}

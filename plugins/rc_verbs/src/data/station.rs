@@ -1,0 +1,124 @@
+//! A port as one worker uses it: its completion queue, and the limits that keep it from overflowing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ibverbs_sys::{ibv_access_flags as Flags, ibv_sge, ibv_wc};
+use rustc_hash::FxHashMap;
+use uct::Result;
+
+use super::Depot;
+use super::depot::MESSAGE_ROOM;
+use crate::host::Host;
+use crate::verbs::{CompletionQueue, Pinned};
+use crate::wireup::Sink;
+
+/// The completions taken by one poll.
+pub const BATCH: usize = 16;
+
+/// The requests of accesses that may be posted at once, over all connections.
+const SLOTS: u16 = 512;
+const WORD: usize = size_of::<u64>();
+
+pub struct Station {
+    pub port: u8,
+    pub completions: Arc<CompletionQueue>,
+    capacity: usize,
+    /// Completions that were taken when no event could be reported.
+    stash: VecDeque<ibv_wc>,
+    /// Whether a signal was requested and has not been taken.
+    armed: bool,
+    /// A word for each slot, for what an atomic or a flushing read fetches.
+    words: Pinned,
+    pub free_slots: Vec<u16>,
+    sink: Pinned,
+    pub depot: Option<Depot>,
+    /// The connections whose messages arrive here, by queue pair number.
+    pub listeners: FxHashMap<u32, usize>,
+}
+
+impl Station {
+    pub fn new(host: &Host, port: u8) -> Result<Self> {
+        let adapter = host.adapter(port)?;
+        // An error completes even unsignalled requests. Twice their limits covers those of ended
+        // connections, whose room is given out again before their last completions are in.
+        let capacity = host.options.receive_buffers + 2 * (MESSAGE_ROOM + usize::from(SLOTS));
+        Ok(Self {
+            port,
+            completions: CompletionQueue::new(&adapter, capacity)?,
+            capacity,
+            stash: VecDeque::new(),
+            armed: false,
+            words: Pinned::new(&adapter, usize::from(SLOTS) * WORD, Flags(0))?,
+            free_slots: (0..SLOTS).collect(),
+            sink: Pinned::new(&adapter, WORD, Flags::IBV_ACCESS_REMOTE_WRITE)?,
+            depot: None,
+            listeners: FxHashMap::default(),
+        })
+    }
+
+    pub fn sink(&self) -> Sink {
+        Sink { address: self.sink.entry(0, WORD).addr.into(), key: self.sink.remote_key().into() }
+    }
+
+    /// Names the first `length` bytes of a slot's word to the device.
+    pub fn word_entry(&self, slot: u16, length: usize) -> ibv_sge {
+        self.words.entry(usize::from(slot) * WORD, length)
+    }
+
+    /// What the slot's request has fetched, once it is complete.
+    pub fn word(&self, slot: u16) -> u64 {
+        // SAFETY: the word is aligned and within the pages.
+        unsafe { self.words.pointer(usize::from(slot) * WORD).cast::<u64>().read_volatile() }
+    }
+
+    /// Whether any completion can come.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        !self.listeners.is_empty() || self.free_slots.len() < SLOTS.into() || self.has_stash()
+    }
+
+    #[inline]
+    pub fn has_stash(&self) -> bool {
+        !self.stash.is_empty()
+    }
+
+    /// Takes the next completions, and returns their number.
+    #[inline]
+    pub fn poll(&mut self, batch: &mut [ibv_wc]) -> Result<usize> {
+        if self.stash.is_empty() {
+            return self.completions.poll(batch);
+        }
+        let count = self.stash.len().min(batch.len());
+        batch.iter_mut().zip(self.stash.drain(..count)).for_each(|(place, next)| *place = next);
+        Ok(count)
+    }
+
+    /// Moves every completion that is ready now to the stash. A queue that has failed says so again
+    /// at the next poll.
+    pub fn gather(&mut self) {
+        let mut batch = [ibv_wc::default(); BATCH];
+        for _ in 0..self.capacity.div_ceil(BATCH) {
+            let count = self.completions.poll(&mut batch).unwrap_or(0);
+            self.stash.extend(&batch[..count]);
+            if count < BATCH {
+                break;
+            }
+        }
+    }
+
+    /// True if the queue is empty, and its descriptor will tell of the next completion.
+    pub fn arm(&mut self) -> bool {
+        if !self.armed {
+            self.armed = self.completions.request_signal().is_ok();
+            // Those that came before the request give no signal.
+            self.gather();
+        }
+        self.armed && self.stash.is_empty()
+    }
+
+    pub fn take_signal(&mut self) {
+        self.completions.take_signal();
+        self.armed = false;
+    }
+}

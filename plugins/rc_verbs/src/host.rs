@@ -1,0 +1,70 @@
+//! What a context's registrations and workers share: the ports, and their open devices.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use ucs::memory::PciAddress;
+use uct::{Error, Result};
+
+use crate::fabric::{self, Port};
+use crate::settings::Options;
+use crate::verbs::{Adapter, Api};
+
+type Distance = dyn Fn(PciAddress, PciAddress) -> u32 + Send + Sync;
+
+pub struct Host {
+    /// Random, so that a key of one context is not tried on another.
+    pub id: u64,
+    pub api: Arc<Api>,
+    pub options: Options,
+    /// Ranked, and never empty.
+    pub ports: Vec<Port>,
+    distance: Box<Distance>,
+    adapters: Mutex<Vec<Arc<Adapter>>>,
+    /// Distances come from sysfs, which is too slow to ask for each registration.
+    choices: Mutex<FxHashMap<Option<PciAddress>, Arc<[u8]>>>,
+}
+
+impl Host {
+    pub fn new(
+        api: Api,
+        options: Options,
+        ports: Vec<Port>,
+        distance: Box<Distance>,
+    ) -> Result<Self> {
+        let (adapters, choices) = Default::default();
+        Ok(Self { id: random()?, api: Arc::new(api), options, ports, distance, adapters, choices })
+    }
+
+    pub fn port(&self, index: u8) -> &Port {
+        &self.ports[usize::from(index)]
+    }
+
+    /// The device of a port, opened on first use.
+    pub fn adapter(&self, port: u8) -> Result<Arc<Adapter>> {
+        let (name, mut adapters) = (&self.port(port).device, self.adapters.lock());
+        if let Some(open) = adapters.iter().find(|adapter| adapter.name == *name) {
+            return Ok(Arc::clone(open));
+        }
+        let adapter = Adapter::open(&self.api, name)?;
+        adapters.push(Arc::clone(&adapter));
+        Ok(adapter)
+    }
+
+    /// The ports that carry the memory of `gpu`, or else host memory. There is at least one.
+    pub fn rails(&self, gpu: Option<PciAddress>) -> Arc<[u8]> {
+        let (ports, rails) = (&self.ports, self.options.rails);
+        let choose = || match gpu {
+            Some(gpu) => fabric::for_gpu(ports, rails, |nic| (self.distance)(gpu, nic)).into(),
+            None => fabric::for_host(ports, rails).into(),
+        };
+        Arc::clone(self.choices.lock().entry(gpu).or_insert_with(choose))
+    }
+}
+
+pub fn random() -> Result<u64> {
+    getrandom::u64().map_err(|cause| {
+        Error::system("get random bytes", std::io::Error::other(cause.to_string()))
+    })
+}

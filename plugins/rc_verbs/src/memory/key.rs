@@ -1,0 +1,95 @@
+//! A remote key, as it travels between peers.
+//!
+//! The target's NIC enforces bounds and rights. They are in the key too, so that an honest mistake
+//! gets an exact error and costs no queue pair.
+
+use uct::{Error, ErrorKind, Result, Rights, Span};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::settings::MOST_RAILS;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Header {
+    host: U64,
+    address: U64,
+    length: U64,
+    rights: u8,
+    on_device: u8,
+    doors: u8,
+}
+
+/// A port through which the memory is reached, and its rkey there.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Door {
+    pub port: u8,
+    pub key: U32,
+}
+
+pub struct Key<'a> {
+    header: &'a Header,
+    pub doors: &'a [Door],
+}
+
+impl<'a> Key<'a> {
+    pub const LONGEST: usize = size_of::<Header>() + MOST_RAILS * size_of::<Door>();
+
+    pub(super) fn write(
+        bytes: &mut Vec<u8>,
+        host: u64,
+        span: Span,
+        rights: Rights,
+        on_device: bool,
+        doors: &[Door],
+    ) {
+        let header = Header {
+            host: host.into(),
+            address: (span.address as u64).into(),
+            length: (span.length as u64).into(),
+            rights: rights.bits() as u8,
+            on_device: on_device.into(),
+            doors: doors.len() as u8,
+        };
+        bytes.extend(header.as_bytes().iter().chain(doors.as_bytes()));
+    }
+
+    /// Reads a key that should give `right` on the peer `host`, which has `ports` ports. Bytes after
+    /// the doors are ignored, so that later releases can add some.
+    pub fn parse(bytes: &'a [u8], host: u64, ports: usize, right: Rights) -> Result<Self> {
+        let key = Header::ref_from_prefix(bytes).ok().and_then(|(header, rest)| {
+            let (doors, _) =
+                <[Door]>::ref_from_prefix_with_elems(rest, header.doors.into()).ok()?;
+            (1..=MOST_RAILS).contains(&doors.len()).then_some(Self { header, doors })
+        });
+        let problem = match key {
+            None => "is cut short or damaged",
+            Some(key) if key.header.host != host => "is of another peer",
+            Some(key) if key.doors.iter().any(|door| usize::from(door.port) >= ports) => {
+                "names a port that the peer does not have"
+            }
+            Some(key) if u32::from(key.header.rights) & right.bits() == 0 => {
+                "does not give the right to do this"
+            }
+            Some(key) => return Ok(key),
+        };
+        Err(Error::new(ErrorKind::Invalid, format!("the remote key {problem}")))
+    }
+
+    pub fn on_device(&self) -> bool {
+        self.header.on_device != 0
+    }
+
+    pub fn check_bounds(&self, address: u64, length: u64) -> Result<()> {
+        let (start, size) = (self.header.address.get(), self.header.length.get());
+        let end = address.checked_add(length).and_then(|end| end.checked_sub(start));
+        if address >= start && end.is_some_and(|end| end <= size) {
+            return Ok(());
+        }
+        let reason = format!(
+            "{length} bytes at {address:#x} are outside the remote key's {size} bytes at {start:#x}"
+        );
+        Err(Error::new(ErrorKind::Invalid, reason))
+    }
+}

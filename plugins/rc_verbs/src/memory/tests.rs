@@ -1,0 +1,179 @@
+//! Registration, against the stand-in for libibverbs.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use ibverbs_sys::ibv_access_flags as Flags;
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType, PciAddress};
+use uct::{Dmabuf, ErrorKind, RegisterRequest, Result, Rights, Span};
+
+use super::{Key, Registration};
+use crate::fabric::{Link, Locator, Port};
+use crate::host::Host;
+use crate::settings::tests::options;
+use crate::verbs::Adapter;
+use crate::verbs::stand_in::{self, Call, STATE};
+
+const SPAN: Span = Span { address: 0x7000_0123, length: 5000 };
+const LOCAL: u32 = Flags::IBV_ACCESS_LOCAL_WRITE.0;
+const READ: u32 = Flags::IBV_ACCESS_REMOTE_READ.0;
+const WRITE: u32 = Flags::IBV_ACCESS_REMOTE_WRITE.0;
+const RELAXED: u32 = Flags::IBV_ACCESS_RELAXED_ORDERING.0;
+
+fn on_bus(bus: u8) -> PciAddress {
+    PciAddress { domain: 0, bus, slot: 0, function: 0 }
+}
+
+/// `nic0` is on bus 0 and `nic1` on bus 1.
+fn host(settings: &[(&str, &str)], absent: &[&str]) -> Host {
+    let port = |bus| Port {
+        device: format!("nic{bus}"),
+        number: 1,
+        locator: Locator { link: Link::INFINIBAND, lid: 1.into(), gid: [1; 16] },
+        gid_index: 0,
+        rate: 400.0,
+        pci: Some(on_bus(bus)),
+        numa_node: None,
+    };
+    let distance =
+        Box::new(|one: PciAddress, other: PciAddress| one.bus.abs_diff(other.bus).into());
+    Host::new(stand_in::api(absent), options(settings), vec![port(0), port(1)], distance).unwrap()
+}
+
+/// Memory of a GPU that is nearest to `nic1`.
+fn gpu_memory() -> MemoryInfo {
+    let mut memory = MemoryInfo::new(MemoryType::CUDA, 0x7000_0000, 1 << 20, 1);
+    memory.pci = on_bus(2);
+    memory
+}
+
+fn host_memory() -> MemoryInfo {
+    MemoryInfo::new(MemoryType::HOST, 0x7000_0000, 1 << 20, 1)
+}
+
+/// Offers standard input as the dma-buf.
+fn register(host: &Host, memory: &MemoryInfo, rights: Rights) -> Result<Registration> {
+    let input = io::stdin();
+    let mut request = RegisterRequest::new(memory, SPAN);
+    request.rights = rights;
+    request.dmabuf = Some(Dmabuf { descriptor: input.as_fd(), offset: 0x123 });
+    // SAFETY: the stand-in touches no memory.
+    unsafe { Registration::new(host, &request) }
+}
+
+fn refuse(verb: &'static str, device: Option<usize>, code: i32) {
+    STATE.with_borrow_mut(|state| state.refusals.push((verb, device, code)));
+}
+
+/// The verb, device and flags of each registration since the last look.
+fn calls() -> Vec<(&'static str, usize, u32)> {
+    let brief = |call: Call| (call.verb, call.device, call.flags);
+    STATE.with_borrow_mut(|state| state.calls.drain(..).map(brief).collect())
+}
+
+fn live() -> usize {
+    STATE.with_borrow(|state| state.live)
+}
+
+#[test]
+fn gpu_memory_is_registered_as_a_dmabuf_with_the_nearest_nic_and_then_released() {
+    let host = host(&[], &[]);
+    let registration = register(&host, &gpu_memory(), Rights::READ).unwrap();
+    let expected = Call {
+        verb: "ibv_reg_dmabuf_mr",
+        device: 1,
+        span: (0x7000_0123, 5000),
+        dmabuf: Some((0, 0x123)),
+        flags: LOCAL | READ,
+    };
+    assert_eq!(STATE.with_borrow(|state| state.calls.clone()), [expected]);
+
+    let mut bytes = Vec::new();
+    registration.write_key(host.id, Rights::READ, &mut bytes);
+    let key = Key::parse(&bytes, host.id, 2, Rights::READ).unwrap();
+    assert!(key.on_device() && matches!(key.doors, [door] if door.port == 1 && door.key == 101));
+    drop((registration, host));
+    assert_eq!(live(), 0);
+}
+
+#[test]
+fn peer_memory_is_used_if_a_dmabuf_is_switched_off_unknown_or_refused() {
+    register(&host(&[("IB_DMABUF", "n")], &[]), &gpu_memory(), Rights::empty()).unwrap();
+    register(&host(&[], &["ibv_reg_dmabuf_mr"]), &gpu_memory(), Rights::empty()).unwrap();
+    assert_eq!(calls(), [("ibv_reg_mr", 1, LOCAL); 2]);
+    refuse("ibv_reg_dmabuf_mr", None, libc::EOPNOTSUPP);
+    register(&host(&[], &[]), &gpu_memory(), Rights::empty()).unwrap();
+    assert_eq!(calls(), [("ibv_reg_dmabuf_mr", 1, LOCAL), ("ibv_reg_mr", 1, LOCAL)]);
+}
+
+#[test]
+fn gpu_memory_that_neither_way_takes_is_unsupported_for_both_reasons() {
+    refuse("ibv_reg_dmabuf_mr", None, libc::EOPNOTSUPP);
+    refuse("ibv_reg_mr", None, libc::EFAULT);
+    let error = register(&host(&[], &[]), &gpu_memory(), Rights::WRITE).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    for words in ["nic1", "not supported", "nvidia_peermem", "Bad address"] {
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn forbidden_and_managed_gpu_memory_never_reaches_the_device() {
+    let mut managed = gpu_memory();
+    managed.kind = MemoryKind::MANAGED;
+    for (setting, memory) in [("no", gpu_memory()), ("yes", managed)] {
+        let refused =
+            register(&host(&[("IB_GPU_DIRECT_RDMA", setting)], &[]), &memory, Rights::READ);
+        assert_eq!(refused.err().unwrap().kind(), ErrorKind::Unsupported);
+    }
+    assert_eq!(calls(), []);
+}
+
+#[test]
+fn only_gpu_memory_lets_a_writer_read_back() {
+    let host = host(&[("MAX_RNDV_RAILS", "1")], &[]);
+    let mut pinned = gpu_memory();
+    pinned.flags = MemoryFlags::CPU;
+    for memory in [gpu_memory(), pinned] {
+        register(&host, &memory, Rights::WRITE).unwrap();
+    }
+    assert_eq!(
+        calls(),
+        [("ibv_reg_dmabuf_mr", 1, LOCAL | WRITE | READ), ("ibv_reg_mr", 0, LOCAL | WRITE)]
+    );
+}
+
+#[test]
+fn host_memory_is_on_every_rail_unless_it_takes_atomics_or_a_device_refuses() {
+    let host = host(&[], &[]);
+    let ports = |rights| register(&host, &host_memory(), rights).unwrap().ports().count();
+    assert_eq!([ports(Rights::WRITE), ports(Rights::all())], [2, 1]);
+    refuse("ibv_reg_mr", Some(1), libc::ENOMEM);
+    assert_eq!(ports(Rights::WRITE), 1);
+}
+
+#[test]
+fn ordering_is_relaxed_only_where_the_setting_and_the_library_allow() {
+    let flags = |setting, absent, rights| {
+        let host = host(&[("IB_PCI_RELAXED_ORDERING", setting)], absent);
+        register(&host, &host_memory(), rights).unwrap();
+        calls()[0].2
+    };
+    assert_eq!(flags("auto", &[], Rights::empty()), LOCAL | RELAXED);
+    assert_eq!(flags("auto", &[], Rights::WRITE), LOCAL | WRITE);
+    assert_eq!(flags("yes", &[], Rights::WRITE), LOCAL | WRITE | RELAXED);
+    assert_eq!(flags("no", &[], Rights::empty()), LOCAL);
+    assert_eq!(flags("yes", &["ibv_reg_mr_iova2"], Rights::empty()), LOCAL);
+}
+
+#[test]
+fn a_device_that_fails_to_open_leaves_nothing() {
+    let api = Arc::new(stand_in::api(&[]));
+    for verb in ["ibv_alloc_pd", "ibv_open_device", "ibv_get_device_list"] {
+        refuse(verb, None, libc::EACCES);
+        let error = Adapter::open(&api, "nic1").err().unwrap().to_string();
+        assert!(error.contains("nic1") && error.contains("denied"), "{error}");
+        assert_eq!(live(), 0, "after {verb}");
+    }
+}

@@ -1,0 +1,171 @@
+//! A reliable connected queue pair.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use ibverbs_sys::ibv_qp_attr_mask as Mask;
+use ibverbs_sys::*;
+use uct::Result;
+
+use super::{CompletionQueue, ReceiveQueue, made, status};
+
+/// A receiver that is out of buffers is asked again after 0.64 ms, and for ever.
+const RECEIVER_NOT_READY_TIMER: u8 = 12;
+const RECEIVER_NOT_READY_RETRIES: u8 = 7;
+
+/// What a queue pair must hold.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// Work requests in the send queue.
+    pub depth: usize,
+    /// Scatter-gather entries in one of them.
+    pub entries: usize,
+    /// Bytes that one of them can carry inline. This is a wish: the device may grant less.
+    pub inline: usize,
+    /// What the peer may do through it.
+    pub rights: ibv_access_flags,
+}
+
+/// The way to the other end, and the terms that both keep.
+pub struct Path {
+    pub destination: ibv_ah_attr,
+    pub mtu: ibv_mtu,
+    pub peer_number: u32,
+    pub peer_sequence: u32,
+    pub own_sequence: u32,
+    /// The reads and atomics that may be under way in each direction.
+    pub reads: u8,
+    pub timeout: u8,
+    pub retry_count: u8,
+}
+
+pub struct QueuePair {
+    raw: NonNull<ibv_qp>,
+    completions: Arc<CompletionQueue>,
+    _receives: Option<Arc<ReceiveQueue>>,
+    pub number: u32,
+    /// What was granted.
+    pub shape: Shape,
+}
+
+// SAFETY: libibverbs is thread-safe, and a queue pair belongs to no thread.
+unsafe impl Send for QueuePair {}
+
+impl QueuePair {
+    /// Makes a queue pair on `port`, ready to be connected.
+    pub fn new(
+        completions: &Arc<CompletionQueue>,
+        receives: Option<&Arc<ReceiveQueue>>,
+        port: u8,
+        shape: Shape,
+    ) -> Result<Self> {
+        let adapter = &completions.adapter;
+        let create = |inline: usize| {
+            let mut wanted = ibv_qp_init_attr {
+                send_cq: completions.raw,
+                recv_cq: completions.raw,
+                srq: receives.map_or(ptr::null_mut(), |queue| queue.raw.as_ptr()),
+                qp_type: ibv_qp_type::IBV_QPT_RC,
+                cap: ibv_qp_cap {
+                    max_send_wr: shape.depth as u32,
+                    max_send_sge: shape.entries as u32,
+                    max_inline_data: inline as u32,
+                    max_recv_wr: receives.is_none().into(),
+                    max_recv_sge: receives.is_none().into(),
+                },
+                ..Default::default()
+            };
+            // SAFETY: the domain and the queues are live, and are of one device.
+            made(unsafe { (adapter.api.ibv_create_qp)(adapter.protection, &mut wanted) })
+                .map(|raw| (raw, wanted.cap.max_inline_data as usize))
+        };
+        // No verb tells the limit on inline data.
+        let (raw, inline) = (create(shape.inline).or_else(|_| create(shape.inline / 4)))
+            .or_else(|_| create(0))
+            .map_err(|cause| adapter.failure("create a queue pair", cause))?;
+        let queue = Self {
+            raw,
+            completions: Arc::clone(completions),
+            _receives: receives.cloned(),
+            // SAFETY: it was just made.
+            number: unsafe { (*raw.as_ptr()).qp_num },
+            shape: Shape { inline, ..shape },
+        };
+        queue.modify(
+            ibv_qp_state::IBV_QPS_INIT,
+            ibv_qp_attr { port_num: port, qp_access_flags: shape.rights.0, ..Default::default() },
+            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
+        )?;
+        Ok(queue)
+    }
+
+    pub fn connect(&self, path: &Path) -> Result<()> {
+        let attributes = ibv_qp_attr {
+            ah_attr: path.destination,
+            path_mtu: path.mtu,
+            dest_qp_num: path.peer_number,
+            rq_psn: path.peer_sequence,
+            max_dest_rd_atomic: path.reads,
+            min_rnr_timer: RECEIVER_NOT_READY_TIMER,
+            sq_psn: path.own_sequence,
+            max_rd_atomic: path.reads,
+            timeout: path.timeout,
+            retry_cnt: path.retry_count,
+            rnr_retry: RECEIVER_NOT_READY_RETRIES,
+            ..Default::default()
+        };
+        let receiving = Mask::IBV_QP_AV
+            | Mask::IBV_QP_PATH_MTU
+            | Mask::IBV_QP_DEST_QPN
+            | Mask::IBV_QP_RQ_PSN
+            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+            | Mask::IBV_QP_MIN_RNR_TIMER;
+        let sending = Mask::IBV_QP_SQ_PSN
+            | Mask::IBV_QP_MAX_QP_RD_ATOMIC
+            | Mask::IBV_QP_TIMEOUT
+            | Mask::IBV_QP_RETRY_CNT
+            | Mask::IBV_QP_RNR_RETRY;
+        self.modify(ibv_qp_state::IBV_QPS_RTR, attributes, receiving)?;
+        self.modify(ibv_qp_state::IBV_QPS_RTS, attributes, sending)
+    }
+
+    /// Stops all traffic. What was under way completes with an error.
+    pub fn halt(&self) {
+        // Any state may become this one, so only a device that is gone refuses.
+        let _ = self.modify(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr::default(), Mask(0));
+    }
+
+    /// Posts at least one request, as one chain.
+    ///
+    /// # Safety
+    /// The requests' lists are valid for the call, and the device may use the memory that they
+    /// name until they complete or the queue pair is dropped.
+    #[inline]
+    pub unsafe fn post(&self, chain: &mut [ibv_send_wr]) -> Result<()> {
+        let first = chain.iter_mut().rfold(ptr::null_mut(), |next, request| {
+            request.next = next;
+            ptr::from_mut(request)
+        });
+        let adapter = &self.completions.adapter;
+        let post = adapter.operations().post_send.expect("every provider sends");
+        // SAFETY: by this function's contract.
+        status(unsafe { post(self.raw.as_ptr(), first, &mut ptr::null_mut()) })
+            .map_err(|cause| adapter.failure("post a work request", cause))
+    }
+
+    fn modify(&self, state: ibv_qp_state::Type, attributes: ibv_qp_attr, mask: Mask) -> Result<()> {
+        let adapter = &self.completions.adapter;
+        let mut attributes = ibv_qp_attr { qp_state: state, ..attributes };
+        let mask = (mask | Mask::IBV_QP_STATE).0 as i32;
+        // SAFETY: the queue pair is live.
+        status(unsafe { (adapter.api.ibv_modify_qp)(self.raw.as_ptr(), &mut attributes, mask) })
+            .map_err(|cause| adapter.failure("set up a queue pair", cause))
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once. On return the device has let go of its requests.
+        unsafe { (self.completions.adapter.api.ibv_destroy_qp)(self.raw.as_ptr()) };
+    }
+}

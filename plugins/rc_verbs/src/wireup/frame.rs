@@ -1,0 +1,126 @@
+//! What is said on a side channel. Pairings are as the sender of the frame sees them.
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::address::{Card, VERSION, take};
+use crate::fabric::Pairing;
+
+/// One end of a pair of queue pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct End {
+    pub number: U32,
+    /// The sequence number of its first packet.
+    pub sequence: U32,
+    /// The messages that it takes ahead of its worker.
+    pub window: U32,
+    pub mtu: u8,
+    /// The reads and atomics that it can have under way.
+    pub reads: u8,
+}
+
+/// A word that a peer may write and that nobody reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Sink {
+    pub address: U64,
+    pub key: U32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// Asks the interface `id` for a connection.
+    Hello {
+        id: u64,
+        card: Card,
+        pairing: Pairing,
+        end: End,
+    },
+    /// The called side can receive.
+    Accept(End),
+    /// The calling side can receive too.
+    Ready,
+    /// Asks for a target of accesses, in place of any that these ports had.
+    WantRail {
+        pairing: Pairing,
+        end: End,
+    },
+    GrantRail {
+        pairing: Pairing,
+        end: End,
+        sink: Sink,
+    },
+    /// Why the sender is about to hang up.
+    Refuse(String),
+}
+
+impl Frame {
+    /// No frame is longer.
+    pub const LONGEST: usize = 2048;
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let ends = |pairing: &Pairing, end: &End| {
+            [&[pairing.local, pairing.remote], end.as_bytes()].concat()
+        };
+        match self {
+            Self::Hello { id, card, pairing, end } => {
+                let mut bytes =
+                    [&[1, VERSION][..], &id.to_le_bytes(), &ends(pairing, end)].concat();
+                card.write(&mut bytes);
+                bytes
+            }
+            Self::Accept(end) => [&[2], end.as_bytes()].concat(),
+            Self::Ready => vec![3],
+            Self::WantRail { pairing, end } => [vec![4], ends(pairing, end)].concat(),
+            Self::GrantRail { pairing, end, sink } => {
+                [&[5], &ends(pairing, end)[..], sink.as_bytes()].concat()
+            }
+            Self::Refuse(reason) => {
+                [6].into_iter().chain(reason.bytes()).take(Self::LONGEST).collect()
+            }
+        }
+    }
+
+    /// Bytes after the known fields are ignored, so that later releases can add some.
+    pub fn parse(mut bytes: &[u8]) -> Option<Self> {
+        let bytes = &mut bytes;
+        let pairing = |bytes: &mut &[u8]| {
+            take(bytes).map(|[local, remote]: [u8; 2]| Pairing { local, remote })
+        };
+        Some(match take::<u8>(bytes)? {
+            1 if take(bytes) == Some(VERSION) => Self::Hello {
+                id: u64::from_le_bytes(take(bytes)?),
+                pairing: pairing(bytes)?,
+                end: take(bytes)?,
+                card: Card::read(bytes)?,
+            },
+            2 => Self::Accept(take(bytes)?),
+            3 => Self::Ready,
+            4 => Self::WantRail { pairing: pairing(bytes)?, end: take(bytes)? },
+            5 => {
+                Self::GrantRail { pairing: pairing(bytes)?, end: take(bytes)?, sink: take(bytes)? }
+            }
+            6 => Self::Refuse(String::from_utf8_lossy(bytes).replace(char::is_control, " ")),
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_bytes_are_refused_or_read_as_they_stand(kind in 0..6u8, rest in vec(0..3u8, 0..90)) {
+            let bytes = [vec![kind], rest].concat();
+            if let Some(frame) = Frame::parse(&bytes) {
+                prop_assert!(bytes.starts_with(&frame.to_bytes()));
+            }
+        }
+    }
+}
