@@ -162,7 +162,10 @@ impl Engine {
         while let Some(dial) = self.dialling(key).filter(|dial| dial.greeting.is_none()) {
             dial.redial_at = None;
             let Some(&port) = dial.ports.front() else {
-                let (worker, reasons) = (dial.address.worker, dial.reasons.join("; "));
+                let (worker, mut reasons) = (dial.address.worker, dial.reasons.join("; "));
+                if reasons.is_empty() {
+                    reasons = "none that UCX_TLS allows reaches such a peer".into();
+                }
                 let message = format!(
                     "no transport leads to worker {worker}: {reasons}{}",
                     self.resources.memory.domains.absences()
