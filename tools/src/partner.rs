@@ -105,7 +105,11 @@ pub fn lead<T>(
         Ok(value) => partner.end().map(|()| value),
         Err(error) if blames_peer(&error) => {
             link.endpoint.abort();
-            Err(partner.end_within(Duration::from_secs(5)).and_then(Result::err).unwrap_or(error))
+            Err(match partner.end_within(Duration::from_secs(5)).and_then(Result::err) {
+                // What was being done stays, and the cause is replaced.
+                Some(cause) if error.chain().count() > 1 => cause.context(error.to_string()),
+                cause => cause.unwrap_or(error),
+            })
         }
         Err(error) => {
             // Otherwise dropping the endpoint would wait for a process that is out of step.

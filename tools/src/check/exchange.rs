@@ -38,8 +38,7 @@ struct Side {
 pub fn follow(link: &Link) -> Result<()> {
     let mut exchange = Exchange::new(link);
     while let Some(order) = link.order()? {
-        let case = Case::parse(&order)?;
-        exchange.follow(case)?;
+        exchange.follow(Case::parse(&order)?)?;
     }
     Ok(())
 }

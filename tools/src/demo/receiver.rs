@@ -35,8 +35,7 @@ pub fn receive(link: &Link) -> Result<()> {
             }
             (["expect", _], Some(receiver)) => receiver.expect()?,
             (["receive", sink, times], Some(receiver)) => {
-                let received = receiver.receive(sink.parse()?, *times == "twice");
-                received.with_context(|| format!("receiving into {sink} memory"))?;
+                receiver.receive(sink.parse()?, *times == "twice")?;
             }
             _ => bail!("an unknown order: {order:?}"),
         }

@@ -1,0 +1,56 @@
+//! The commands with an NVIDIA GPU, real or simulated.
+
+mod program;
+
+use program::{having, json, text};
+
+/// The program with no module but CUDA's.
+fn ucxide(arguments: &str) -> std::process::Command {
+    let mut command = program::ucxide(arguments);
+    command.env("UCX_MODULES", "cuda");
+    command
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn info_shows_the_gpu_or_why_there_is_none() {
+    let info = json(&mut ucxide("info -dT"));
+    let copier = having(&info["devices"]["transports"], &[("name", "cuda_copy")])[0];
+    assert_eq!(copier["devices"][0]["name"], "cuda0");
+    assert_eq!(info["topology"]["gpus"][0]["pci"], copier["devices"][0]["pci"]);
+    let itself = [("from", "cuda0"), ("to", "cuda0"), ("distance", "same device")];
+    assert_eq!(having(&info["topology"]["distances"], &itself).len(), 1);
+
+    let hidden = text(ucxide("info -t cuda_copy").env("CUDA_VISIBLE_DEVICES", ""));
+    assert!(hidden.contains("No device: the NVIDIA driver did not start"), "{hidden}");
+    assert!(!hidden.contains("Transport:"), "{hidden}");
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn explain_shows_ipc_or_why_it_is_not_open() {
+    assert!(text(&mut ucxide("explain -m cuda")).contains("cuda_ipc"));
+    let staged = text(ucxide("explain -m cuda").env("UCX_TLS", "sm,cuda_copy"));
+    assert!(staged.contains("UCX_TLS leaves out cuda_ipc"), "{staged}");
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn the_demo_moves_bytes_through_all_49_pairs() {
+    for length in [0, 5_000_001] {
+        let report = json(&mut ucxide(&format!("demo --size {length}")));
+        assert_eq!(having(&report["pairs"], &[]).len(), 49);
+        let on_gpu = having(&report["pairs"], &[("from", "cuda"), ("to", "cuda")])[0];
+        assert!(
+            length == 0 || on_gpu["protocols"][0].as_str().unwrap().starts_with("mapped"),
+            "{on_gpu}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn the_demo_says_when_a_setting_hides_the_gpu() {
+    let printed = text(ucxide("demo --size 1").env("UCX_TLS", "sm"));
+    assert!(printed.contains("UCX_TLS leaves out cuda_copy"), "{printed}");
+}
