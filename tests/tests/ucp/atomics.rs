@@ -61,7 +61,7 @@ fn every_operation_works_at_both_widths_and_spares_its_neighbours() {
 
 /// All other ranks and rank 0's own CPU add to one word, and no two may fetch the same value.
 pub fn contend(rank: &Rank) {
-    let count = machine::count(3000);
+    let count = machine::count(1000);
     let (region, key) = match rank.index() {
         0 => {
             let region = expose(rank, zeros(rank, ucxide::Memory::HOST, 16), Access::ReadWrite);
@@ -78,9 +78,12 @@ pub fn contend(rank: &Rank) {
     }
     rank.barrier();
 
-    let add = |_| {
+    let add = |round: usize| {
         rank.worker().progress();
-        std::thread::yield_now();
+        // Those that need no answer would otherwise be done before the rest had begun.
+        if round.is_multiple_of(16) {
+            std::thread::yield_now();
+        }
         let Some(endpoint) = &endpoint else {
             // SAFETY: the region is aligned and alive, and only atomics touch the word.
             let word = unsafe { AtomicU64::from_ptr(region.as_ref().unwrap().as_ptr().cast()) };

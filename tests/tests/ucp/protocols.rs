@@ -134,6 +134,7 @@ fn counters_give_each_protocol_its_operations_and_bytes() {
         let explanation = endpoint.explain(Operation::Send, Memory::HOST, Memory::HOST).unwrap();
         let rendezvous = explanation.choice(LONG).unwrap().protocol;
         assert_eq!(found, [("eager", 3, 3 * SHORT), (rendezvous, 2, 2 * LONG)]);
+        rank.barrier();
         endpoint.close().unwrap();
         assert_eq!(endpoint.counters(), counters);
     });
