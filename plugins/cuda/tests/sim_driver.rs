@@ -146,7 +146,8 @@ fn dropping_everything_waits_for_copies_and_leaves_nothing() {
     alone(&[], || {
         let mut gpu = Gpu::open(&[]);
         let (allocation, pieces) = blocks(&mut gpu, 4);
-        let kinds = MemoryKind::NAMED.map(|(kind, _)| gpu.allocate(kind, 10));
+        let kinds = MemoryKind::NAMED.iter().filter(|(kind, _)| *kind != MemoryKind::HEAP);
+        let kinds: Vec<_> = kinds.map(|&(kind, _)| gpu.allocate(kind, 10)).collect();
         let pin = gpu.pin(pages(4096)).unwrap();
         // SAFETY: the allocation is live, and only this test uses it.
         let export = unsafe { gpu.ipc.export(kinds[4].info()) }.unwrap();

@@ -1,7 +1,7 @@
 //! Memory shared between two processes.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use crate::api::*;
@@ -72,7 +72,13 @@ fn a_chunk_passes_by_descriptor_only_if_created_for_that() {
     in_context(|| {
         let address = reserve(CHUNK);
         if is_importer() {
-            map_chunk(address, get(|to| cuMemImportFromShareableHandle(to, 0, POSIX_DESCRIPTOR)));
+            // The driver takes descriptor 0 for a null pointer.
+            let input = std::io::stdin().as_fd().try_clone_to_owned().unwrap();
+            let from = input.as_raw_fd() as usize;
+            map_chunk(
+                address,
+                get(|to| cuMemImportFromShareableHandle(to, from, POSIX_DESCRIPTOR)),
+            );
             assert_eq!(live(c"imports"), 1);
             return upload(address + 5, &[1, 2, 3]);
         }
