@@ -7,59 +7,15 @@ use cuda_driver_sys::{
     CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationProp,
     CUmemGenericAllocationHandle, CUmemLocation, CUmodule, CUstream, CUuuid,
 };
-use libloading::os::unix::Library;
 
 use crate::status::{Failure, Status};
-
-/// Declares [`Cuda`], with a method for each function. A driver may lack the optional ones.
-macro_rules! functions {
-    (required { $($required:ident $r:tt;)* } optional { $($optional:ident $o:tt;)* }) => {
-        functions!(@all $(true $required $r)* $(false $optional $o)*);
-    };
-    (@all $($required:literal $name:ident ($($argument:ident: $type:ty),*))*) => {
-        /// The loaded driver.
-        #[allow(non_snake_case)]
-        pub struct Cuda {
-            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
-            _library: Library,
-        }
-
-        #[allow(non_snake_case, clippy::too_many_arguments)]
-        impl Cuda {
-            /// # Safety
-            /// `library` is the CUDA driver.
-            pub unsafe fn bind(library: Library) -> Result<Self, libloading::Error> {
-                Ok(Self {
-                    // SAFETY: the type is that of the driver's header, and we keep the library.
-                    $($name: match unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) } {
-                        Ok(symbol) => Some(*symbol),
-                        Err(error) if $required => return Err(error),
-                        Err(_) => None,
-                    },)*
-                    _library: library,
-                })
-            }
-
-            $(
-                /// # Safety
-                /// As the driver documents for the function of this name.
-                #[inline]
-                pub unsafe fn $name(&self, $($argument: $type),*) -> Result<(), Failure<'_>> {
-                    // SAFETY: by this function's contract.
-                    match self.$name.map(|function| unsafe { function($($argument),*) }) {
-                        Some(0) => Ok(()),
-                        status => Err(Failure { cuda: self, call: stringify!($name), status }),
-                    }
-                }
-            )*
-        }
-    };
-}
 
 type StreamCallback = unsafe extern "C" fn(CUstream, Status, *mut c_void);
 type HostFunction = unsafe extern "C" fn(*mut c_void);
 
-functions! {
+uct_gpu::functions! {
+    /// The loaded driver.
+    Cuda
     required {
         cuInit(flags: c_uint);
         cuGetErrorName(status: Status, name: *mut *const c_char);

@@ -4,11 +4,11 @@ use std::ffi::{c_int, c_uint};
 use std::path::Path;
 use std::{fs, ptr};
 
-use cuda_driver_sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM;
+use cuda_driver_sys::CUdevice_attribute::{self, *};
 use cuda_driver_sys::{CUcontext, CUdevice, CUuuid};
 use ucs::memory::PciAddress;
 use uct::Result;
-use uct_gpu::driver::{ContextHandle, Devices, Properties};
+use uct_gpu::driver::{ContextHandle, Devices, Properties, printable};
 
 use crate::api::Cuda;
 
@@ -23,12 +23,18 @@ impl Cuda {
         Ok(device)
     }
 
-    /// Whether a device has a feature. A driver that does not know the attribute lacks it.
-    pub fn supports(&self, ordinal: u32, attribute: c_uint) -> bool {
-        let Ok(device) = self.device(ordinal) else { return false };
+    /// An attribute of a device, or 0 if the driver does not know it.
+    fn attribute(&self, ordinal: u32, attribute: c_uint) -> u32 {
+        let Ok(device) = self.device(ordinal) else { return 0 };
         let mut value = 0;
         // SAFETY: the output is valid, and the driver checks the attribute.
-        unsafe { self.cuDeviceGetAttribute(&mut value, attribute, device) }.is_ok() && value != 0
+        unsafe { self.cuDeviceGetAttribute(&mut value, attribute, device) }
+            .map_or(0, |()| value as u32)
+    }
+
+    /// Whether a device has a feature.
+    pub fn supports(&self, ordinal: u32, attribute: c_uint) -> bool {
+        self.attribute(ordinal, attribute) != 0
     }
 
     /// Whether `context` is the device's primary one. This does not make that context.
@@ -64,15 +70,24 @@ impl Devices for Cuda {
             // A device that is on no PCI bus leaves the text empty.
             let _ = self.cuDeviceGetPCIBusId(pci.as_mut_ptr().cast(), pci.len() as c_int, device);
         }
-        let name = text(&name);
-        let pci = PciAddress::parse(&text(&pci)).unwrap_or(PciAddress::NONE);
-        let host_pointers = CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM as c_uint;
+        let name = printable(&name);
+        let pci = PciAddress::parse(&printable(&pci)).unwrap_or(PciAddress::NONE);
+        let attribute = |which: CUdevice_attribute| self.attribute(ordinal, which as c_uint);
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
         Ok(Properties {
             small_bar: has_small_bar(
                 &name,
                 &Path::new("/sys/bus/pci/devices").join(pci.to_string()),
             ),
-            kernels_reach_host: self.supports(ordinal, host_pointers),
+            kernels_reach_host: attribute(
+                CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+            ) != 0,
+            architecture: format!("sm_{major}{minor}"),
+            warp_size: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE),
+            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            alignment: attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT) as usize,
+            integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
             uuid: uuid.bytes.map(|byte| byte as u8),
             name,
             pci,
@@ -120,10 +135,6 @@ impl Devices for Cuda {
         // SAFETY: the output is valid.
         Ok(unsafe { self.cuCtxPopCurrent_v2(&mut ptr::null_mut()) }?)
     }
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 /// The driver does not say, so this goes by the card's name and by its folder in sysfs.

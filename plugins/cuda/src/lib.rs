@@ -30,6 +30,7 @@ impl Vendor for Nvidia {
         MemoryKind::POOL,
         MemoryKind::VMM,
     ];
+    const GATHERS: bool = true;
     const SETTINGS: Settings = uct_gpu::settings!("CUDA");
     // Those of a Hopper card on PCIe 5.
     const COSTS: Costs = Costs {

@@ -7,7 +7,7 @@ use cuda_driver_sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
 use cuda_driver_sys::CUipcMemHandle;
 use cuda_driver_sys::CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 use rustix::io::{FdFlags, fcntl_setfd};
-use uct::{Error, ErrorKind, Result, Span};
+use uct::{Dmabuf, Error, ErrorKind, Result, Span};
 use uct_gpu::driver::{ContextHandle, IpcHandle, Sharing};
 
 use crate::api::Cuda;
@@ -19,7 +19,7 @@ const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_uint = 1;
 // SAFETY: the driver keeps imported memory until it is closed or unmapped, and both imports fail
 // unless the current device gets access.
 unsafe impl Sharing for Cuda {
-    fn export_dmabuf(&self, ordinal: u32, pages: Span) -> Result<OwnedFd> {
+    fn export_dmabuf(&self, ordinal: u32, pages: Span) -> Result<Dmabuf> {
         if !self.supports(ordinal, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) {
             let reason = format!("the driver of GPU {ordinal} does not support dma-buf");
             return Err(Error::new(ErrorKind::Unsupported, reason));
@@ -27,10 +27,10 @@ unsafe impl Sharing for Cuda {
         let (mut descriptor, kind): (c_int, _) = (-1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
         let output = (&raw mut descriptor).cast();
         // SAFETY: the output is valid, the driver checks the range, and the descriptor is new.
-        close_on_exec(unsafe {
+        unsafe {
             self.cuMemGetHandleForAddressRange(output, pages.address as _, pages.length, kind, 0)?;
-            OwnedFd::from_raw_fd(descriptor)
-        })
+            Ok(Dmabuf { descriptor: OwnedFd::from_raw_fd(descriptor), offset: 0 })
+        }
     }
 
     fn export_handle(&self, base: usize) -> Result<IpcHandle> {

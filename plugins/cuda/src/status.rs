@@ -20,7 +20,11 @@ pub struct Failure<'a> {
     pub status: Option<Status>,
 }
 
-impl Failure<'_> {
+impl<'a> Failure<'a> {
+    pub fn new(cuda: &'a Cuda, call: &'static str, status: Option<Status>) -> Self {
+        Self { cuda, call, status }
+    }
+
     pub fn is(self, status: CUresult) -> bool {
         self.status == Some(status as Status)
     }

@@ -163,7 +163,7 @@ fn another_process_reads_and_writes_an_export_with_its_kernel() {
         let key: Vec<u8> = key.split(',').map(|byte| byte.parse().unwrap()).collect();
         let mapping = gpu.ipc.import(&key, Some(io::stdin().as_fd()), None).unwrap();
         let Span { address, length } = mapping.span();
-        assert!([1000, CHUNK].contains(&length));
+        assert!([1024, CHUNK].contains(&length));
         let pieces = [0, 250].map(|at| piece(address + 500 + at, address + at, 250));
         gpu.post(&pieces, CopyFlags::KERNEL, 1);
         gpu.finish(1);

@@ -7,20 +7,19 @@ use ucs::settings::{Declaration, Lookup, Setting, SettingError, Ternary, ValueEr
 use crate::runtime::Options;
 
 /// Declares a vendor's [`Settings`](crate::Settings): `settings!("CUDA")` has `UCX_CUDA_IPC_CACHE`.
+/// A second word gives each setting a second name, which applies where the first is not set.
 #[macro_export]
 macro_rules! settings {
-    ($vendor:literal) => {
-        $crate::Settings::named([
-            concat!("UCX_", $vendor, "_COPY_DEVICES"),
-            concat!("UCX_", $vendor, "_COPY_DEFAULT_DEVICE"),
-            concat!("UCX_", $vendor, "_COPY_MAX_STREAMS"),
-            concat!("UCX_", $vendor, "_COPY_BLOCKING_STREAMS"),
-            concat!("UCX_", $vendor, "_COPY_KERNEL"),
-            concat!("UCX_", $vendor, "_COPY_REG_WHOLE_ALLOC"),
-            concat!("UCX_", $vendor, "_COPY_MAX_REG_RATIO"),
-            concat!("UCX_", $vendor, "_COPY_DMABUF"),
-            concat!("UCX_", $vendor, "_IPC_CACHE"),
-        ])
+    ($vendor:literal $(, $alias:literal)?) => {
+        $crate::settings!(@each $vendor [$($alias)?]
+            "COPY_DEVICES" "COPY_DEFAULT_DEVICE" "COPY_MAX_STREAMS" "COPY_BLOCKING_STREAMS"
+            "COPY_KERNEL" "COPY_REG_WHOLE_ALLOC" "COPY_MAX_REG_RATIO" "COPY_DMABUF" "IPC_CACHE")
+    };
+    (@each $vendor:literal $alias:tt $($name:literal)*) => {
+        $crate::Settings::named([$($crate::settings!(@one $vendor $alias $name)),*])
+    };
+    (@one $vendor:literal [$($alias:literal)?] $name:literal) => {
+        (concat!("UCX_", $vendor, "_", $name), &[$(concat!("UCX_", $alias, "_", $name))?])
     };
 }
 
@@ -40,82 +39,92 @@ pub struct Settings {
 
 impl Settings {
     #[doc(hidden)]
-    pub const fn named(names: [&'static str; 9]) -> Self {
+    pub const fn named(names: [(&'static str, &'static [&'static str]); 9]) -> Self {
         let [devices, default, streams, blocking, kernel, whole, ratio, dmabuf, cache] = names;
         Self {
             devices: Setting::new(
-                devices,
+                devices.0,
                 "all",
                 parse_devices,
                 "The GPUs on which the library may allocate, copy and map: all, or ordinals such \
                  as 0,2.",
-            ),
+            )
+            .or(devices.1),
             default_device: Setting::new(
-                default,
+                default.0,
                 "auto",
                 parse_default_device,
                 "The GPU for allocations that name none. With auto it is the calling thread's \
                  current one, else one that the process uses already, else the first.",
-            ),
+            )
+            .or(default.1),
             max_streams: Setting::new(
-                streams,
+                streams.0,
                 "8",
                 parse_streams,
                 "The most streams for copies on each GPU, shared by all workers. Further copies \
-                 wait their turn.",
-            ),
+                 wait their turn. A GPU with few multiprocessors gets fewer.",
+            )
+            .or(streams.1),
             blocking_streams: Setting::new(
-                blocking,
+                blocking.0,
                 "no",
                 parse::switch,
                 "Whether copies are ordered with the work in the application's default stream.",
-            ),
+            )
+            .or(blocking.1),
             kernel: Setting::new(
-                kernel,
+                kernel.0,
                 "yes",
                 parse::switch,
                 "Whether many small copies share one kernel launch. With no, each is a copy call.",
-            ),
+            )
+            .or(kernel.1),
             register_whole: Setting::new(
-                whole,
+                whole.0,
                 "auto",
                 parse::ternary,
                 "Whether registering part of a GPU allocation registers all of it: on, off, or \
                  auto for allocations within MAX_REG_RATIO. Never on a card with a small BAR.",
-            ),
+            )
+            .or(whole.1),
             max_register_ratio: Setting::new(
-                ratio,
+                ratio.0,
                 "0.1",
                 parse::ratio,
                 "The largest allocation that REG_WHOLE_ALLOC=auto registers whole, as a share of \
                  its GPU's memory.",
-            ),
+            )
+            .or(ratio.1),
             dmabuf: Setting::new(
-                dmabuf,
+                dmabuf.0,
                 "try",
                 parse::switch,
                 "Whether GPU memory is offered to other devices as a dma-buf, where the driver \
                  supports that.",
-            ),
+            )
+            .or(dmabuf.1),
             ipc_cache: Setting::new(
-                cache,
+                cache.0,
                 "yes",
                 parse::switch,
                 "Whether mappings of a peer's GPU memory are kept for later transfers.",
-            ),
+            )
+            .or(cache.1),
         }
     }
 
+    /// The kernel's comes last, so that a vendor without one can leave it out.
     pub(crate) const fn of_copy(&self) -> [Declaration; 8] {
         [
             self.devices.declaration(),
             self.default_device.declaration(),
             self.max_streams.declaration(),
             self.blocking_streams.declaration(),
-            self.kernel.declaration(),
             self.register_whole.declaration(),
             self.max_register_ratio.declaration(),
             self.dmabuf.declaration(),
+            self.kernel.declaration(),
         ]
     }
 

@@ -8,7 +8,7 @@ use ucs::memory::{MemoryKind, MemoryType};
 use uct::{Cost, Device, Result};
 
 use crate::Settings;
-use crate::driver::{Driver, Properties};
+use crate::driver::Driver;
 use crate::runtime::{Options, Runtime};
 
 /// All that sets one vendor's components apart from another's.
@@ -21,6 +21,8 @@ pub trait Vendor: Send + Sync + 'static {
     const MEMORY_TYPE: MemoryType;
     /// The kinds that its driver allocates.
     const KINDS: &[MemoryKind];
+    /// Whether its driver has [`crate::driver::Work::gather`].
+    const GATHERS: bool;
     /// Its settings, from [`crate::settings!`].
     const SETTINGS: Settings;
     /// What its operations take.
@@ -71,10 +73,10 @@ impl<V: Vendor> LazyRuntime<V> {
     pub fn devices(&self) -> Result<Vec<Device>> {
         let runtime = self.get()?;
         let describe = |ordinal| {
-            let Properties { name, memory, pci, .. } = runtime.properties(ordinal)?;
+            let properties = runtime.properties(ordinal)?;
             let mut device = Device::new(format!("{}{ordinal}", V::MEMORY_TYPE));
-            device.pci = pci.known();
-            device.details = format!("name: {name}\nmemory: {} MiB", memory >> 20);
+            device.pci = properties.pci.known();
+            device.details = properties.details();
             Ok(device)
         };
         runtime.ordinals().map(describe).collect()

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::io::{FdFlags, fcntl_setfd};
 use slab::Slab;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
 use ucs::settings::{Declaration, Ternary};
@@ -39,7 +40,10 @@ pub struct CopyDomain<V> {
 
 impl<V: Vendor> Domain for CopyDomain<V> {
     const NAME: &str = V::COPY_NAME;
-    const SETTINGS: &[Declaration] = &V::SETTINGS.of_copy();
+    const SETTINGS: &[Declaration] = {
+        let all: &[Declaration] = &const { V::SETTINGS.of_copy() };
+        all.split_at(all.len() - !V::GATHERS as usize).0
+    };
     type Interface = CopyInterface<V>;
 
     fn open(services: &Services<'_>) -> Result<Self> {
@@ -51,7 +55,7 @@ impl<V: Vendor> Domain for CopyDomain<V> {
             register_whole: settings.register_whole.get(services)?,
             max_register_ratio: settings.max_register_ratio.get(services)?,
             dmabuf: settings.dmabuf.get(services)?,
-            kernel: settings.kernel.get(services)?,
+            kernel: V::GATHERS && settings.kernel.get(services)?,
             runtime: Arc::new(LazyRuntime::new(settings.options(services)?)),
         })
     }
@@ -156,8 +160,11 @@ unsafe impl<V: Vendor> Detector for CopyDomain<V> {
         let pages = span.address / page * page..span.range().end.next_multiple_of(page);
         let offset = (span.address - pages.start) as u64;
         let context = self.runtime.get()?.device(memory.device)?.context();
-        let descriptor = context.run(|driver| driver.export_dmabuf(memory.device, pages.into()))?;
-        Ok(Dmabuf { descriptor, offset })
+        let dmabuf = context.run(|driver| driver.export_dmabuf(memory.device, pages.into()))?;
+        // A descriptor that a child program inherited would keep the GPU memory allocated.
+        fcntl_setfd(&dmabuf.descriptor, FdFlags::CLOEXEC)
+            .map_err(|cause| Error::system("mark a descriptor close-on-exec", cause))?;
+        Ok(Dmabuf { offset: dmabuf.offset + offset, ..dmabuf })
     }
 }
 

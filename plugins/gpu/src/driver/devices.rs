@@ -10,6 +10,16 @@ use super::ContextHandle;
 pub struct Properties {
     /// The product's name.
     pub name: String,
+    /// What code must be compiled for, such as `sm_90` or `gfx90a:sramecc+:xnack-`.
+    pub architecture: String,
+    /// The threads of a warp, or wavefront.
+    pub warp_size: u32,
+    /// Its multiprocessors, or compute units.
+    pub multiprocessors: u32,
+    /// The alignment in bytes that suits every use of its memory.
+    pub alignment: usize,
+    /// It shares the host's memory.
+    pub integrated: bool,
     /// Names the device in every process, whatever its ordinal there.
     pub uuid: [u8; 16],
     /// Where it is, or [`PciAddress::NONE`].
@@ -20,6 +30,25 @@ pub struct Properties {
     pub small_bar: bool,
     /// Its kernels address pinned host memory by the host's own pointers.
     pub kernels_reach_host: bool,
+}
+
+impl Properties {
+    /// The facts for users, as lines of `name: value`.
+    pub(crate) fn details(&self) -> String {
+        let Self { name, architecture, warp_size, multiprocessors, alignment, .. } = self;
+        let (memory, integrated) = (self.memory >> 20, if self.integrated { "yes" } else { "no" });
+        format!(
+            "name: {name}\narchitecture: {architecture}\nwarp size: {warp_size}\n\
+             multiprocessors: {multiprocessors}\nmemory: {memory} MiB\n\
+             alignment: {alignment} B\nintegrated: {integrated}"
+        )
+    }
+}
+
+/// A driver's text as one line, whatever its bytes and whether or not a zero ends it.
+pub fn printable(bytes: &[u8]) -> String {
+    let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(text).replace(char::is_control, "\u{fffd}")
 }
 
 /// Finds devices and switches among them. No call needs a context.
@@ -50,4 +79,16 @@ pub trait Devices {
 
     /// Undoes the thread's latest [`Devices::enter`], which returned `previous`.
     fn leave(&self, previous: usize) -> Result<()>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::printable;
+
+    #[test]
+    fn any_bytes_make_one_printable_line() {
+        assert_eq!(printable(b"MI210\0junk"), "MI210");
+        assert_eq!(printable(b"a\xffb\nc\x1b"), "a\u{fffd}b\u{fffd}c\u{fffd}");
+        assert_eq!(printable(b""), "");
+    }
 }

@@ -2,11 +2,10 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::os::fd::{BorrowedFd, OwnedFd};
 
 use parking_lot::{Condvar, Mutex};
 use ucs::memory::{MemoryInfo, MemoryKind, PciAddress};
-use uct::{Error, ErrorKind, Piece, Result, Span};
+use uct::{Dmabuf, Error, ErrorKind, Piece, Result, Span};
 
 use super::*;
 
@@ -123,6 +122,11 @@ impl Devices for Fake {
     fn properties(&self, ordinal: u32) -> Result<Properties> {
         Ok(Properties {
             name: "fake".into(),
+            architecture: "fake1".into(),
+            warp_size: 32,
+            multiprocessors: [100, 4][ordinal as usize],
+            alignment: 256,
+            integrated: false,
             uuid: [ordinal as u8; 16],
             pci: PciAddress::NONE,
             memory: 1 << 30,
@@ -218,9 +222,6 @@ unsafe impl Work for Fake {
     refuse! {
         [] capture(&Stream) -> (Event, u32);
         [unsafe] copy(&Stream, Piece) -> ();
-        [] load_gather() -> (Module, Kernel);
-        [unsafe] unload(&Module) -> ();
-        [unsafe] gather(&Stream, &Kernel, usize, u32) -> ();
     }
 }
 
@@ -255,13 +256,10 @@ unsafe impl Sharing for Fake {
     }
 
     refuse! {
-        [] export_dmabuf(u32, Span) -> OwnedFd;
+        [] export_dmabuf(u32, Span) -> Dmabuf;
         [] export_handle(usize) -> IpcHandle;
         [] open_handle(&IpcHandle) -> usize;
         [unsafe] close_handle(usize) -> ();
-        [] export_descriptor(usize) -> OwnedFd;
-        [] map_descriptor(BorrowedFd<'_>, usize, u32) -> usize;
-        [unsafe] unmap(Span) -> ();
         [] enable_peer(&ContextHandle) -> ();
     }
 }

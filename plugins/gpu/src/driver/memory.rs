@@ -3,9 +3,9 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use ucs::memory::{MemoryInfo, MemoryKind};
-use uct::{Result, Span};
+use uct::{Dmabuf, Result, Span};
 
-use super::Stream;
+use super::{Stream, lacks};
 
 /// The driver's name for an allocation, which another process can open.
 pub type IpcHandle = [u8; 64];
@@ -61,8 +61,8 @@ pub unsafe trait Memory {
 /// # Safety
 /// What is opened or mapped stays valid for the current device's kernels until it is released.
 pub unsafe trait Sharing {
-    /// Makes a dma-buf of whole pages of the current device, which is `ordinal`.
-    fn export_dmabuf(&self, ordinal: u32, pages: Span) -> Result<OwnedFd>;
+    /// Makes a dma-buf that covers whole pages of the current device, which is `ordinal`.
+    fn export_dmabuf(&self, ordinal: u32, pages: Span) -> Result<Dmabuf>;
 
     /// The handle of the allocation that starts at `base`.
     fn export_handle(&self, base: usize) -> Result<IpcHandle>;
@@ -77,22 +77,28 @@ pub unsafe trait Sharing {
     unsafe fn close_handle(&self, base: usize) -> Result<()>;
 
     /// A descriptor for the chunk that is mapped at `base`. This needs no context.
-    fn export_descriptor(&self, base: usize) -> Result<OwnedFd>;
+    fn export_descriptor(&self, _base: usize) -> Result<OwnedFd> {
+        lacks("export by descriptor")
+    }
 
     /// Maps a chunk for device `ordinal`, and gives its base. It fails if the chunk is shorter than
     /// `length`.
     fn map_descriptor(
         &self,
-        descriptor: BorrowedFd<'_>,
-        length: usize,
-        ordinal: u32,
-    ) -> Result<usize>;
+        _descriptor: BorrowedFd<'_>,
+        _length: usize,
+        _ordinal: u32,
+    ) -> Result<usize> {
+        lacks("import by descriptor")
+    }
 
     /// Undoes [`Sharing::map_descriptor`].
     ///
     /// # Safety
     /// The mapping is released once, and is no longer used.
-    unsafe fn unmap(&self, span: Span) -> Result<()>;
+    unsafe fn unmap(&self, _span: Span) -> Result<()> {
+        lacks("import by descriptor")
+    }
 
     /// Whether device `ordinal` can address the memory of `peer`. This needs no context.
     fn can_reach(&self, ordinal: u32, peer: u32) -> bool;

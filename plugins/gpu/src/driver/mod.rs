@@ -6,12 +6,14 @@
 mod devices;
 #[cfg(test)]
 pub(crate) mod fake;
+mod library;
 mod memory;
 mod work;
 
-pub use devices::{Devices, Properties};
+pub use devices::{Devices, Properties, printable};
+pub use library::LazyLibrary;
 pub use memory::{IpcHandle, Memory, Sharing};
-use uct::{ErrorKind, Result};
+use uct::{Error, ErrorKind, Result};
 pub use work::{Callback, Work};
 
 /// A vendor's driver. It lives as long as the process.
@@ -53,6 +55,11 @@ handles! {
     Module,
     /// The gather kernel within a [`Module`].
     Kernel,
+}
+
+/// The error of a call that a vendor's binding leaves out.
+fn lacks<T>(what: &str) -> Result<T> {
+    Err(Error::new(ErrorKind::Unsupported, format!("this GPU driver has no {what}")))
 }
 
 /// Logs a failure to release something. A driver that has shut down has released everything.

@@ -2,7 +2,7 @@
 
 use uct::{Piece, Result};
 
-use super::{Event, Kernel, Module, Stream};
+use super::{Event, Kernel, Module, Stream, lacks};
 
 /// What a driver's thread runs on reaching a point in a stream. It must not call the driver.
 pub type Callback = Box<dyn FnOnce() + Send>;
@@ -68,14 +68,18 @@ pub unsafe trait Work {
     /// The memory is valid until that is done.
     unsafe fn zero(&self, stream: &Stream, address: usize, length: usize) -> Result<()>;
 
-    /// Loads the gather kernel. A vendor that has none fails with `ErrorKind::Unsupported`.
-    fn load_gather(&self) -> Result<(Module, Kernel)>;
+    /// Loads the gather kernel. Without one, each piece is a copy call.
+    fn load_gather(&self) -> Result<(Module, Kernel)> {
+        lacks("gather kernel")
+    }
 
     /// Unloads it.
     ///
     /// # Safety
     /// Its kernel is neither running nor used again.
-    unsafe fn unload(&self, module: &Module) -> Result<()>;
+    unsafe fn unload(&self, _module: &Module) -> Result<()> {
+        lacks("gather kernel")
+    }
 
     /// Queues the kernel, to copy the `count` [`Piece`]s that are listed at the address `list`.
     ///
@@ -83,9 +87,11 @@ pub unsafe trait Work {
     /// A kernel can address the list and both sides of each piece until the copy is done.
     unsafe fn gather(
         &self,
-        stream: &Stream,
-        kernel: &Kernel,
-        list: usize,
-        count: u32,
-    ) -> Result<()>;
+        _stream: &Stream,
+        _kernel: &Kernel,
+        _list: usize,
+        _count: u32,
+    ) -> Result<()> {
+        lacks("gather kernel")
+    }
 }

@@ -32,7 +32,7 @@ impl Device {
         let context = Arc::new(Context::retain(driver, ordinal)?);
         Ok(Self {
             state: Mutex::default(),
-            streams: Arc::new(StreamPool::new(Arc::clone(&context), options)),
+            streams: Arc::new(StreamPool::new(Arc::clone(&context), options, &properties)),
             relays: Relays::new(Arc::clone(&context)),
             context,
             properties,
@@ -62,7 +62,7 @@ impl Device {
         Arc::clone(value).downcast().expect("a value is kept under its own type")
     }
 
-    /// Allocates zeroed memory that is ready for any use.
+    /// Allocates zeroed memory that is ready for any use, in whole units of the device's alignment.
     pub fn allocate(&self, kind: MemoryKind, length: usize) -> Result<Buffer> {
         // The driver would grant this much managed memory, and then thrash on zeroing it.
         if kind != MemoryKind::PINNED && length > self.properties.memory {
@@ -70,6 +70,7 @@ impl Device {
             let reason = format!("cannot allocate {length} bytes: GPU {ordinal} has {memory}");
             return Err(Error::new(ErrorKind::Exhausted, reason));
         }
+        let length = length.checked_next_multiple_of(self.properties.alignment).unwrap_or(length);
         let lease = self.streams.acquire()?;
         let mut buffer = Buffer::allocate(&lease, kind, length)?;
         lease.wait().and(buffer.wait())?;

@@ -210,3 +210,16 @@ fn state_is_kept_by_type_and_dropped_before_the_streams() {
     drop(runtime);
     assert_eq!(fake.releases(), ["state", "stream", "event", "context"]);
 }
+
+#[test]
+fn a_device_sizes_its_pool_of_streams_and_aligns_its_buffers() {
+    let (fake, runtime) = start(Options::default());
+    let streams = |ordinal| {
+        let pool = runtime.device(ordinal).unwrap().streams();
+        std::iter::from_fn(|| pool.try_acquire().unwrap()).collect::<Vec<_>>().len()
+    };
+    fake.finish(u64::MAX);
+    assert_eq!([streams(0), streams(1)], [8, 4]);
+    let buffer = runtime.device(0).unwrap().allocate(MemoryKind::PLAIN, 257).unwrap();
+    assert_eq!(buffer.span().length, 512);
+}
