@@ -5,4 +5,6 @@ pub use ucp::*;
 // A plugin registers itself only if something names its crate.
 #[cfg(feature = "cuda")]
 use uct_cuda as _;
+#[cfg(feature = "hip")]
+use uct_hip as _;
 use {uct_host as _, uct_tcp as _};

@@ -1,7 +1,8 @@
 //! Gives the library the loader-visible traits of the real driver.
 
 fn main() {
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libcuda.so.1");
+    // The `cdylib` form of these lines would also apply to the simulated HIP runtime.
+    println!("cargo::rustc-link-arg=-Wl,-soname,libcuda.so.1");
     // Stream threads run this code, so `dlclose` must not unmap it.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
 }

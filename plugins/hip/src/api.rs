@@ -1,0 +1,84 @@
+//! The runtime's functions that we call. ROCm 5.2 has all that are not optional.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use hip_sys::hiprt::{
+    hipDevice_t, hipEvent_t, hipIpcMemHandle_t, hipMemcpyKind, hipPointer_attribute, hipStream_t,
+    hipUUID,
+};
+
+use crate::status::{Failure, Status};
+
+/// `hipPointerAttribute_t`, with an integer for its enum, whose values ROCm 6 changed.
+#[repr(C)]
+#[derive(Default)]
+pub struct PointerAttributes {
+    pub memory_type: c_uint,
+    pub device: c_int,
+    pub device_pointer: usize,
+    pub host_pointer: usize,
+    pub is_managed: c_int,
+    pub allocation_flags: c_uint,
+}
+
+const _: () =
+    assert!(size_of::<PointerAttributes>() == size_of::<hip_sys::hiprt::hipPointerAttribute_t>());
+
+type StreamCallback = unsafe extern "C" fn(hipStream_t, Status, *mut c_void);
+
+uct_gpu::functions! {
+    /// The functions of the loaded runtime.
+    Api
+    required {
+        hipInit(flags: c_uint);
+        hipRuntimeGetVersion(version: *mut c_int);
+
+        hipGetDeviceCount(count: *mut c_int);
+        hipGetDevice(ordinal: *mut c_int);
+        hipSetDevice(ordinal: c_int);
+        hipDeviceGetPCIBusId(address: *mut c_char, room: c_int, ordinal: c_int);
+        hipDeviceCanAccessPeer(can: *mut c_int, ordinal: c_int, peer: c_int);
+        hipDeviceEnablePeerAccess(peer: c_int, flags: c_uint);
+
+        hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint);
+        hipStreamDestroy(stream: hipStream_t);
+        hipStreamQuery(stream: hipStream_t);
+        hipStreamSynchronize(stream: hipStream_t);
+        hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
+        hipStreamAddCallback(stream: hipStream_t, callback: StreamCallback, data: *mut c_void, flags: c_uint);
+        hipEventCreateWithFlags(event: *mut hipEvent_t, flags: c_uint);
+        hipEventDestroy(event: hipEvent_t);
+        hipEventRecord(event: hipEvent_t, stream: hipStream_t);
+        hipEventQuery(event: hipEvent_t);
+        hipEventSynchronize(event: hipEvent_t);
+
+        hipMemcpyAsync(to: *mut c_void, from: *const c_void, length: usize, kind: hipMemcpyKind, stream: hipStream_t);
+        hipMemsetAsync(to: *mut c_void, byte: c_int, length: usize, stream: hipStream_t);
+
+        hipPointerGetAttributes(attributes: *mut PointerAttributes, address: *const c_void);
+        hipDrvPointerGetAttributes(count: c_uint, which: *mut hipPointer_attribute, values: *mut *mut c_void, address: *mut c_void);
+        hipMemGetAddressRange(base: *mut *mut c_void, length: *mut usize, address: *mut c_void);
+        hipMalloc(address: *mut *mut c_void, length: usize);
+        hipMallocManaged(address: *mut *mut c_void, length: usize, flags: c_uint);
+        hipFree(address: *mut c_void);
+        hipHostMalloc(address: *mut *mut c_void, length: usize, flags: c_uint);
+        hipHostFree(address: *mut c_void);
+        hipHostRegister(address: *mut c_void, length: usize, flags: c_uint);
+        hipHostUnregister(address: *mut c_void);
+
+        hipIpcGetMemHandle(handle: *mut hipIpcMemHandle_t, address: *mut c_void);
+        hipIpcOpenMemHandle(address: *mut *mut c_void, handle: hipIpcMemHandle_t, flags: c_uint);
+        hipIpcCloseMemHandle(address: *mut c_void);
+    }
+    optional {
+        hipGetDeviceProperties(properties: *mut c_void, ordinal: c_int);
+        hipGetDevicePropertiesR0600(properties: *mut c_void, ordinal: c_int);
+        hipDeviceGetUuid(uuid: *mut hipUUID, device: hipDevice_t);
+        hipMemGetHandleForAddressRange(handle: *mut c_void, address: *mut c_void, length: usize, kind: c_uint, flags: u64);
+    }
+    plain {
+        hipGetErrorName: unsafe extern "C" fn(Status) -> *const c_char;
+        hipGetLastError: unsafe extern "C" fn() -> Status;
+        hipGetStreamDeviceId: unsafe extern "C" fn(hipStream_t) -> c_int;
+    }
+}

@@ -1,0 +1,137 @@
+//! Streams, events and copies.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use hip_sys::hiprt::hipError_t::hipErrorNotReady;
+use hip_sys::hiprt::hipMemcpyKind::hipMemcpyDefault;
+use hip_sys::hiprt::{
+    hipEventDisableTiming, hipEventReleaseToSystem, hipStream_t, hipStreamDefault,
+    hipStreamNonBlocking,
+};
+use uct::{Error, ErrorKind, Piece, Result};
+use uct_gpu::driver::{Callback, Devices, Event, Stream, Work};
+
+use crate::loader::Hip;
+use crate::status::{Failure, Status};
+
+// SAFETY: these are the runtime's own promises.
+unsafe impl Work for Hip {
+    fn create_stream(&self, blocking: bool) -> Result<Stream> {
+        let flags = if blocking { hipStreamDefault } else { hipStreamNonBlocking };
+        let mut stream = ptr::null_mut();
+        // SAFETY: the output is valid, and the stream lives until it is destroyed.
+        unsafe {
+            self.hipStreamCreateWithFlags(&mut stream, flags)?;
+            Ok(Stream::new(stream as usize))
+        }
+    }
+
+    /// `hipStreamDestroy` may wait for the stream's work, so a busy one is left to a later call.
+    unsafe fn destroy_stream(&self, stream: &Stream) -> Result<()> {
+        let mut retired = self.retired.lock();
+        // SAFETY: the caller gives the stream up.
+        retired.push(unsafe { Stream::new(stream.raw()) });
+        let mut first = Ok(());
+        for idle in retired.extract_if(.., |stream| self.is_idle(stream) != Ok(false)) {
+            // SAFETY: the list was its only owner.
+            first = first.and(unsafe { self.hipStreamDestroy(idle.raw() as _) });
+        }
+        Ok(first?)
+    }
+
+    fn is_idle(&self, stream: &Stream) -> Result<bool> {
+        // SAFETY: the handle is valid.
+        readiness(unsafe { self.hipStreamQuery(stream.raw() as _) })
+    }
+
+    fn synchronize(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the handle is valid.
+        Ok(unsafe { self.hipStreamSynchronize(stream.raw() as _) }?)
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        // Without the release, the CPU need not see what was copied into non-coherent host memory.
+        let flags = hipEventDisableTiming | hipEventReleaseToSystem;
+        let mut event = ptr::null_mut();
+        // SAFETY: the output is valid, and the event lives until it is destroyed.
+        unsafe {
+            self.hipEventCreateWithFlags(&mut event, flags)?;
+            Ok(Event::new(event as usize))
+        }
+    }
+
+    unsafe fn destroy_event(&self, event: &Event) -> Result<()> {
+        // SAFETY: by this function's contract.
+        Ok(unsafe { self.hipEventDestroy(event.raw() as _) }?)
+    }
+
+    fn record(&self, event: &Event, stream: &Stream) -> Result<()> {
+        // SAFETY: the handles are valid.
+        Ok(unsafe { self.hipEventRecord(event.raw() as _, stream.raw() as _) }?)
+    }
+
+    fn capture(&self, stream: &Stream) -> Result<(Event, u32)> {
+        // An event can be recorded only in a stream of its own device.
+        // SAFETY: the handle is valid.
+        let ordinal = u32::try_from(unsafe { (self.hipGetStreamDeviceId)(stream.raw() as _) })
+            .map_err(|_| Error::new(ErrorKind::Invalid, "the stream belongs to no device"))?;
+        let previous = self.enter(&self.retain_context(ordinal)?)?;
+        let captured = self.create_event().and_then(|event| {
+            self.record(&event, stream).inspect_err(|_| {
+                // SAFETY: the event is not used again.
+                let _ = unsafe { self.destroy_event(&event) };
+            })?;
+            Ok((event, ordinal))
+        });
+        self.leave(previous).and(captured)
+    }
+
+    fn is_done(&self, event: &Event) -> Result<bool> {
+        // SAFETY: the handle is valid.
+        readiness(unsafe { self.hipEventQuery(event.raw() as _) })
+    }
+
+    fn wait(&self, event: &Event) -> Result<()> {
+        // SAFETY: the handle is valid.
+        Ok(unsafe { self.hipEventSynchronize(event.raw() as _) }?)
+    }
+
+    fn hold(&self, stream: &Stream, event: &Event) -> Result<()> {
+        // SAFETY: the handles are valid.
+        Ok(unsafe { self.hipStreamWaitEvent(stream.raw() as _, event.raw() as _, 0) }?)
+    }
+
+    fn call_back(&self, stream: &Stream, callback: Callback) -> Result<()> {
+        unsafe extern "C" fn run(_: hipStream_t, _: Status, data: *mut c_void) {
+            // SAFETY: `data` is the box made below, and the runtime calls this once at most.
+            unsafe { Box::from_raw(data.cast::<Callback>())() }
+        }
+
+        let data = Box::into_raw(Box::new(callback));
+        // SAFETY: the handle is valid, and the box belongs to the runtime only if the call succeeds.
+        Ok(unsafe {
+            self.hipStreamAddCallback(stream.raw() as _, run, data.cast(), 0)
+                .inspect_err(|_| drop(Box::from_raw(data)))
+        }?)
+    }
+
+    unsafe fn copy(&self, stream: &Stream, piece: Piece) -> Result<()> {
+        let (to, from, length) = (piece.destination as _, piece.source as _, piece.length as usize);
+        // SAFETY: by this function's contract.
+        Ok(unsafe { self.hipMemcpyAsync(to, from, length, hipMemcpyDefault, stream.raw() as _) }?)
+    }
+
+    unsafe fn zero(&self, stream: &Stream, address: usize, length: usize) -> Result<()> {
+        // SAFETY: by this function's contract.
+        Ok(unsafe { self.hipMemsetAsync(address as _, 0, length, stream.raw() as _) }?)
+    }
+}
+
+fn readiness(query: Result<(), Failure<'_>>) -> Result<bool> {
+    match query {
+        Ok(()) => Ok(true),
+        Err(failure) if failure.is(hipErrorNotReady) => Ok(false),
+        Err(failure) => Err(failure.into()),
+    }
+}

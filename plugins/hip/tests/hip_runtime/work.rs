@@ -1,0 +1,74 @@
+//! Following the application's work.
+
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::{self, Receiver};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use uct::{ConnectionId, Error, Flow, Handler, Link, Posted, Precedent, Result, Span, Token};
+
+use crate::fixture::{alone, call, get, open};
+
+struct Ended(Vec<u64>);
+
+// SAFETY: it places nothing.
+unsafe impl Handler for Ended {
+    fn connected(&mut self, _: ConnectionId, _: Link) {}
+    fn closed(&mut self, _: ConnectionId, _: Error) {}
+    fn message(&mut self, _: ConnectionId, _: &[u8]) -> Flow {
+        Flow::More
+    }
+    fn descriptor(&mut self, _: ConnectionId, _: OwnedFd) {}
+    fn place(&mut self, _: ConnectionId, _: &[u8], _: usize) -> Option<(&[Span], Token)> {
+        None
+    }
+    fn completed(&mut self, token: Token, result: Result<()>) {
+        self.0.push(result.map(|()| token.0).unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
+fn following_a_stalled_stream_of_another_device_many_times_never_blocks() {
+    extern "C" fn block(gate: *mut Receiver<()>) {
+        // SAFETY: the box was made for this one call. The limit ends a test that would hang.
+        let _ = unsafe { Box::from_raw(gate) }.recv_timeout(std::time::Duration::from_secs(60));
+    }
+
+    // A stalled stream would also block the calls of other tests that wait for the whole device.
+    alone(&[], || {
+        call("hipSetDevice", &[1]);
+        let stream = get("hipStreamCreateWithFlags", &[1]);
+        let event = get("hipEventCreateWithFlags", &[2]);
+        let (release, gate) = mpsc::channel::<()>();
+        let gate = Box::into_raw(Box::new(gate));
+        call("hipLaunchHostFunc", &[stream, block as *const () as usize, gate as usize]);
+        call("hipEventRecord", &[event, stream]);
+        call("hipSetDevice", &[0]);
+
+        let (mut interface, mut ended) =
+            (open("hip_copy", &[]).interface().unwrap(), Ended(vec![]));
+        let precedents = [Precedent::Stream(stream), Precedent::Event(event)];
+        for (token, precedent) in (1..=24).zip(precedents.into_iter().cycle()) {
+            // SAFETY: the handles are valid.
+            assert_eq!(unsafe { interface.follow(precedent, Token(token)) }, Ok(Posted::Pending));
+        }
+        assert!(interface.arm());
+        interface.progress(false, &mut ended).unwrap();
+        assert_eq!((ended.0.len(), get("hipGetDevice", &[])), (0, 0));
+
+        drop(release);
+        while ended.0.len() < 24 {
+            if interface.arm() {
+                let descriptor = interface.descriptor().unwrap();
+                let patience = Timespec { tv_sec: 60, tv_nsec: 0 };
+                assert_eq!(
+                    poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&patience)),
+                    Ok(1)
+                );
+            }
+            interface.progress(true, &mut ended).unwrap();
+        }
+        ended.0.sort();
+        assert_eq!(ended.0, Vec::from_iter(1..=24));
+    });
+}

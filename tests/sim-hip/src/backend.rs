@@ -1,0 +1,91 @@
+//! The simulated CUDA driver, which holds the memory and runs the work.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use cubecl_hip_sys::*;
+
+use crate::entry::Result;
+
+type Pointer = *mut c_void;
+
+macro_rules! functions {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        /// # Safety
+        /// As CUDA documents for the function of this name.
+        pub unsafe fn $name($($argument: $type),*) -> Result {
+            unsafe extern "C" {
+                fn $name($($argument: $type),*) -> c_uint;
+            }
+            // SAFETY: by this function's contract.
+            translate(unsafe { $name($($argument),*) })
+        }
+    )*};
+}
+
+functions! {
+    cuInit(flags: c_uint);
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGet(device: *mut c_int, ordinal: c_int);
+    cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
+    cuDeviceGetPCIBusId(address: *mut c_char, room: c_int, device: c_int);
+    cuDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
+    cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int);
+    cuCtxSetCurrent(context: usize);
+    cuCtxGetDevice(device: *mut c_int);
+    cuCtxSynchronize();
+    cuCtxEnablePeerAccess(peer: usize, flags: c_uint);
+
+    cuStreamCreate(stream: *mut hipStream_t, flags: c_uint);
+    cuStreamDestroy_v2(stream: hipStream_t);
+    cuStreamGetCtx(stream: hipStream_t, context: *mut usize);
+    cuStreamQuery(stream: hipStream_t);
+    cuStreamSynchronize(stream: hipStream_t);
+    cuStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
+    cuStreamAddCallback(stream: hipStream_t, callback: hipStreamCallback_t, data: Pointer, flags: c_uint);
+    cuLaunchHostFunc(stream: hipStream_t, function: hipHostFn_t, data: Pointer);
+    cuEventCreate(event: *mut hipEvent_t, flags: c_uint);
+    cuEventDestroy_v2(event: hipEvent_t);
+    cuEventRecord(event: hipEvent_t, stream: hipStream_t);
+    cuEventQuery(event: hipEvent_t);
+    cuEventSynchronize(event: hipEvent_t);
+    cuMemcpyAsync(to: Pointer, from: *const c_void, length: usize, stream: hipStream_t);
+    cuMemsetD8Async(to: Pointer, byte: u8, length: usize, stream: hipStream_t);
+
+    cuPointerGetAttributes(count: c_uint, which: *const c_int, values: *mut *mut u64, address: *const c_void);
+    cuMemAlloc_v2(address: *mut Pointer, length: usize);
+    cuMemAllocManaged(address: *mut Pointer, length: usize, flags: c_uint);
+    cuMemAllocAsync(address: *mut Pointer, length: usize, stream: hipStream_t);
+    cuMemFree_v2(address: Pointer);
+    cuMemAllocHost_v2(address: *mut Pointer, length: usize);
+    cuMemFreeHost(address: Pointer);
+    cuMemHostRegister_v2(address: Pointer, length: usize, flags: c_uint);
+    cuMemHostUnregister(address: Pointer);
+    cuMemGetHandleForAddressRange(handle: Pointer, address: usize, length: usize, kind: c_int, flags: u64);
+    cuIpcGetMemHandle(handle: *mut hipIpcMemHandle_t, address: Pointer);
+    cuIpcOpenMemHandle_v2(address: *mut Pointer, handle: hipIpcMemHandle_t, flags: c_uint);
+    cuIpcCloseMemHandle(address: Pointer);
+}
+
+/// From a `CUresult`.
+fn translate(status: c_uint) -> Result {
+    Err(match status {
+        0 => return Ok(()),
+        1 => hipError_t_hipErrorInvalidValue,
+        2 => hipError_t_hipErrorOutOfMemory,
+        3 => hipError_t_hipErrorNotInitialized,
+        4 => hipError_t_hipErrorDeinitialized,
+        100 => hipError_t_hipErrorNoDevice,
+        101 => hipError_t_hipErrorInvalidDevice,
+        201 => hipError_t_hipErrorInvalidContext,
+        205 => hipError_t_hipErrorMapFailed,
+        217 => hipError_t_hipErrorPeerAccessUnsupported,
+        400 => hipError_t_hipErrorInvalidHandle,
+        600 => hipError_t_hipErrorNotReady,
+        700 => hipError_t_hipErrorIllegalAddress,
+        704 => hipError_t_hipErrorPeerAccessAlreadyEnabled,
+        712 => hipError_t_hipErrorHostMemoryAlreadyRegistered,
+        713 => hipError_t_hipErrorHostMemoryNotRegistered,
+        801 => hipError_t_hipErrorNotSupported,
+        _ => hipError_t_hipErrorUnknown,
+    })
+}

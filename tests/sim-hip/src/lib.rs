@@ -1,0 +1,40 @@
+//! A simulated `libamdhip64`, for testing GPU code on machines without an AMD GPU.
+//!
+//! Copy `libsim_hip.so` into a folder as `libamdhip64.so.7`, and put that folder on
+//! `LD_LIBRARY_PATH`. Under that name it hides every real runtime, whichever release it plays.
+//!
+//! It is HIP's interface over a private copy of the simulated CUDA driver, so it catches what that
+//! catches, and it obeys that one's variables and exports its `simCuda*` functions. Constants and
+//! layouts come from bindings generated from AMD's headers: `hip-sys` for ROCm 5, and
+//! `cubecl-hip-sys`, against which every signature is checked, for later releases.
+//!
+//! # What it adds
+//!
+//! - The numbers of `hipMemoryType`, the layout of the device's properties and the flag of
+//!   `hipIpcOpenMemHandle` are those of the chosen release. dma-buf export needs ROCm 7.
+//! - An unknown pointer is an error in ROCm 5, and unregistered memory later. Asking for its
+//!   `HIP_POINTER_ATTRIBUTE_MEMORY_TYPE`, which can crash the real runtime, ends the process.
+//! - Buffer ids and `HIP_POINTER_ATTRIBUTE_RANGE_SIZE` have 32 bits.
+//! - `hipMemGetAddressRange` gives registered memory no base.
+//! - A dma-buf holds the whole allocation, whichever part was asked for.
+//! - `hipStreamDestroy` waits for the stream's work.
+//! - Every device reports the same UUID, as cards without a serial number do.
+//! - A failure stays the thread's last error until `hipGetLastError`.
+//!
+//! # Environment
+//!
+//! | Variable | Meaning | Default |
+//! |---|---|---|
+//! | `SIM_HIP_ROCM` | the major version of ROCm | 7 |
+//! | `SIM_HIP_NAME` | the devices' name, in any bytes | `Simulated HIP device` |
+
+#![allow(non_snake_case)]
+
+mod backend;
+mod device;
+mod entry;
+mod memory;
+mod pointer;
+mod work;
+
+use sim_cuda as _;
