@@ -73,6 +73,8 @@ pub struct Cost {
 
 impl Cost {
     /// No time at all.
+    ///
+    /// cbindgen:ignore
     pub const FREE: Self = Self { overhead: 0.0, bandwidth: f64::INFINITY };
 
     /// A cost from microseconds and gigabytes (10^9 bytes) a second.

@@ -17,7 +17,9 @@ mod tables;
 mod values;
 
 pub use tables::{Component, DomainTable, Events, InterfaceTable, Logger, Module, Services};
-pub use values::{Access, Array, Device, Output, Register, Registered, Setting, Status, Visitor};
+pub use values::{
+    Access, Array, Bytes, Device, Output, Register, Registered, Setting, Status, Visitor,
+};
 pub(crate) use values::{Reason, call, read_versioned, write_versioned};
 
 /// A module with another major version is refused. Within one, the sizes tell versions apart.

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use ucs::memory::{MemoryInfo, MemoryKind, PciAddress};
 
-use super::{Access, Array, Device, Output, Register, Registered, Setting, Status, Visitor};
+use super::{Access, Array, Bytes, Device, Output, Register, Registered, Setting, Status, Visitor};
 use crate::{Attributes, ConnectionId, CopyFlags, Link, Piece, RemoteAtomic, Span, Token};
 
 /// A module's own pointer to one of its domains or interfaces, or the caller's to its state.
@@ -35,7 +35,7 @@ pub struct Component {
     /// The size of this table.
     pub size: usize,
     /// Its name in `UCX_TLS`.
-    pub name: Array,
+    pub name: Bytes,
     /// Lists its settings.
     pub settings: Option<unsafe extern "C" fn(visitor: Visitor<Setting>)>,
     /// Opens a domain.
@@ -129,7 +129,7 @@ pub struct DomainTable {
     pub import_memory: Option<
         unsafe extern "C" fn(
             This,
-            key: Array,
+            key: Bytes,
             descriptor: i32,
             device: i32,
             *mut Registered,
@@ -168,7 +168,7 @@ pub struct InterfaceTable {
     pub connect: Option<
         unsafe extern "C" fn(
             This,
-            address: Array,
+            address: Bytes,
             *const Link,
             *mut ConnectionId,
             reason: Output,
@@ -181,8 +181,8 @@ pub struct InterfaceTable {
         unsafe extern "C" fn(
             This,
             ConnectionId,
-            header: Array,
-            payload: Array,
+            header: Bytes,
+            payload: Bytes,
             Token,
             reason: Output,
         ) -> Status,
@@ -195,7 +195,7 @@ pub struct InterfaceTable {
         unsafe extern "C" fn(
             This,
             ConnectionId,
-            header: Array,
+            header: Bytes,
             payload: Array<Span>,
             Token,
             reason: Output,
@@ -211,7 +211,7 @@ pub struct InterfaceTable {
             This,
             ConnectionId,
             *const RemoteAtomic,
-            key: Array,
+            key: Bytes,
             fetched: *mut u64,
             Token,
             reason: Output,
@@ -243,9 +243,9 @@ pub struct Events {
     /// A connection is ready: one that the caller started, or else one that a peer did.
     pub connected: unsafe extern "C" fn(This, ConnectionId, *const Link),
     /// A connection has ended, or could not be made.
-    pub closed: unsafe extern "C" fn(This, ConnectionId, Status, reason: Array),
+    pub closed: unsafe extern "C" fn(This, ConnectionId, Status, reason: Bytes),
     /// A message has arrived. Returns whether more are wanted now.
-    pub message: unsafe extern "C" fn(This, ConnectionId, message: Array) -> bool,
+    pub message: unsafe extern "C" fn(This, ConnectionId, message: Bytes) -> bool,
     /// A descriptor has arrived.
     pub descriptor: unsafe extern "C" fn(This, ConnectionId, descriptor: i32),
     /// A bulk payload is arriving. Returns its token and sets `spans`, which are valid until the
@@ -253,12 +253,12 @@ pub struct Events {
     pub place: unsafe extern "C" fn(
         This,
         ConnectionId,
-        header: Array,
+        header: Bytes,
         length: usize,
         spans: *mut Array<Span>,
     ) -> Token,
     /// A pending operation has ended, with status 0 or an error.
-    pub completed: unsafe extern "C" fn(This, Token, Status, reason: Array),
+    pub completed: unsafe extern "C" fn(This, Token, Status, reason: Bytes),
 }
 
 /// What a component may ask for while it opens.
@@ -270,7 +270,7 @@ pub struct Services {
     /// The first argument of `setting`.
     pub context: This,
     /// Writes the value of a setting and where it came from; false if it is not set.
-    pub setting: unsafe extern "C" fn(This, name: Array, value: Output, origin: Output) -> bool,
+    pub setting: unsafe extern "C" fn(This, name: Bytes, value: Output, origin: Output) -> bool,
     /// How far apart two PCI devices are; lower is nearer. This function lives for ever.
     pub distance: extern "C" fn(PciAddress, PciAddress) -> u32,
 }
@@ -282,5 +282,5 @@ pub struct Logger {
     /// The size of this table.
     pub size: usize,
     /// Logs a line, at a level from 1 for error to 5 for trace.
-    pub log: unsafe extern "C" fn(level: u32, target: Array, message: Array),
+    pub log: unsafe extern "C" fn(level: u32, target: Bytes, message: Bytes),
 }

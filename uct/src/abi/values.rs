@@ -20,6 +20,9 @@ pub struct Array<T = u8> {
     pub count: usize,
 }
 
+/// Borrowed bytes or text. The C header needs this name, since C has no default for `T`.
+pub type Bytes = Array<u8>;
+
 impl<T> Array<T> {
     /// Lends `items`.
     pub const fn new(items: &[T]) -> Self {
@@ -59,7 +62,7 @@ pub struct Output {
     /// The first argument of `write`.
     pub context: *mut c_void,
     /// Appends bytes.
-    pub write: unsafe extern "C" fn(context: *mut c_void, bytes: Array),
+    pub write: unsafe extern "C" fn(context: *mut c_void, bytes: Bytes),
 }
 
 impl Output {
@@ -154,13 +157,13 @@ pub struct Setting {
     /// The size of this struct.
     pub size: usize,
     /// Its full name, with `UCX_`.
-    pub name: Array,
+    pub name: Bytes,
     /// Less specific names that also set it, separated by commas.
-    pub fallbacks: Array,
+    pub fallbacks: Bytes,
     /// Its value when it is not set.
-    pub default_value: Array,
+    pub default_value: Bytes,
     /// What it does.
-    pub help: Array,
+    pub help: Bytes,
 }
 
 /// A [`crate::Device`].
@@ -170,9 +173,9 @@ pub struct Device {
     /// The size of this struct.
     pub size: usize,
     /// Its name.
-    pub name: Array,
+    pub name: Bytes,
     /// Further facts, as lines of `name: value`.
-    pub details: Array,
+    pub details: Bytes,
     /// Where it is, or all ones.
     pub pci: PciAddress,
 }
@@ -225,7 +228,7 @@ pub struct Access {
     /// The handle of the local registration.
     pub registration: u64,
     /// The key of the peer's registration.
-    pub key: Array,
+    pub key: Bytes,
     /// True for a put, false for a get.
     pub put: bool,
 }
