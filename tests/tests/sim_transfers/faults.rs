@@ -117,6 +117,7 @@ fn copies_that_keep_failing_give_one_error_and_the_worker_carries_on() {
             endpoint.flush().unwrap();
             rank.barrier();
             assert!(endpoint.probe(Tags::ANY).unwrap().is_none());
+            rank.barrier();
             move_in_every_way(rank, POOL);
         }
     });
