@@ -8,8 +8,9 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::build::build;
+use crate::examples::EXAMPLES;
 use crate::suite::Suite;
-use crate::workspace::{Workspace, compile, place, stdout_of};
+use crate::workspace::{Workspace, compile, place, product, stdout_of};
 
 const MIB: f64 = 1024.0 * 1024.0;
 const LIMIT_MIB: f64 = 25.0;
@@ -20,7 +21,8 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
         built.modules.iter().any(|(module, _)| module.name == "cuda"),
         "the bundle tests CUDA: set cuda = \"yes\" in configure.toml"
     );
-    let tests = compile(&mut workspace.cargo("build --workspace --profile test --test gpu_*"))?;
+    let tests =
+        compile(&mut workspace.cargo("build --workspace --profile test --examples --test gpu_*"))?;
 
     let bundle = workspace.fresh_directory("bundle")?;
     let mut bytes = place_stripped(&built.program, &bundle.join("bin/ucxide"))?;
@@ -29,6 +31,11 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
     }
     for suite in Suite::all(workspace, &tests) {
         bytes += place_stripped(&suite.program, &bundle.join("tests").join(suite.file_name()))?;
+    }
+    for example in EXAMPLES.iter().filter(|example| example.on_gpu.is_some()) {
+        let program = bundle.join("examples").join(example.name);
+        bytes += place_stripped(product(&tests, example.name)?, &program)?;
+        fs::write(program.with_extension("expected"), example.on_gpu.unwrap_or_default())?;
     }
     let script = bundle.join("run-tests");
     fs::write(&script, include_str!("run-tests.sh"))?;

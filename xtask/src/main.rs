@@ -3,6 +3,7 @@
 mod build;
 mod bundle;
 mod configure;
+mod examples;
 mod modules;
 mod prerequisites;
 mod suite;

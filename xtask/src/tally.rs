@@ -51,6 +51,11 @@ impl Tally {
         }
     }
 
+    /// Records a program that counts as one test.
+    pub fn judged(&mut self, name: &str, passed: bool) {
+        self.ran(name, passed, &[Counts { passed: passed.into(), ..Counts::default() }]);
+    }
+
     /// Records tests that did not run.
     pub fn skipped(&mut self, suite: &str, tests: usize, reason: &str) {
         if self.strict {

@@ -1,0 +1,52 @@
+//! The examples, as tests. Each checks what it receives, and then prints one line.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+pub struct Example {
+    pub name: &'static str,
+    /// What it prints with host memory alone, if it runs so.
+    pub on_host: Option<&'static str>,
+    /// What it prints with a CUDA driver, if it uses one.
+    pub on_gpu: Option<&'static str>,
+}
+
+pub const EXAMPLES: &[Example] = &[
+    Example { name: "hello", on_host: Some("the peer answered: hello to you too"), on_gpu: None },
+    Example {
+        name: "tokio_server",
+        on_host: Some("served 9 requests from 3 clients"),
+        on_gpu: None,
+    },
+    Example {
+        name: "kv_cache",
+        on_host: Some("request 17: 40 pages arrived in host memory"),
+        on_gpu: Some("request 17: 40 pages arrived in cuda memory"),
+    },
+    Example {
+        name: "cudarc",
+        on_host: None,
+        on_gpu: Some("1048576 weights arrived in cuda memory"),
+    },
+];
+
+/// The command that runs an example, and ends it with its second process if it hangs.
+pub fn command(program: &Path) -> Command {
+    let mut command = Command::new("timeout");
+    command.arg("300").arg(program).stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+}
+
+/// Whether the example succeeds and prints `expected`.
+pub fn prints(command: &mut Command, expected: &str) -> Result<bool> {
+    let output = command.output().context("cannot run timeout")?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    print!("{printed}");
+    let passed = output.status.success() && printed.trim_end() == expected;
+    if !passed {
+        println!("it ended with {}, and should succeed and print: {expected}", output.status);
+    }
+    Ok(passed)
+}
