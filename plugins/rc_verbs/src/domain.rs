@@ -128,7 +128,16 @@ unsafe impl Registrar for RcVerbs {
         key: &mut Vec<u8>,
     ) -> Result<Registered> {
         // SAFETY: the caller keeps the memory until it deregisters.
-        let registration = unsafe { Registration::new(&self.host, request) }?;
+        let registration =
+            unsafe { Registration::new(&self.host, request) }.map_err(|error| {
+                match (error.kind(), self.host.options.gpu_direct) {
+                    (ErrorKind::Unsupported, Ternary::Yes) => {
+                        let reason = format!("{error}; UCX_IB_GPU_DIRECT_RDMA=yes forbids staging");
+                        Error::new(ErrorKind::Unsupported, reason)
+                    }
+                    _ => error,
+                }
+            })?;
         if !request.rights.is_empty() {
             registration.write_key(self.host.id, request.rights, key);
         }

@@ -329,11 +329,15 @@ impl VerbsInterface {
         }
     }
 
+    /// A queue pair's number may be reused, so it is kept until no completion can name it.
     #[cold]
     fn destroy_halted(&mut self) {
-        for (_, messenger) in self.halted.extract_if(.., |(since, _)| since.elapsed() > FLUSH_TIME)
-        {
-            self.stations.at(messenger.port).gather();
-        }
+        self.halted.retain(|(since, messenger)| {
+            since.elapsed() < FLUSH_TIME || {
+                let station = self.stations.at(messenger.port);
+                station.gather();
+                station.has_stash()
+            }
+        });
     }
 }

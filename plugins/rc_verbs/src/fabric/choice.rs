@@ -57,18 +57,23 @@ fn alike(ports: &[Port], candidates: impl Iterator<Item = usize>, rails: usize) 
     candidates.filter(|&index| like(&ports[index])).take(rails).map(|index| index as u8).collect()
 }
 
-/// Gives each local port in turn the remote one that suits it best, using none twice.
+/// Pairs local with remote ports, using none twice: those that suit each other best come first,
+/// and among equals the earlier ones.
 pub fn pair<'a>(
     local: impl Iterator<Item = (u8, &'a Locator)>,
     remote: impl Iterator<Item = (u8, &'a Locator)> + Clone,
 ) -> SmallVec<[Pairing; MOST_RAILS]> {
+    let possible = local.flat_map(|(local, here)| {
+        remote.clone().filter_map(move |(remote, there)| {
+            Some((here.affinity(there)?, Pairing { local, remote }))
+        })
+    });
+    let mut possible: SmallVec<[_; 16]> = possible.collect();
+    possible.sort_by_key(|&(affinity, _)| Reverse(affinity));
     let mut pairings = SmallVec::<[Pairing; MOST_RAILS]>::new();
-    for (local, here) in local {
-        let free =
-            remote.clone().filter(|(port, _)| pairings.iter().all(|made| made.remote != *port));
-        let suited = free.filter_map(|(port, there)| Some((here.affinity(there)?, port)));
-        if let Some((_, remote)) = suited.min_by_key(|&(affinity, _)| Reverse(affinity)) {
-            pairings.push(Pairing { local, remote });
+    for (_, next) in possible {
+        if pairings.iter().all(|made| made.local != next.local && made.remote != next.remote) {
+            pairings.push(next);
         }
     }
     pairings

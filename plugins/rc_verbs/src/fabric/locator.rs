@@ -41,8 +41,9 @@ impl Locator {
             link if link != other.link => None,
             // The first half of the GID names the subnet, within which LIDs lead.
             Link::INFINIBAND => (common >= 64).then_some(0),
-            // Rails are often subnets of their own, which a long common prefix tells apart.
-            _ => (is_ipv4(self) == is_ipv4(other)).then_some(common),
+            // Rails are often subnets of their own, which a long common prefix tells apart. Only
+            // whole bytes count, so that the hosts of one subnet are alike.
+            _ => (is_ipv4(self) == is_ipv4(other)).then_some(common / 8),
         }
     }
 }

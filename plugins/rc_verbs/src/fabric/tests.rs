@@ -198,4 +198,6 @@ fn ports_are_paired_within_their_fabric_and_subnet() {
     let pairings = pair((0..).zip(&here), (0..).zip(&there));
     let pairings: Vec<_> = pairings.iter().map(|pairing| (pairing.local, pairing.remote)).collect();
     assert_eq!(pairings, [(0, 3), (1, 2), (3, 4)]);
+    let lone = pair((0..).zip(&here), [(2, &there[2])].into_iter());
+    assert_eq!(lone[..], [Pairing { local: 1, remote: 2 }]);
 }
