@@ -3,10 +3,13 @@
 mod atomics;
 mod case;
 mod exchange;
+mod module;
 mod report;
 mod route;
 mod shape;
 mod watchdog;
+
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use indicatif::ProgressBar;
@@ -32,6 +35,9 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Run only the conformance kit, on the transports of this libuct_NAME.so
+    #[arg(long, value_name = "PATH")]
+    module: Option<PathBuf>,
 }
 
 struct Checker {
@@ -40,7 +46,10 @@ struct Checker {
     watchdog: Watchdog,
 }
 
-pub fn run(Options { json }: Options) -> Result<()> {
+pub fn run(Options { json, module }: Options) -> Result<()> {
+    if let Some(file) = module {
+        return module::check(&file, json);
+    }
     let settings = Settings::load()?;
     // A bad setting is one error, and not a failure of every check.
     Context::with_settings(&settings)?;
