@@ -1,0 +1,117 @@
+//! Memory and streams that the application made with HIP.
+
+use std::sync::LazyLock;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use libloading::Library;
+use ucxide::{After, Buffer, Foreign, Memory, MemoryType};
+use ucxide_tests::cuda::trial::{carry, zeros};
+use ucxide_tests::{Job, Rank, pattern};
+
+const LONG: usize = 1 << 20;
+const HIP: Memory = Memory::new(MemoryType::HIP);
+
+/// Calls a function whose arguments are all integers or pointers, which the test keeps valid.
+fn raw(name: &str, arguments: &[usize]) -> u32 {
+    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> u32;
+    // SAFETY: loading the simulator is harmless.
+    static RUNTIME: LazyLock<Library> =
+        LazyLock::new(|| unsafe { Library::new("libamdhip64.so.7") }.unwrap());
+    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    // SAFETY: such arguments travel in registers, where a function ignores those it does not take.
+    unsafe { RUNTIME.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e) }
+}
+
+fn call(name: &str, arguments: &[usize]) {
+    assert_eq!(raw(name, arguments), 0, "{name}");
+}
+
+/// Makes a call whose first argument is an output, and gives that.
+fn get(name: &str, arguments: &[usize]) -> usize {
+    let mut output = 0_usize;
+    call(name, &[&[&raw mut output as usize], arguments].concat());
+    output
+}
+
+/// Each test frees the memory only after it has dropped the buffer.
+fn adopt(rank: &Rank, address: usize) -> Buffer {
+    // SAFETY: as above, and nothing else uses the memory meanwhile.
+    unsafe { rank.context().adopt(Foreign::new(address as _, LONG)) }.unwrap()
+}
+
+/// Two processes, each on a device of its own.
+fn on_two_devices(body: impl Fn(&Rank)) {
+    Job::pair().over("sm").also("hip").run(|rank| {
+        call("hipSetDevice", &[rank.index()]);
+        body(rank);
+        assert_eq!((get("hipGetDevice", &[]), raw("hipGetLastError", &[])), (rank.index(), 0));
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
+fn each_kind_arrives_when_it_follows_another_at_the_same_address() {
+    on_two_devices(|rank| {
+        let kinds =
+            ["hipMalloc", "hipMalloc", "hipHostMalloc", "hipMallocAsync", "hipMallocManaged"];
+        let mut first = None;
+        for (seed, allocate) in (0..).zip(kinds) {
+            let address = get(allocate, &[LONG, (allocate == "hipMallocManaged").into()]);
+            assert!(seed != 1 || first == Some(address), "the address did not return");
+            first.get_or_insert(address);
+            let mut buffer = adopt(rank, address);
+            for from in [0, 1] {
+                let protocol = carry(rank, from, 2 * seed + from as u64, &mut buffer);
+                assert!(allocate != "hipMalloc" || protocol.starts_with("mapped"), "by {protocol}");
+            }
+            drop(buffer);
+            rank.barrier();
+            call(if allocate == "hipHostMalloc" { "hipHostFree" } else { "hipFree" }, &[address]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
+fn a_peer_closes_its_mapping_of_memory_that_is_freed() {
+    on_two_devices(|rank| {
+        let imports = || raw("simCudaLive", &[c"imports".as_ptr() as usize]) as u8;
+        let address = get("hipMalloc", &[LONG]);
+        let mut buffer = adopt(rank, address);
+        carry(rank, 0, 1, &mut buffer);
+        assert_ne!(rank.gather(&[imports()]).concat(), [0, 0], "nothing was mapped");
+        drop(buffer);
+        call("hipFree", &[address]);
+        rank.until(|| imports() == 0);
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
+fn a_send_waits_for_the_applications_stream() {
+    extern "C" fn block(gate: *mut Receiver<()>) {
+        // SAFETY: the box was made for this one call.
+        let _ = unsafe { Box::from_raw(gate) }.recv();
+    }
+
+    on_two_devices(|rank| {
+        if rank.index() == 1 {
+            let (sink, _) = rank.endpoint().start_recv(0, zeros(rank, HIP, LONG)).wait().unwrap();
+            return assert!(sink.to_vec().unwrap() == [7; LONG]);
+        }
+        let (address, stream) = (get("hipMalloc", &[LONG]), get("hipStreamCreateWithFlags", &[1]));
+        let mut buffer = adopt(rank, address);
+        buffer.write(0, &pattern::bytes(1, LONG)).unwrap();
+        let (release, gate) = mpsc::channel::<()>();
+        let gate = Box::into_raw(Box::new(gate));
+        call("hipLaunchHostFunc", &[stream, block as *const () as usize, gate as usize]);
+        call("hipMemsetAsync", &[address, 7, LONG, stream]);
+        // SAFETY: the stream is never destroyed.
+        let buffer = unsafe { After::stream(MemoryType::HIP, stream as _, buffer) };
+        let mut send = rank.endpoint().start_send(0, buffer);
+        assert!(!send.wait_for(Duration::from_millis(30)));
+        drop(release);
+        send.wait().unwrap();
+    });
+}

@@ -1,0 +1,4 @@
+//! Transfers that only a HIP runtime can show. Those that suit any vendor are in `gpu_transfers`.
+
+mod foreign;
+mod mixed;
