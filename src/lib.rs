@@ -7,4 +7,6 @@ pub use ucp::*;
 use uct_cuda as _;
 #[cfg(feature = "hip")]
 use uct_hip as _;
+#[cfg(feature = "rc_verbs")]
+use uct_rc_verbs as _;
 use {uct_host as _, uct_tcp as _};

@@ -43,7 +43,7 @@ pub fn build(workspace: &Workspace) -> Result<Built> {
     for (module, wanted) in decisions {
         if wanted {
             // A library that is also built as an rlib gets no link-time optimisation.
-            let arguments = format!("rustc --package ucxide-{} --crate-type cdylib", module.name);
+            let arguments = format!("rustc --package {} --crate-type cdylib", module.package());
             let library = release(&arguments, &module.library())?;
             eprintln!("built {}", library.display());
             modules.push((module, library));

@@ -21,8 +21,8 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
         built.modules.iter().any(|(module, _)| module.name == "cuda"),
         "the bundle tests CUDA: set cuda = \"yes\" in configure.toml"
     );
-    let tests =
-        compile(&mut workspace.cargo("build --workspace --profile test --examples --test gpu_*"))?;
+    let arguments = "--workspace --exclude ucxide-rc-verbs --profile test --examples --test gpu_*";
+    let tests = compile(&mut workspace.cargo(&format!("build {arguments}")))?;
 
     let bundle = workspace.fresh_directory("bundle")?;
     let mut bytes = place_stripped(&built.program, &bundle.join("bin/ucxide"))?;

@@ -6,6 +6,7 @@ mod configure;
 mod examples;
 mod modules;
 mod prerequisites;
+mod rdma;
 mod suite;
 mod tally;
 mod test;
@@ -24,6 +25,7 @@ Usage: cargo xtask COMMAND
 
   build        build `ucxide`, and the modules that configure.toml asks for, in target/release
   run ARGS...  build, then run `ucxide ARGS...`
+  prepare      as root, install the Debian packages that rc_verbs and its tests need
   test [WORD]  run every test, or the suites with WORD in their name
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
 
@@ -48,6 +50,7 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         }
         [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
         ["build"] => drop(build::build(&Workspace::find()?)?),
+        ["prepare"] => rdma::prepare().map_err(anyhow::Error::msg)?,
         ["test"] => return test::test(&Workspace::find()?, ""),
         ["test", word] if !word.starts_with('-') => return test::test(&Workspace::find()?, word),
         ["bundle"] => bundle::bundle(&Workspace::find()?)?,

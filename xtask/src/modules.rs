@@ -2,20 +2,32 @@
 
 use anyhow::{Result, bail};
 
-/// A plugin that is built as `libuct_NAME.so`, from the package `ucxide-NAME`.
+use crate::rdma;
+
+/// A plugin that is built as `libuct_NAME.so`, from the package `ucxide-NAME`, with dashes.
 pub struct Module {
     pub name: &'static str,
     /// Why this machine can build it, or why it cannot.
     probe: fn() -> Result<&'static str, &'static str>,
 }
 
-pub const MODULES: &[Module] = &[Module {
-    name: "cuda",
-    probe: || match std::env::consts::ARCH {
-        "x86_64" | "aarch64" => Ok("it needs no toolkit, and opens the driver at run time"),
-        _ => Err("NVIDIA's driver runs on x86-64 and AArch64 only"),
+pub const MODULES: &[Module] = &[
+    Module {
+        name: "cuda",
+        probe: || match std::env::consts::ARCH {
+            "x86_64" | "aarch64" => Ok("it needs no toolkit, and opens the driver at run time"),
+            _ => Err("NVIDIA's driver runs on x86-64 and AArch64 only"),
+        },
     },
-}];
+    Module {
+        name: "hip",
+        probe: || match std::env::consts::ARCH {
+            "x86_64" | "aarch64" => Ok("it needs no ROCm, and opens the runtime at run time"),
+            _ => Err("its binding covers x86-64 and AArch64 only"),
+        },
+    },
+    Module { name: rdma::MODULE, probe: rdma::probe },
+];
 
 /// What configure.toml says of a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +49,10 @@ impl Module {
             (Wish::Auto, Ok(reason)) => (true, format!("auto: {reason}")),
             (Wish::Auto, Err(reason)) => (false, format!("auto: {reason}")),
         })
+    }
+
+    pub fn package(&self) -> String {
+        format!("ucxide-{}", self.name.replace('_', "-"))
     }
 
     /// The name of its library target.

@@ -11,25 +11,32 @@ const INSTALL: &str = "apt-get install --yes --no-install-recommends";
 
 /// Prepares for the suites that make network namespaces, or says why they cannot run.
 pub fn network_namespaces() -> Result<(), String> {
-    let is_root = std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0);
     let packages = missing_packages();
-    if !packages.is_empty() && is_root {
-        println!("Installing Debian packages for the tests: {packages}");
-        // Lists that are out of date, or one broken source, need not stop the install.
-        succeeds(command("apt-get update"));
-        succeeds(command(&format!("{INSTALL} {packages}")));
+    if !packages.is_empty() && is_root() {
+        install(&packages);
     }
     let packages = missing_packages();
     if !packages.is_empty() {
         println!("Some tests need more packages: sudo {INSTALL} {packages}");
         Err(format!("needs root and {packages}"))
-    } else if !is_root {
+    } else if !is_root() {
         Err("needs root".into())
     } else if !succeeds(silent("unshare --net true")) {
         Err("needs CAP_SYS_ADMIN, to make network namespaces".into())
     } else {
         Ok(())
     }
+}
+
+/// Prepares for the suites that load AMD's own runtime, or says why they cannot run.
+pub fn hip_runtime() -> Result<(), String> {
+    const PACKAGE: &str = "libamdhip64-5";
+    let present =
+        || has_library("libamdhip64.so") || Path::new("/opt/rocm/lib/libamdhip64.so").exists();
+    if !present() && is_root() {
+        install(PACKAGE);
+    }
+    present().then_some(()).ok_or_else(|| format!("needs a HIP runtime: sudo {INSTALL} {PACKAGE}"))
 }
 
 /// Says why the suites cannot run on NVIDIA's own driver, if they cannot.
@@ -39,6 +46,22 @@ pub fn real_gpu() -> Result<(), String> {
         return Ok(());
     }
     Err("this machine has no NVIDIA GPU".into())
+}
+
+pub fn has_library(name: &str) -> bool {
+    let cache = command("/sbin/ldconfig --print-cache").output();
+    cache.is_ok_and(|cache| String::from_utf8_lossy(&cache.stdout).contains(name))
+}
+
+pub fn is_root() -> bool {
+    std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+}
+
+pub fn install(packages: &str) {
+    println!("Installing Debian packages for the tests: {packages}");
+    // Lists that are out of date, or one broken source, need not stop the install.
+    succeeds(command("apt-get update"));
+    succeeds(command(&format!("{INSTALL} {packages}")));
 }
 
 fn missing_packages() -> String {
@@ -53,12 +76,12 @@ fn command(line: &str) -> Command {
     command
 }
 
-fn silent(line: &str) -> Command {
+pub fn silent(line: &str) -> Command {
     let mut command = command(line);
     command.stdout(Stdio::null()).stderr(Stdio::null());
     command
 }
 
-fn succeeds(mut command: Command) -> bool {
+pub fn succeeds(mut command: Command) -> bool {
     command.status().is_ok_and(|status| status.success())
 }

@@ -19,8 +19,14 @@ pub enum Needs {
     AnyDriver,
     /// `sim_*`: the simulated driver.
     SimulatedDriver,
+    /// `hip_*`: the simulated HIP runtime, beside the simulated CUDA driver.
+    SimulatedHip,
+    /// `rocm_*`: AMD's own HIP runtime, with or without a GPU.
+    RealHip,
     /// `root_*`: the right to make network namespaces.
     Root,
+    /// `rdma_*`: the Soft-RoCE guest.
+    SoftRoce,
 }
 
 pub struct Suite {
@@ -46,7 +52,10 @@ impl Suite {
                 needs: match prefix {
                     Some(("gpu", _)) => Needs::AnyDriver,
                     Some(("sim", _)) => Needs::SimulatedDriver,
+                    Some(("hip", _)) => Needs::SimulatedHip,
+                    Some(("rocm", _)) => Needs::RealHip,
                     Some(("root", _)) => Needs::Root,
+                    Some(("rdma", _)) => Needs::SoftRoce,
                     _ => Needs::Nothing,
                 },
                 program: artifact.path.clone(),
@@ -76,9 +85,14 @@ impl Suite {
 
     /// How many tests the suite holds.
     pub fn size(&self) -> Result<usize> {
-        let list = stdout_of(self.command().arg("--list"))?;
-        Ok(list.lines().filter(|line| line.ends_with(": test")).count())
+        size(&mut self.command())
     }
+}
+
+/// How many tests a suite's command selects.
+pub fn size(command: &mut Command) -> Result<usize> {
+    let list = stdout_of(command.arg("--list"))?;
+    Ok(list.lines().filter(|line| line.ends_with(": test")).count())
 }
 
 /// Runs tests with their output shown. Returns whether the command succeeded, and the counts of

@@ -1,28 +1,35 @@
 //! `cargo xtask test`: every suite, each with what it needs.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 
+use crate::examples::{self, EXAMPLES};
 use crate::modules::MODULES;
-use crate::prerequisites;
-use crate::suite::{Needs, Suite, watch};
+use crate::suite::{Needs, Suite, size, watch};
 use crate::tally::Tally;
 use crate::workspace::{Artifact, Workspace, compile, place, product};
+use crate::{prerequisites, rdma};
 
 const DOC_TESTS: &str = "doc tests";
+const EXAMPLE_RUNS: &str = "examples";
+/// The GPU transfer tests that do not call the CUDA driver themselves.
+const ANY_VENDOR: &[&str] = &["empty::", "lists::", "matrix::", "mixes::", "one_process::"];
 
 /// Runs the suites that have `word` in their name.
 pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     let namespaces = prerequisites::network_namespaces();
-    let everything = "build --workspace --profile test --lib --bins --tests --examples";
-    let artifacts = compile(&mut workspace.cargo(everything))?;
+    let (guest, packages) = (rdma::prepare(), rdma::buildable_packages());
+    let everything = format!("build {packages} --profile test --lib --bins --tests --examples");
+    let artifacts = compile(&mut workspace.cargo(&everything))?;
     let stage = Stage::new(workspace, &artifacts)?;
     let mut suites = Suite::all(workspace, &artifacts);
     suites.retain(|suite| suite.name.contains(word));
-    ensure!(!suites.is_empty() || DOC_TESTS.contains(word), "no suite has {word} in its name");
+    let named = DOC_TESTS.contains(word) || EXAMPLE_RUNS.contains(word);
+    ensure!(!suites.is_empty() || named, "no suite has {word} in its name");
     let needing = |needs| suites.iter().filter(move |suite| suite.needs == needs);
     let mut tally = Tally::new(env::var("CI").is_ok_and(|ci| ci == "true"));
 
@@ -31,19 +38,36 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     }
     if DOC_TESTS.contains(word) {
         println!("\n== {DOC_TESTS}");
-        let cargo = workspace.cargo("test --workspace --doc --no-fail-fast");
+        let cargo = workspace.cargo(&format!("test {packages} --doc --no-fail-fast"));
         let (succeeded, summaries) = watch(&mut stage.on_loopback(cargo))?;
         tally.ran(DOC_TESTS, succeeded, &summaries);
+    }
+    if EXAMPLE_RUNS.contains(word) {
+        run_examples(&mut tally, &stage, &artifacts)?;
     }
     for suite in needing(Needs::AnyDriver).chain(needing(Needs::SimulatedDriver)) {
         let name = format!("{} on the simulated driver", suite.name);
         run(&mut tally, &name, &mut stage.with_simulated_driver(suite.command())?)?;
     }
+    on_hip(&mut tally, &stage, &suites)?;
     for suite in needing(Needs::Root) {
         match &namespaces {
             Ok(()) => run(&mut tally, &suite.name, &mut stage.isolated(suite.command()))?,
             Err(reason) => tally.skipped(&suite.name, suite.size()?, reason),
         }
+    }
+    for suite in &suites {
+        let Some(arguments) = rdma::arguments(suite) else { continue };
+        let name = format!("{} on Soft-RoCE", suite.name);
+        let mut command = stage.with_simulated_driver(suite.command())?;
+        command.args(arguments).env("UCX_NET_DEVICES", "rxe0,rxe1");
+        match &guest {
+            Ok(()) => run(&mut tally, &name, &mut rdma::in_guest(&workspace.root, &command))?,
+            Err(reason) => tally.skipped(&name, size(&mut command)?, reason),
+        }
+    }
+    if let Err(reason) = rdma::probe() {
+        tally.skipped("plugins/rc_verbs", 1, reason);
     }
     let gpu = prerequisites::real_gpu();
     for suite in needing(Needs::AnyDriver) {
@@ -58,12 +82,64 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Runs what needs a HIP runtime: as each release that the simulator plays, then on AMD's own.
+fn on_hip(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()> {
+    for suite in suites {
+        let (releases, filters) = match suite.needs {
+            Needs::SimulatedHip => (&["5", "6", "7"][..], &[][..]),
+            _ if suite.name == "tests/gpu_transfers" => (&["5", "6"][..], ANY_VENDOR),
+            _ => continue,
+        };
+        for release in releases {
+            let mut command = stage.with_simulated_hip(suite.command(), release)?;
+            run(
+                tally,
+                &format!("{} on simulated ROCm {release}", suite.name),
+                command.args(filters),
+            )?;
+        }
+    }
+    for suite in suites.iter().filter(|suite| suite.needs == Needs::RealHip) {
+        match prerequisites::hip_runtime() {
+            Ok(()) => run(tally, &suite.name, &mut stage.with_modules(suite.command()))?,
+            Err(reason) => tally.skipped(&suite.name, suite.size()?, &reason),
+        }
+    }
+    Ok(())
+}
+
+/// Runs each example with host memory alone, on the simulated driver, or both.
+fn run_examples(tally: &mut Tally, stage: &Stage, artifacts: &[Artifact]) -> Result<()> {
+    for example in EXAMPLES {
+        let program = product(artifacts, example.name)?;
+        let mut on_host = stage.on_loopback(examples::command(program));
+        on_host.env("UCX_MODULES", "^*");
+        let on_gpu = stage.with_simulated_driver(examples::command(program))?;
+        let runs =
+            [("", on_host, example.on_host), (" on the simulated driver", on_gpu, example.on_gpu)];
+        for (place, mut command, expected) in runs {
+            let Some(expected) = expected else { continue };
+            let name = format!("{EXAMPLE_RUNS}/{}{place}", example.name);
+            println!("\n== {name}");
+            tally.judged(&name, examples::prints(&mut command, expected)?);
+        }
+    }
+    Ok(())
+}
+
 fn run(tally: &mut Tally, name: &str, command: &mut Command) -> Result<()> {
     println!("\n== {name}");
     let (succeeded, summaries) = watch(command)?;
     // Earlier summaries come from copies of the program that its tests start as peers.
     tally.ran(name, succeeded, &summaries[summaries.len().saturating_sub(1)..]);
     Ok(())
+}
+
+/// `LD_LIBRARY_PATH`, with `folders` in front.
+fn library_path(folders: &[&PathBuf]) -> Result<OsString> {
+    let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let inherited = inherited.iter().flat_map(env::split_paths);
+    Ok(env::join_paths(folders.iter().copied().cloned().chain(inherited))?)
 }
 
 /// The program and its modules, laid out as when installed. In cargo's own directory the program
@@ -73,6 +149,8 @@ struct Stage {
     modules: PathBuf,
     /// Holds the simulated `libcuda.so.1` alone, away from every path that a linker searches.
     simulated_driver: PathBuf,
+    /// Likewise for the simulated `libamdhip64`.
+    simulated_hip: PathBuf,
 }
 
 impl Stage {
@@ -82,12 +160,16 @@ impl Stage {
             program: root.join("bin/ucxide"),
             modules: root.join("lib/ucxide"),
             simulated_driver: root.join("sim-cuda"),
+            simulated_hip: root.join("sim-hip"),
         };
         place(product(artifacts, "ucxide")?, &stage.program)?;
-        for module in MODULES {
+        for module in
+            MODULES.iter().filter(|module| module.name != rdma::MODULE || rdma::probe().is_ok())
+        {
             place(product(artifacts, &module.library())?, &stage.modules.join(module.file_name()))?;
         }
         place(product(artifacts, "sim_cuda")?, &stage.simulated_driver.join("libcuda.so.1"))?;
+        place(product(artifacts, "sim_hip")?, &stage.simulated_hip.join("libamdhip64.so.7"))?;
         Ok(stage)
     }
 
@@ -114,10 +196,18 @@ impl Stage {
         command
     }
 
+    /// Both simulators, with the GPU under test an AMD one. Length makes no difference to a vendor.
+    fn with_simulated_hip(&self, command: Command, release: &str) -> Result<Command> {
+        let mut command = self.with_simulated_driver(command)?;
+        command
+            .env("LD_LIBRARY_PATH", library_path(&[&self.simulated_hip, &self.simulated_driver])?);
+        command.env("SIM_HIP_ROCM", release).env("UCXIDE_TEST_GPU", "hip");
+        command.env("UCXIDE_TEST_MAX_SIZE", (4 << 20).to_string());
+        Ok(command)
+    }
+
     fn with_simulated_driver(&self, command: Command) -> Result<Command> {
-        let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-        let inherited = inherited.iter().flat_map(env::split_paths);
-        let path = env::join_paths([self.simulated_driver.clone()].into_iter().chain(inherited))?;
+        let path = library_path(&[&self.simulated_driver])?;
         let mut command = self.with_modules(command);
         command.env("LD_LIBRARY_PATH", path).env("UCXIDE_SIM_CUDA", &self.simulated_driver);
         Ok(command)

@@ -1,5 +1,6 @@
 //! `info -T`: where GPUs and network cards sit.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -54,9 +55,21 @@ pub fn describe(inventory: &Inventory) -> Part {
         let heads: Vec<&str> = [""].into_iter().chain(gpus.iter().map(|gpu| &*gpu.name)).collect();
         lines.extend(section("Distances", &heads, cards().map(distance_row)));
     }
+    let choices = choices(inventory, &gpus);
+    if !choices.is_empty() {
+        let row = |(memory, ports): (&String, &Vec<String>)| vec![memory.clone(), ports.join(", ")];
+        lines.extend(section("RDMA ports chosen", &["for", "ports"], choices.iter().map(row)));
+    }
 
-    let card_json = |Card { name, pci }: &Card| json!({ "name": name, "pci": pci.to_string(), "numa_node": topology.numa_node(*pci) });
-    let node_json = |node: &Node| json!({ "node": node.number, "cpus": node.cpus, "distances": node.distances });
+    let card_json = |Card { name, pci }: &Card| {
+        let node = topology.numa_node(*pci);
+        json!({ "name": name, "pci": pci.to_string(), "numa_node": node })
+    };
+    let node_json = |node: &Node| {
+        let Node { number, cpus, distances } = node;
+        json!({ "node": number, "cpus": cpus, "distances": distances })
+    };
+    let choice_json = |(memory, ports)| json!({ "for": memory, "ports": ports });
     let pairs = gpus.iter().flat_map(|from| cards().map(move |to| (from, to)));
     let pairs = pairs.map(
         |(from, to)| json!({ "from": from.name, "to": to.name, "distance": distance(from, to) }),
@@ -66,6 +79,7 @@ pub fn describe(inventory: &Inventory) -> Part {
         "gpus": gpus.iter().map(card_json).collect::<Value>(),
         "nics": nics.iter().map(card_json).collect::<Value>(),
         "distances": pairs.collect::<Value>(),
+        "choices": choices.iter().map(choice_json).collect::<Value>(),
     });
     Part { lines, json }
 }
@@ -78,6 +92,20 @@ fn section(title: &str, heads: &[&str], rows: impl Iterator<Item = Vec<String>>)
     }
     let lines = table(&rows).into_iter().map(|line| format!("#   {line}"));
     [format!("#\n# {title}:")].into_iter().chain(lines).collect()
+}
+
+/// Each memory that a device's details say it was `chosen for`, with those devices.
+fn choices(inventory: &Inventory, gpus: &[Card]) -> BTreeMap<String, Vec<String>> {
+    let mut choices = BTreeMap::<_, Vec<_>>::new();
+    let networks = inventory.transports.iter().filter(|transport| transport.can(Capabilities::PUT));
+    for device in networks.flat_map(|transport| transport.devices().unwrap_or_default()) {
+        for memory in device.details.lines().filter_map(|line| line.strip_prefix("chosen for: ")) {
+            let gpu = gpus.iter().find(|gpu| memory.ends_with(&gpu.pci.to_string()));
+            let name = gpu.map_or(memory, |gpu| &gpu.name);
+            choices.entry(name.to_owned()).or_default().push(device.name.clone());
+        }
+    }
+    choices
 }
 
 /// The GPUs that a driver offers, then those that only the bus shows.

@@ -1,0 +1,91 @@
+//! What the rc_verbs module needs in order to be built, and the guest in which it is tested.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::prerequisites::{has_library, install, is_root, silent, succeeds};
+use crate::suite::{Needs, Suite};
+
+pub const MODULE: &str = "rc_verbs";
+
+/// `ibverbs-sys` builds rdma-core, and makes its bindings with libclang.
+const BUILD_PACKAGES: &str =
+    "cmake make pkg-config python3 libclang1-14 libclang-common-14-dev libibverbs-dev";
+const GUEST_PACKAGES: &str = "qemu-system-x86 busybox-static ibverbs-providers iproute2";
+
+/// The harness's variables for the guest, whose processor and network are emulated.
+const GUEST_VARIABLES: &[&str] = &[
+    "UCXIDE_TEST_TRANSPORTS=rc_verbs",
+    "UCXIDE_TEST_DEVICES=rxe0:1;rxe1:1",
+    "UCXIDE_TEST_MAX_SIZE=262144",
+    "UCXIDE_TEST_MAX_COUNT=200",
+    "UCXIDE_TEST_SLOWDOWN=5",
+    "UCX_RC_RX_QUEUE_LEN=64",
+];
+
+/// Why this machine can build the module, or why it cannot.
+pub fn probe() -> Result<&'static str, &'static str> {
+    let tools =
+        ["cmake --version", "make -v", "python3 -V", "pkg-config libibverbs libnl-route-3.0"];
+    let clang = std::env::var_os("LIBCLANG_PATH").is_some() || has_library("libclang");
+    if clang && tools.into_iter().all(|tool| succeeds(silent(tool))) {
+        return Ok("cmake, libclang and libibverbs are installed");
+    }
+    Err("it needs cmake, libclang and libibverbs-dev: see docs/rdma.md")
+}
+
+/// The cargo arguments for every package that this machine can build.
+pub fn buildable_packages() -> &'static str {
+    if probe().is_ok() { "--workspace" } else { "--workspace --exclude ucxide-rc-verbs" }
+}
+
+/// Prepares for building the module and running the guest, or says why that cannot be done.
+pub fn prepare() -> Result<(), String> {
+    let packages = format!("{BUILD_PACKAGES} {GUEST_PACKAGES}");
+    let ready = || probe().is_ok() && GUEST_PACKAGES.split(' ').all(is_installed);
+    if !ready() && is_root() {
+        install(&packages);
+    }
+    if !ready() {
+        Err(format!("needs these Debian packages: {packages}"))
+    } else if std::env::consts::ARCH != "x86_64" {
+        Err("the Soft-RoCE guest runs x86-64 programs only".into())
+    } else {
+        Ok(())
+    }
+}
+
+fn is_installed(package: &str) -> bool {
+    let query = Command::new("dpkg-query").args(["-Wf", "${db:Status-Status}", package]).output();
+    query.is_ok_and(|query| query.stdout == b"installed")
+}
+
+/// The arguments with which `suite` runs in the guest, if it does.
+pub fn arguments(suite: &Suite) -> Option<&'static [&'static str]> {
+    match (suite.needs, &*suite.name) {
+        // Its tests read packet counters that all processes share.
+        (_, "tests/rdma_transfers") => Some(&["--test-threads=1"]),
+        (Needs::SoftRoce, _) => Some(&[]),
+        (_, "tests/ucp") => Some(&["--skip", "particular::"]),
+        (_, "tests/gpu_transfers") => {
+            Some(&["matrix::every_pair_moves_every_threshold_at_any_alignment_without_ipc"])
+        }
+        _ => None,
+    }
+}
+
+/// `command`, run in the guest. The script passes few variables on, so `env` sets them inside.
+pub fn in_guest(root: &Path, command: &Command) -> Command {
+    let mut guest = Command::new(root.join("tests/with-soft-roce"));
+    guest.current_dir(command.get_current_dir().unwrap_or(root)).arg("env");
+    // A busy host must not look like a hang. The tests have watchdogs of their own.
+    guest.env("SOFT_ROCE_TIMEOUT", "1800");
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => guest.arg([name, value].join("=".as_ref())),
+            None => guest.env_remove(name),
+        };
+    }
+    guest.args(GUEST_VARIABLES).arg(command.get_program()).args(command.get_args());
+    guest
+}
