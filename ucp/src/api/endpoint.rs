@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::request::Finish;
 use super::{Request, owned};
 use crate::driver::Handle;
 use crate::engine::{Engine, MAX_HEADER, OpId, PeerRef};
@@ -33,18 +34,10 @@ impl Drop for Drain {
         let Self(worker, peer) = self;
         let Ok(mut engine) = worker.lock() else { return };
         let Some(op) = engine.drain(peer) else { return };
-        match worker.wait_until(engine, Some(worker.resources.config.close_timeout), |engine| {
-            engine.ops.collect(op)
-        }) {
-            Some(outcome) => outcome
-                .result
-                .err()
-                .into_iter()
-                .for_each(|error| log::debug!("a dropped endpoint was not drained: {error}")),
-            None => {
-                worker.lock().into_iter().for_each(|mut engine| engine.abandon(op, Box::new(())))
-            }
-        }
+        let timeout = Some(worker.resources.config.close_timeout);
+        worker
+            .wait_until(engine, timeout, |engine| engine.ops.has_ended(op))
+            .abandon(op, Box::new(()));
     }
 }
 
@@ -76,7 +69,7 @@ impl Endpoint {
     }
 
     /// Starts an [`Endpoint::send`] of `buffer`.
-    #[inline]
+    #[inline(always)]
     pub fn start_send<B: Source + Owned>(&self, tag: u64, buffer: B) -> Request<B> {
         self.start_send_on(Channel::Tagged, tag, &[], buffer)
     }
@@ -100,7 +93,6 @@ impl Endpoint {
         header: &[u8],
         payload: &(impl Source + ?Sized),
     ) -> Result<()> {
-        check_header(header)?;
         self.send_on(Channel::Active, id.into(), header, payload)
     }
 
@@ -112,10 +104,7 @@ impl Endpoint {
         header: &[u8],
         payload: B,
     ) -> Request<B> {
-        match check_header(header) {
-            Ok(()) => self.start_send_on(Channel::Active, id.into(), header, payload),
-            Err(error) => Request::failed(error, payload).flushed_by(self),
-        }
+        self.start_send_on(Channel::Active, id.into(), header, payload)
     }
 
     #[inline]
@@ -126,11 +115,12 @@ impl Endpoint {
         header: &[u8],
         data: &(impl Source + ?Sized),
     ) -> Result<()> {
+        check_header(header)?;
         let data = data.readable()?;
         self.worker.block_on(|engine| engine.send(&self.peer, channel, tag, header, data)).map(drop)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_send_on<B: Source + Owned>(
         &self,
         channel: Channel,
@@ -140,13 +130,14 @@ impl Endpoint {
     ) -> Request<B> {
         Request::start(
             &self.worker,
+            Some(self.peer.key),
             buffer,
-            |buffer, _| buffer,
+            Finish::BUFFER,
             |engine, buffer| {
+                check_header(header)?;
                 engine.send(&self.peer, channel, tag, header, owned(buffer.readable()?))
             },
         )
-        .flushed_by(self)
     }
 
     /// Waits until the endpoint is connected and all earlier sends, puts, gets and atomics have
@@ -172,7 +163,9 @@ impl Endpoint {
     }
 
     fn start_plain(&self, start: fn(&mut Engine, &PeerRef) -> Result<Option<OpId>>) -> Request<()> {
-        Request::start(&self.worker, (), |(), _| (), |engine, ()| start(engine, &self.peer))
+        Request::start(&self.worker, None, (), Finish::BUFFER, |engine, ()| {
+            start(engine, &self.peer)
+        })
     }
 
     /// Closes the endpoint now. Operations in flight fail; those whose memory the peer can reach do so
@@ -197,10 +190,12 @@ impl Endpoint {
         source: Memory,
         sink: Memory,
     ) -> Result<Explanation> {
-        let connected = self
-            .worker
-            .wait_until(self.worker.lock()?, None, |engine| engine.peers.lanes(&self.peer));
-        let (lanes, blocked) = connected.ok_or_else(|| self.peer.error())??;
+        let mut engine = self.worker.wait_until(self.worker.lock()?, None, |engine| {
+            engine.peers.lanes(&self.peer).is_some()
+        });
+        let (lanes, blocked) =
+            engine.peers.lanes(&self.peer).ok_or_else(|| self.peer.error())??;
+        drop(engine);
         Explanation::new(&self.worker.resources, &lanes, blocked, operation, source, sink)
     }
 }

@@ -43,10 +43,10 @@ macro_rules! receives {
             }
 
             /// Starts a [`Self::recv`] into `buffer`. Receives are matched in the order posted.
-            #[inline]
+            #[inline(always)]
             pub fn start_recv<B: Sink + Owned>(&self, tags: impl Into<Tags>, buffer: B) -> Request<B, (B, Message)> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
-                Request::start(worker, buffer, received, |engine, buffer| {
+                Request::start(worker, None, buffer, received(), |engine, buffer| {
                     engine.receive(Queue::Tagged, tags, from, Some(owned(buffer.writable()?)))
                 })
             }
@@ -91,7 +91,7 @@ receives!(Endpoint, "from this peer", "It fails if the endpoint ends first.");
 
 impl Inbox<'_> {
     fn start_claim(self, queue: Queue, tags: Tags) -> Request<(), Incoming> {
-        Request::start(self.worker, (), Incoming::claimed, |engine, ()| {
+        Request::start(self.worker, None, (), Incoming::CLAIMED, |engine, ()| {
             engine.receive(queue, tags, self.from, None)
         })
     }

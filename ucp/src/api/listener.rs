@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::request::Finish;
 use super::{Endpoint, Request, Worker};
 use crate::driver::Handle;
 use crate::wire::{Channel, Invitation};
@@ -125,13 +126,11 @@ impl Listener {
     pub fn start_accept(&self) -> Request<(), Endpoint> {
         Request::start(
             &self.worker,
+            None,
             (),
-            |(), found| {
-                Endpoint::draining(
-                    found.worker,
-                    Endpoint::to(found.worker, found.report.sender).peer,
-                )
-            },
+            Finish::Holding(|worker, report, _| {
+                Endpoint::draining(&worker, Endpoint::to(&worker, report.sender).peer)
+            }),
             |engine, ()| Ok(engine.accept(self.id)),
         )
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::request::Found;
+use super::request::Finish;
 use super::{Endpoint, Request};
 use crate::driver::Handle;
 use crate::engine::{Arrival, Report};
@@ -53,8 +53,8 @@ impl fmt::Debug for Message {
 }
 
 /// The output of a receive request.
-pub(super) fn received<B>(buffer: B, found: Found<'_>) -> (B, Message) {
-    (buffer, Message(found.report))
+pub(super) fn received<B>() -> Finish<B, (B, Message)> {
+    Finish::Plain(|buffer, report| (buffer, Message(*report)))
 }
 
 /// A message that is claimed, so that no other receive can get it, and whose payload goes wherever
@@ -78,13 +78,11 @@ impl Incoming {
     }
 
     /// The output of a request that claims.
-    pub(super) fn claimed((): (), found: Found<'_>) -> Self {
-        Self {
-            worker: Arc::clone(found.worker),
-            message: Message(found.report),
-            arrival: found.arrival,
-        }
-    }
+    pub(super) const CLAIMED: Finish<(), Self> = Finish::Holding(|worker, report, arrival| Self {
+        worker,
+        message: Message(*report),
+        arrival,
+    });
 
     /// Its tag or id, its length and its sender.
     pub fn message(&self) -> Message {
@@ -115,7 +113,7 @@ impl Incoming {
 
     /// Starts receiving the payload into `buffer`.
     pub fn start_recv<B: Sink + Owned>(mut self, buffer: B) -> Request<B, (B, Message)> {
-        Request::start(&self.worker, buffer, received, |engine, buffer| {
+        Request::start(&self.worker, None, buffer, received(), |engine, buffer| {
             engine.receive_claimed(&mut self.arrival, super::owned(buffer.writable()?))
         })
     }

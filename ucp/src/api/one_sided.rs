@@ -2,6 +2,7 @@
 
 use uct::Direction;
 
+use super::request::Finish;
 use super::{Endpoint, Request, owned};
 use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
 
@@ -36,13 +37,13 @@ impl Endpoint {
         let target = target.into();
         Request::start(
             &self.worker,
+            Some(self.peer.key),
             buffer,
-            |buffer, _| buffer,
+            Finish::BUFFER,
             |engine, buffer| {
                 engine.access_region(&self.peer, Direction::Put, owned(buffer.readable()?), target)
             },
         )
-        .flushed_by(self)
     }
 
     /// Fills `data` from `target`.
@@ -68,13 +69,13 @@ impl Endpoint {
         let target = target.into();
         Request::start(
             &self.worker,
+            Some(self.peer.key),
             buffer,
-            |buffer, _| buffer,
+            Finish::BUFFER,
             |engine, buffer| {
                 engine.access_region(&self.peer, Direction::Get, owned(buffer.writable()?), target)
             },
         )
-        .flushed_by(self)
     }
 
     /// Carries out `atomic` at `target` without waiting. If it fails later, the next flush says so.
@@ -107,11 +108,11 @@ impl Endpoint {
         let target = target.into();
         Request::start(
             &self.worker,
+            Some(self.peer.key),
             (),
-            |(), found| T::narrow(found.report.word),
+            Finish::Plain(|(), report| T::narrow(report.word)),
             |engine, ()| engine.atomic(&self.peer, atomic, target),
         )
-        .flushed_by(self)
     }
 
     /// Makes every later operation on this endpoint start only once all earlier puts, gets and

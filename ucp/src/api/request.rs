@@ -1,15 +1,15 @@
 //! Operations in flight.
 
+use std::fmt;
 use std::future::Future;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, mem};
 
-use super::Endpoint;
-use crate::driver::Handle;
-use crate::engine::{Arrival, Engine, OpId, Outcome, PeerKey, Report, Started};
+use crate::driver::{Guard, Handle, Tether};
+use crate::engine::{Arrival, Engine, OpId, PeerKey, Report, Started};
 use crate::{Error, Failure, Owned, Result};
 
 /// An operation in flight, which owns its buffer `B` and ends with an `O` that hands it back.
@@ -21,132 +21,156 @@ use crate::{Error, Failure, Owned, Result};
 /// else goes on, the buffer is dropped when it ends, and the endpoint's next flush reports a failure.
 /// Since a message that was received is dropped with its request, await `&mut request` in a `select!`
 /// or under a time-out, and [cancel](Request::cancel) it to learn whether one came.
+// The fields are flat, and are updated in place: moving a value that was just written field by
+// field stalls the processor, which would double the cost of a small message.
 #[must_use = "a request hands its buffer back, and may have failed"]
 pub struct Request<B: Owned, O = B> {
-    state: State<B, O>,
-    /// The peer whose next flush reports a failure that nobody takes from the request.
-    flushed_by: Option<PeerKey>,
-    /// Its worker, once it has failed.
-    failed_on: Option<Arc<Handle>>,
+    /// Absent once the result has been given.
+    buffer: Option<B>,
+    /// Present while `op` is in the engine. It leaves when it is seen to have succeeded plainly, and
+    /// otherwise when its result is taken.
+    tether: Option<Tether>,
+    op: OpId,
+    report: Report,
+    finish: Finish<B, O>,
 }
 
-enum State<B, O> {
-    Running { worker: Arc<Handle>, op: OpId, buffer: B, finish: Finish<B, O> },
-    Ended(Result<O, Failure<B>>),
-    Taken,
+/// Makes a request's output.
+pub(super) enum Finish<B, O> {
+    Plain(fn(B, &Report) -> O),
+    /// For an output that holds on to the worker.
+    Holding(fn(Arc<Handle>, &Report, Option<Box<Arrival>>) -> O),
 }
 
-/// Makes a request's output from its buffer and what the engine found.
-pub(super) type Finish<B, O> = fn(B, Found<'_>) -> O;
-
-pub(super) struct Found<'a> {
-    pub worker: &'a Arc<Handle>,
-    pub report: Report,
-    pub arrival: Option<Box<Arrival>>,
+impl<B> Finish<B, B> {
+    pub const BUFFER: Self = Self::Plain(|buffer, _| buffer);
 }
 
 impl<B: Owned, O> Request<B, O> {
-    /// Runs `start`, which may make an operation whose layout points into the buffer.
-    #[inline]
+    /// Runs `start`, which may make an operation whose layout points into the buffer. If the request
+    /// is dropped, the next flush of `flushed_by` reports its failure.
+    #[inline(always)]
     pub(super) fn start<S: Into<Started>>(
         worker: &Arc<Handle>,
-        mut buffer: B,
+        flushed_by: Option<PeerKey>,
+        buffer: B,
         finish: Finish<B, O>,
         start: impl FnOnce(&mut Engine, &mut B) -> Result<S>,
     ) -> Self {
-        let mut engine = match worker.lock() {
-            Ok(engine) => engine,
-            Err(error) => return Self::failed(error, buffer),
-        };
         // If the start unwinds, an operation may be left pointing into the buffer, which must leak.
-        let mut kept = mem::ManuallyDrop::new(buffer);
-        let started = start(&mut engine, &mut kept);
-        buffer = mem::ManuallyDrop::into_inner(kept);
-        let state = match started.map(Into::into) {
-            Ok(Started::Running(op)) => {
-                let outcome = engine.ops.collect(op);
-                drop(engine);
-                match outcome {
-                    None => State::Running { worker: Arc::clone(worker), op, buffer, finish },
-                    Some(outcome) => State::Ended(conclude(worker, op, buffer, finish, outcome)),
+        let mut buffer = ManuallyDrop::new(buffer);
+        let (tether, op, word) = match worker.lock() {
+            Err(_) => (Some(Tether::for_ever(worker)), OpId::NONE, 0),
+            Ok(mut engine) => match start(&mut engine, &mut buffer)
+                .map_or_else(|error| engine.ops.failed(error).into(), Into::into)
+            {
+                Started::Done(word) => (None, OpId::NONE, word),
+                Started::Running(op) => {
+                    engine.ops[op].flushed_by = flushed_by;
+                    (Some(Tether::new(worker, &mut engine)), op, 0)
                 }
-            }
-            Ok(Started::Done(report)) => {
-                drop(engine);
-                State::Ended(Ok(finish(buffer, Found { worker, report, arrival: None })))
-            }
-            Err(error) => return Self::failed(error, buffer),
+            },
         };
-        Self { state, flushed_by: None, failed_on: None }
-    }
-
-    pub(super) fn failed(error: Error, buffer: B) -> Self {
-        let state = State::Ended(Err(Failure { error, buffer: Some(buffer) }));
-        Self { state, flushed_by: None, failed_on: None }
-    }
-
-    /// Marks it as one of the operations that a flush of `endpoint` answers for.
-    #[inline]
-    pub(super) fn flushed_by(mut self, endpoint: &Endpoint) -> Self {
-        self.flushed_by = Some(endpoint.peer.key);
-        if matches!(self.state, State::Ended(Err(_))) {
-            self.failed_on = Some(Arc::clone(&endpoint.worker));
+        Self {
+            buffer: Some(ManuallyDrop::into_inner(buffer)),
+            tether,
+            op,
+            report: Report { word, ..Report::EMPTY },
+            finish,
         }
-        self
     }
 
-    /// Lets it go on by itself, unless it has failed already.
-    #[inline]
-    pub(super) fn detach(mut self) -> Result<()> {
-        if matches!(self.state, State::Ended(_)) { Ok(self.take().map(drop)?) } else { Ok(()) }
+    /// The worker and its lock, unless the operation has left it or this is a forked child.
+    #[inline(always)]
+    fn lock<'a>(&self) -> Option<(&'a Handle, Guard<'a>)> {
+        // SAFETY: only `leave` cuts the tether, and callers give it the guard as their last use.
+        let worker = unsafe { self.tether?.worker() };
+        Some((worker, worker.lock().ok()?))
     }
 
-    /// Ends the request if `step` finds that its operation has.
-    #[inline]
-    fn advance(&mut self, step: impl FnOnce(&Handle, OpId) -> Result<Option<Outcome>>) -> bool {
-        let State::Running { worker, op, .. } = &self.state else { return true };
-        let Some(stepped) = step(worker, *op).transpose() else { return false };
-        if let State::Running { worker, op, buffer, finish } =
-            mem::replace(&mut self.state, State::Taken)
+    #[inline(always)]
+    fn leave(&mut self, engine: Guard<'_>) -> Option<Arc<Handle>> {
+        // SAFETY: the guard came from the tether, which is taken so that it is cut once.
+        unsafe { self.tether.take()?.cut(engine) }
+    }
+
+    /// Says whether the operation has ended, and takes it from the engine if that needs only a report.
+    #[inline(always)]
+    fn look(&mut self, mut engine: Guard<'_>) -> bool {
+        if matches!(self.finish, Finish::Plain(_))
+            && engine.ops.collect_success(self.op, &mut self.report)
         {
-            self.state = State::Ended(match stepped {
-                Ok(outcome) => conclude(&worker, op, buffer, finish, outcome),
-                Err(error) => {
-                    abandon(&worker, op, buffer);
-                    Err(Failure { error, buffer: None })
-                }
-            });
-            if matches!(self.state, State::Ended(Err(_))) {
-                self.failed_on = Some(worker);
-            }
+            drop(self.leave(engine));
+            return true;
         }
-        true
+        engine.ops.has_ended(self.op)
     }
 
     /// Whether it has ended, so that [`Request::wait`] returns at once. This never blocks.
-    #[inline]
+    #[inline(always)]
     pub fn test(&mut self) -> bool {
-        self.advance(|worker, op| {
-            let mut engine = worker.lock()?;
-            Ok(engine.ops.collect(op).or_else(|| {
-                engine.progress();
-                engine.ops.collect(op)
-            }))
-        })
+        let Some((_, mut engine)) = self.lock() else { return true };
+        if !engine.ops.has_ended(self.op) {
+            engine.progress();
+        }
+        self.look(engine)
     }
 
     /// Waits for at most `timeout`, and says whether it has ended. If not, it goes on.
     pub fn wait_for(&mut self, timeout: Duration) -> bool {
-        self.advance(|worker, op| {
-            Ok(worker.wait_until(worker.lock()?, Some(timeout), |engine| engine.ops.collect(op)))
-        })
+        let Some((worker, engine)) = self.lock() else { return true };
+        let op = self.op;
+        self.look(worker.wait_until(engine, Some(timeout), |engine| engine.ops.has_ended(op)))
     }
 
     /// Waits for its end.
-    #[inline]
+    #[inline(always)]
     pub fn wait(mut self) -> Result<O, Failure<B>> {
-        self.advance(|worker, op| Ok(Some(worker.finish(worker.lock()?, op))));
         self.take()
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> Result<O, Failure<B>> {
+        if self.tether.is_some()
+            && let Some(result) = self.wait_in_engine()
+        {
+            return result;
+        }
+        match (self.buffer.take(), &self.finish) {
+            (Some(buffer), Finish::Plain(finish)) => Ok(finish(buffer, &self.report)),
+            (buffer, _) => Err(Failure {
+                error: Error::invalid("this request has given its result already"),
+                buffer,
+            }),
+        }
+    }
+
+    /// Waits for the operation and takes it from the engine. `None` leaves a plain success to `take`.
+    #[inline(never)]
+    fn wait_in_engine(&mut self) -> Option<Result<O, Failure<B>>> {
+        let Some((worker, engine)) = self.lock() else {
+            // In a forked child nothing runs the operation, so the buffer is free.
+            return Some(Err(Failure { error: Error::forked(), buffer: self.buffer.take() }));
+        };
+        let op = self.op;
+        let mut engine = worker.wait_until(engine, None, |engine| engine.ops.has_ended(op));
+        let outcome = engine.ops.collect(op, &mut self.report);
+        if outcome.set_aside {
+            engine.abandon(op, Box::new(self.buffer.take()));
+        }
+        // SAFETY: the tether is cut only below.
+        let held = self
+            .tether
+            .filter(|_| matches!(self.finish, Finish::Holding(_)))
+            .map(|tether| unsafe { tether.to_arc() });
+        drop(self.leave(engine));
+        match (outcome.error, &self.finish, held) {
+            (Some(error), ..) => Some(Err(Failure { error, buffer: self.buffer.take() })),
+            (None, Finish::Holding(finish), Some(worker)) => {
+                Some(Ok(finish(worker, &self.report, outcome.arrival)))
+            }
+            _ => None,
+        }
     }
 
     /// Asks for it to end early. It still has to be waited for, and then either fails as
@@ -156,78 +180,33 @@ impl<B: Owned, O> Request<B, O> {
     /// until then. Other operations can be only while they wait for their turn. To end what is under
     /// way, [abort](crate::Endpoint::abort) the endpoint.
     pub fn cancel(&mut self) {
-        if let State::Running { worker, op, .. } = &self.state
-            && let Ok(mut engine) = worker.lock()
-        {
-            engine.cancel(*op);
+        if let Some((_, mut engine)) = self.lock() {
+            engine.cancel(self.op);
         }
     }
 
+    /// Lets it go on by itself, unless it has failed already.
     #[inline]
-    fn take(&mut self) -> Result<O, Failure<B>> {
-        match mem::replace(&mut self.state, State::Taken) {
-            State::Ended(result) => result,
-            _ => Err(Failure {
-                error: Error::invalid("this request has given its result already"),
-                buffer: None,
-            }),
-        }
+    pub(super) fn detach(mut self) -> Result<()> {
+        let op = self.op;
+        let running = self.lock().is_some_and(|(_, engine)| !engine.ops.has_ended(op));
+        if running { Ok(()) } else { Ok(self.take().map(drop)?) }
     }
-}
 
-#[inline]
-fn conclude<B: Owned, O>(
-    worker: &Arc<Handle>,
-    op: OpId,
-    buffer: B,
-    finish: Finish<B, O>,
-    outcome: Outcome,
-) -> Result<O, Failure<B>> {
-    match outcome.result {
-        Ok(report) => Ok(finish(buffer, Found { worker, report, arrival: outcome.arrival })),
-        Err(error) if outcome.set_aside => {
-            abandon(worker, op, buffer);
-            Err(Failure { error, buffer: None })
+    #[inline(never)]
+    fn abandon(&mut self) {
+        if let Some((_, mut engine)) = self.lock() {
+            engine.abandon(self.op, Box::new(self.buffer.take()));
+            drop(self.leave(engine));
         }
-        Err(error) => Err(Failure { error, buffer: Some(buffer) }),
-    }
-}
-
-fn abandon<B: Owned>(worker: &Handle, op: OpId, buffer: B) {
-    // In a forked child nothing runs the operation, so the buffer can simply go.
-    if let Ok(mut engine) = worker.lock() {
-        engine.abandon(op, Box::new(buffer));
     }
 }
 
 impl<B: Owned, O> Drop for Request<B, O> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !matches!(self.state, State::Taken | State::Ended(Ok(_))) {
-            self.hand_over();
-        }
-    }
-}
-
-impl<B: Owned, O> Request<B, O> {
-    /// Leaves the operation to its worker, or its failure, if it has ended, to the next flush.
-    fn hand_over(&mut self) {
-        match mem::replace(&mut self.state, State::Taken) {
-            State::Running { worker, op, buffer, .. } => {
-                let Ok(mut engine) = worker.lock() else { return };
-                if let (Some(peer), Some(error)) = (self.flushed_by, engine.ops.failure(op)) {
-                    engine.keep_for_flush(peer, error);
-                }
-                engine.abandon(op, Box::new(buffer));
-            }
-            State::Ended(Err(failure)) => {
-                if let (Some(peer), Some(worker)) = (self.flushed_by, &self.failed_on)
-                    && let Ok(mut engine) = worker.lock()
-                {
-                    engine.keep_for_flush(peer, failure.error.clone());
-                }
-            }
-            State::Ended(Ok(_)) | State::Taken => {}
+        if self.tether.is_some() {
+            self.abandon();
         }
     }
 }
@@ -239,26 +218,24 @@ impl<B: Owned, O> Future for Request<B, O> {
     type Output = Result<O, Failure<B>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let ended = self.test()
-            || self.advance(|worker, op| {
-                let mut engine = worker.lock()?;
-                let outcome = engine.ops.collect(op);
-                if outcome.is_none() {
-                    engine.ops.wake_on_end(op, context.waker());
-                    worker.request_service(&mut engine)?;
-                }
-                Ok(outcome)
-            });
-        if ended { Poll::Ready(self.take()) } else { Poll::Pending }
+        if !self.test()
+            && let Some((worker, mut engine)) = self.lock()
+            && !engine.ops.has_ended(self.op)
+        {
+            engine.ops.wake_on_end(self.op, context.waker());
+            let Err(error) = worker.request_service(&mut engine) else { return Poll::Pending };
+            // With no thread to wake it, the future can only give its operation up.
+            drop(engine);
+            self.abandon();
+            return Poll::Ready(Err(Failure { error, buffer: None }));
+        }
+        Poll::Ready(self.take())
     }
 }
 
 impl<B: Owned, O> fmt::Debug for Request<B, O> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if matches!(self.state, State::Running { .. }) {
-            "Request(running)"
-        } else {
-            "Request(ended)"
-        })
+        let running = self.lock().is_some_and(|(_, engine)| !engine.ops.has_ended(self.op));
+        formatter.write_str(if running { "Request(running)" } else { "Request(ended)" })
     }
 }

@@ -1,5 +1,6 @@
 //! An endpoint's byte stream.
 
+use super::request::Finish;
 use super::{Endpoint, Request, owned};
 use crate::wire::Channel;
 use crate::{Owned, Result, Sink, Source};
@@ -48,8 +49,9 @@ impl Endpoint {
     fn start_read_stream<B: Sink + Owned>(&self, buffer: B, exact: bool) -> Request<B, (B, usize)> {
         Request::start(
             &self.worker,
+            None,
             buffer,
-            |buffer, found| (buffer, found.report.length),
+            Finish::Plain(|buffer, report| (buffer, report.length)),
             |engine, buffer| engine.read_stream(&self.peer, owned(buffer.writable()?), exact),
         )
     }

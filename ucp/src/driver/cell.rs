@@ -26,6 +26,7 @@ struct State {
     presence: Presence,
     /// Whether the application has made progress since the service thread's last tick.
     progressed: bool,
+    tethers: usize,
 }
 
 /// How recently the application has called the worker, in the service thread's ticks.
@@ -52,6 +53,7 @@ impl Cell {
             background,
             presence: Presence::Active,
             progressed: false,
+            tethers: 0,
         };
         Self { state: Lock::new(state), poller }
     }
@@ -90,6 +92,7 @@ impl Cell {
         let state = &mut **guard.state;
         state.presence =
             if state.presence == Presence::Active { Presence::Quiet } else { Presence::Away };
+        state.engine.expect_signals();
         if !std::mem::take(&mut state.progressed) {
             guard.catch_up();
         }
@@ -107,10 +110,22 @@ impl State {
 
 impl Guard<'_> {
     /// Makes progress for the application.
-    #[inline]
+    #[inline(never)]
     pub fn progress(&mut self) -> bool {
         self.state.progressed = true;
         self.state.engine.progress()
+    }
+
+    /// The count behind [`super::Tether`].
+    #[inline]
+    pub(super) fn tethers(&mut self) -> &mut usize {
+        &mut self.state.tethers
+    }
+
+    /// Whether letting go of the lock is all that dropping the guard does.
+    #[inline]
+    pub(super) fn unlocks_plainly(&self) -> bool {
+        !self.state.served && self.state.sleepers.is_empty() && !self.ops.has_chores()
     }
 
     fn catch_up(&mut self) {
@@ -167,7 +182,7 @@ impl Guard<'_> {
 impl Drop for Guard<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.state.served || !self.state.sleepers.is_empty() || self.ops.has_chores() {
+        if !self.unlocks_plainly() {
             return self.unlock_with_care();
         }
         // SAFETY: the lock's guard is not used again.

@@ -11,7 +11,7 @@ use ucs::fork::Birth;
 use super::cell::Guard;
 use super::{Bell, Cell, Service};
 use crate::context::Resources;
-use crate::engine::{Engine, OpId, Outcome, Report, Started};
+use crate::engine::{Engine, OpId, Report, Started};
 use crate::{Address, Error, Result};
 
 /// The progress calls that a waiter makes before it lets other threads have the lock.
@@ -71,31 +71,30 @@ impl Handle {
         Ok(())
     }
 
-    /// Advances the worker until `done` gives a value, or `timeout` has passed.
+    /// Advances the worker until it is `done`, or `timeout` has passed, and gives the lock back.
     #[inline]
-    pub fn wait_until<'a, T>(
+    pub fn wait_until<'a>(
         &'a self,
         mut guard: Guard<'a>,
         timeout: Option<Duration>,
-        mut done: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> Option<T> {
+        mut done: impl FnMut(&mut Engine) -> bool,
+    ) -> Guard<'a> {
         // The clock is first read after a round of spinning, which is all that most waits take.
         let (mut start, mut idle_since) = (None, None);
         loop {
             for _ in 0..SPINS_PER_LOCK {
-                if let Some(value) = done(&mut guard) {
-                    return Some(value);
+                if done(&mut guard) {
+                    return guard;
                 }
                 if guard.progress() {
                     idle_since = None;
                 }
                 if timeout.is_some() && start.is_none() {
-                    start = Some(Instant::now());
                     break;
                 }
             }
-            if let Some(value) = done(&mut guard) {
-                return Some(value);
+            if done(&mut guard) {
+                return guard;
             }
             let now = Instant::now();
             let left = timeout.map_or(Duration::MAX, |timeout| {
@@ -103,7 +102,7 @@ impl Handle {
             });
             let idle = now - *idle_since.get_or_insert(now);
             if left.is_zero() {
-                return None;
+                return guard;
             }
             guard = if idle >= self.resources.config.wait_spin {
                 self.sleep(guard, left)
@@ -152,18 +151,13 @@ impl Handle {
         let mut borrow = Borrow { handle: self, op: None };
         let mut guard = self.lock()?;
         let op = match start(&mut guard)?.into() {
-            Started::Done(report) => return Ok(report),
+            Started::Done(word) => return Ok(Report { word, ..Report::EMPTY }),
             Started::Running(op) => *borrow.op.insert(op),
         };
-        let outcome = self.finish(guard, op);
+        let mut guard = self.wait_until(guard, None, |engine| engine.ops.has_ended(op));
         borrow.op = None;
-        outcome.result
-    }
-
-    #[inline]
-    pub fn finish<'a>(&'a self, guard: Guard<'a>, op: OpId) -> Outcome {
-        self.wait_until(guard, None, |engine| engine.ops.collect(op))
-            .expect("a wait with no time limit ends with its value")
+        let mut report = Report::EMPTY;
+        guard.ops.collect(op, &mut report).error.map_or(Ok(report), Err)
     }
 }
 
@@ -180,8 +174,9 @@ impl Drop for Borrow<'_> {
             let mut guard = self.handle.cell.lock();
             if guard.ops.running(op).is_some() {
                 guard.cancel(op);
-                self.handle.finish(guard, op);
+                guard = self.handle.wait_until(guard, None, |engine| engine.ops.has_ended(op));
             }
+            guard.abandon(op, Box::new(()));
         }
     }
 }
@@ -209,9 +204,9 @@ impl Drop for Handle {
         };
         guard.begin_shutdown();
         self.wait_until(guard, Some(self.resources.config.close_timeout), |engine| {
-            engine.is_shut_down().then_some(())
-        });
-        self.cell.lock().finish_shutdown();
+            engine.is_shut_down()
+        })
+        .finish_shutdown();
         self.service.remove(self.service_key, &self.cell);
         // The service thread may be in mid-visit. Ports and descriptors must be free on return, so
         // this waits for it, unless this is that very visit.

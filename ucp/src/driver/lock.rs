@@ -39,7 +39,12 @@ pub(super) struct Held<'a, T> {
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        Self { taken: AtomicBool::new(false), wanted: AtomicBool::new(false), queue: Mutex::new(()), value: UnsafeCell::new(value) }
+        Self {
+            taken: AtomicBool::new(false),
+            wanted: AtomicBool::new(false),
+            queue: Mutex::new(()),
+            value: UnsafeCell::new(value),
+        }
     }
 
     #[inline]

@@ -11,8 +11,10 @@ mod cell;
 mod handle;
 mod lock;
 mod service;
+mod tether;
 
 pub(crate) use bell::Bell;
-pub(crate) use cell::Cell;
+pub(crate) use cell::{Cell, Guard};
 pub(crate) use handle::Handle;
 pub(crate) use service::Service;
+pub(crate) use tether::Tether;

@@ -9,7 +9,7 @@ use super::grants::Grant;
 use super::one_sided::through_mapping;
 use super::order::Work;
 use super::peer::{Session, State};
-use super::{Engine, OpId, PeerKey, PeerRef, Report, Started};
+use super::{Engine, OpId, PeerKey, PeerRef, Started};
 use crate::atomic::{self, Atomic, Word};
 use crate::memory::{Layout, RemoteKey, Targets};
 use crate::protocols::ProtocolId;
@@ -27,7 +27,7 @@ struct ByNic {
 }
 
 impl Engine {
-    /// Starts an atomic operation. The report's word is what the memory held before.
+    /// Starts an atomic operation. Its word is what the memory held before.
     #[inline]
     pub fn atomic<T: Word>(
         &mut self,
@@ -47,7 +47,7 @@ impl Engine {
             && peer.order.is_clear()
             && let Some(fetched) = session.atomic_through_mapping(&atomic, &targets)
         {
-            return Ok(Started::Done(Report { word: fetched?, ..Report::EMPTY }));
+            return Ok(Started::Done(fetched?));
         }
         self.access_in_turn(handle, (Layout::EMPTY, None), Work::Atomic(atomic, targets), target)
     }

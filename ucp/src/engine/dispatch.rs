@@ -89,7 +89,7 @@ unsafe impl Handler for Dispatch<'_> {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_port(&mut self, port: PortId) {
         let signalled = std::mem::take(&mut self.ports[port].signalled);
         let Some(mut interface) = self.ports[port].interface.take() else { return };
@@ -138,6 +138,7 @@ impl Engine {
     }
 
     /// Deals with a whole frame.
+    #[inline(never)]
     pub(super) fn on_frame(&mut self, key: PeerKey, header: &Header, body: &[u8]) -> Result<Flow> {
         let (mut body, word) = (Reader(body), header.word);
         match header.kind()? {

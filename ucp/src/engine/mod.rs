@@ -39,7 +39,7 @@ use std::sync::Arc;
 
 pub(crate) use intake::IntakeId;
 pub(crate) use offer::Supply;
-pub(crate) use ops::{OpId, Outcome, Report, Stage, Started};
+pub(crate) use ops::{OpId, Report, Stage, Started};
 pub(crate) use outbox::Outgoing;
 pub(crate) use peer::{PeerKey, PeerRef};
 pub(crate) use poller::Poller;
@@ -145,7 +145,7 @@ impl Engine {
     }
 
     /// Does the work that is ready, and says whether there was any.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let before = self.events;
         self.poll_transports();
@@ -161,7 +161,7 @@ impl Engine {
         self.events != before
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_transports(&mut self) {
         self.held_back = false;
         for port in self.ports.ids() {
@@ -172,6 +172,7 @@ impl Engine {
     }
 
     /// Runs the tasks and writes the frames that events and calls have left.
+    #[inline(never)]
     fn follow_up(&mut self) {
         // An operation may have ended by posting a control frame, and its caller need not call
         // again, so the frame must not stay in a transport's batch.

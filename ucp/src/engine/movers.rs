@@ -27,7 +27,7 @@ impl Engine {
 
     /// Makes an operation, having checked that its memory can be moved. If it has a gate, `resume`
     /// is called once that opens.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_op(
         &mut self,
         layout: Layout,
@@ -37,7 +37,20 @@ impl Engine {
         if !layout.class().is_host() {
             self.copier(layout.class().memory_type)?;
         }
-        let Some((vendor, precedent)) = gate else { return Ok(self.ops.insert(layout)) };
+        match gate {
+            None => Ok(self.ops.insert(layout)),
+            Some((vendor, precedent)) => self.new_gated_op(layout, vendor, precedent, resume),
+        }
+    }
+
+    #[cold]
+    fn new_gated_op(
+        &mut self,
+        layout: Layout,
+        vendor: MemoryType,
+        precedent: uct::Precedent,
+        resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
+    ) -> Result<OpId> {
         let (port, token) = (self.copier(vendor)?, self.tokens.next());
         // SAFETY: whoever made the gate vouched for its handle.
         let posted = unsafe { self.ports[port].interface()?.follow(precedent, token) }?;
@@ -119,17 +132,12 @@ impl Engine {
         }
     }
 
-    /// Copies `bytes` to `offset` in a layout that has room for them.
-    #[inline]
-    pub(super) fn write_local(
-        &mut self,
-        layout: Layout,
-        offset: usize,
-        bytes: &[u8],
-    ) -> Result<()> {
-        let Some(span) = layout.host_span() else {
+    /// Copies `bytes` to `offset` in the layout of `op`, which has room for them.
+    #[inline(always)]
+    pub(super) fn write_local(&mut self, op: OpId, offset: usize, bytes: &[u8]) -> Result<()> {
+        let Some(span) = self.ops[op].layout.host_span() else {
             return self.copy_local(
-                layout,
+                self.ops[op].layout,
                 offset,
                 Span { address: bytes.as_ptr() as usize, length: bytes.len() },
                 Direction::Put,

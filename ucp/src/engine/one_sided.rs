@@ -10,7 +10,7 @@ use uct::{Direction, Span};
 use super::grants::Grant;
 use super::order::Work;
 use super::peer::{Session, State};
-use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Report, Started};
+use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Started};
 use crate::memory::{Class, Gate, Layout, RemoteKey, Targets, bounded};
 use crate::protocols::direct::{self, Move};
 use crate::protocols::{ProtocolId, ProtocolSet};
@@ -91,7 +91,7 @@ impl Engine {
                 direction,
                 length,
             );
-            return Ok(Started::Done(Report::EMPTY));
+            return Ok(Started::Done(0));
         }
         self.access_in_turn(handle, data, Work::Access(direction, targets), target)
     }

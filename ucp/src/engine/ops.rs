@@ -3,8 +3,6 @@
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
-use slotmap::SlotMap;
-
 use super::offer::OfferKey;
 use super::one_sided::Notification;
 use super::tokens::Continuation;
@@ -14,11 +12,21 @@ use crate::memory::Layout;
 use crate::protocols::ProtocolId;
 use crate::{Error, ErrorKind, Result, WorkerId};
 
-slotmap::new_key_type! {
-    pub(crate) struct OpId;
+/// An operation's slot in the low half, and that slot's generation in the high half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OpId(u64);
+
+impl OpId {
+    pub const NONE: Self = Self(u64::MAX);
+
+    #[inline]
+    fn slot(self) -> usize {
+        self.0 as u32 as usize
+    }
 }
 
 pub(crate) struct Op {
+    id: OpId,
     pub layout: Layout,
     /// Whatever may still touch the layout holds a part. The operation ends with the last one.
     parts: u32,
@@ -38,6 +46,8 @@ pub(crate) struct Op {
     /// A message that it has claimed, or that waits for its gate.
     pub arrival: Option<Box<Arrival>>,
     pub track: Option<Track>,
+    /// The peer whose next flush reports a failure that nobody collects.
+    pub flushed_by: Option<PeerKey>,
     pub notification: Option<Box<Notification>>,
     waker: Option<Waker>,
     /// Set once no caller will collect it.
@@ -97,7 +107,8 @@ impl Report {
 
 /// How far a call got.
 pub(crate) enum Started {
-    Done(Report),
+    /// With the value that an atomic fetched.
+    Done(u64),
     Running(OpId),
 }
 
@@ -111,13 +122,13 @@ impl From<OpId> for Started {
 impl From<Option<OpId>> for Started {
     #[inline]
     fn from(op: Option<OpId>) -> Self {
-        op.map_or(Self::Done(Report::EMPTY), Self::Running)
+        op.map_or(Self::Done(0), Self::Running)
     }
 }
 
 /// An operation that has ended, as its caller collects it.
 pub(crate) struct Outcome {
-    pub result: Result<Report>,
+    pub error: Option<Error>,
     pub arrival: Option<Box<Arrival>>,
     /// If so the operation stays, and the caller must abandon it with its buffer.
     pub set_aside: bool,
@@ -125,7 +136,9 @@ pub(crate) struct Outcome {
 
 #[derive(Default)]
 pub(crate) struct Ops {
-    ops: SlotMap<OpId, Op>,
+    /// Slots are reused in place, and a free one has nothing to drop.
+    ops: Vec<Op>,
+    free: Vec<OpId>,
     awaited: usize,
     /// Wakers, and the buffers of unowned operations. Both run foreign code, which could call the
     /// worker, so the driver deals with them once it has let go of the lock.
@@ -135,11 +148,23 @@ pub(crate) struct Ops {
 
 impl Ops {
     /// A new operation with one part.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, layout: Layout) -> OpId {
-        self.ops.insert(Op {
-            layout,
-            parts: 1,
+        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        let op = &mut self[id];
+        (op.layout, op.parts, op.report) = (layout, 1, Report::EMPTY);
+        (op.given_up, op.gated, op.claims, op.awaits_reply) = (false, false, false, false);
+        op.flushed_by = None;
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> OpId {
+        let id = OpId(self.ops.len() as u64);
+        self.ops.push(Op {
+            id,
+            layout: Layout::EMPTY,
+            parts: 0,
             set_aside: 0,
             given_up: false,
             gated: false,
@@ -150,10 +175,33 @@ impl Ops {
             error: None,
             arrival: None,
             track: None,
+            flushed_by: None,
             notification: None,
             waker: None,
             unowned: None,
-        })
+        });
+        id
+    }
+
+    fn remove(&mut self, id: OpId) {
+        let op = &mut self[id];
+        (op.error, op.arrival, op.notification) = (None, None, None);
+        self.recycle(id);
+    }
+
+    #[inline(always)]
+    fn recycle(&mut self, id: OpId) {
+        let next = OpId(id.0.wrapping_add(1 << 32));
+        self[id].id = next;
+        self.free.push(next);
+    }
+
+    /// An operation that could not start.
+    #[cold]
+    pub fn failed(&mut self, error: Error) -> OpId {
+        let id = self.insert(Layout::EMPTY);
+        (self[id].parts, self[id].error) = (0, Some(error));
+        id
     }
 
     /// An operation of the engine's own, whose layout points into `keep`.
@@ -171,7 +219,7 @@ impl Ops {
 
     /// The operation, unless it has ended.
     pub fn running(&mut self, id: OpId) -> Option<&mut Op> {
-        self.ops.get_mut(id).filter(|op| op.parts > 0)
+        self.ops.get_mut(id.slot()).filter(|op| op.id == id && op.parts > 0)
     }
 
     #[inline]
@@ -184,26 +232,38 @@ impl Ops {
         self[id].error.get_or_insert(error);
     }
 
-    /// The error of an operation that has ended and has not been collected.
-    pub fn failure(&self, id: OpId) -> Option<Error> {
-        self[id].error.clone().filter(|_| self[id].parts == 0)
+    /// Whether its caller can collect it.
+    #[inline(always)]
+    pub fn has_ended(&self, id: OpId) -> bool {
+        self[id].parts == 0 || self[id].given_up
     }
 
-    #[inline]
-    pub fn collect(&mut self, id: OpId) -> Option<Outcome> {
-        let op = &mut self[id];
-        if op.parts > 0 && !op.given_up {
-            return None;
+    /// Collects an operation if it has succeeded. It must not be one that claims.
+    #[inline(always)]
+    pub fn collect_success(&mut self, id: OpId, report: &mut Report) -> bool {
+        let op = &self[id];
+        let succeeded = op.parts == 0 && op.error.is_none();
+        if succeeded {
+            *report = op.report;
+            self.recycle(id);
         }
+        succeeded
+    }
+
+    /// Collects an operation that has ended.
+    #[inline]
+    pub fn collect(&mut self, id: OpId, report: &mut Report) -> Outcome {
+        let op = &mut self[id];
+        *report = op.report;
         let outcome = Outcome {
-            result: op.error.take().map_or(Ok(op.report), Err),
+            error: op.error.take(),
             arrival: op.arrival.take(),
             set_aside: op.set_aside > 0 || op.parts > 0,
         };
         if !outcome.set_aside {
-            self.ops.remove(id);
+            self.remove(id);
         }
-        Some(outcome)
+        outcome
     }
 
     /// Has `waker` woken when the operation ends.
@@ -231,7 +291,7 @@ impl Ops {
     /// Whether a caller still holds an operation on its way to `peer`.
     pub fn caller_holds_any(&self, peer: PeerKey) -> bool {
         self.ops
-            .values()
+            .iter()
             .any(|op| op.unowned.is_none() && op.track.is_some_and(|track| track.peer == peer))
     }
 
@@ -248,8 +308,9 @@ impl Ops {
     /// Removes an operation that nothing needs any more.
     fn reap(&mut self, id: OpId) {
         if matches!(self[id], Op { parts: 0, set_aside: 0, unowned: Some(_), .. }) {
-            self.to_drop
-                .extend(self.ops.remove(id).and_then(|op| op.unowned).map(|unowned| unowned.keep));
+            let keep = self[id].unowned.take().map(|unowned| unowned.keep);
+            self.to_drop.extend(keep);
+            self.remove(id);
         }
     }
 
@@ -271,7 +332,7 @@ impl Ops {
 impl Drop for Ops {
     fn drop(&mut self) {
         // A frozen peer may still write what is set aside, and nothing will learn when it has gone.
-        self.ops.drain().filter(|(_, op)| op.set_aside > 0).for_each(std::mem::forget);
+        self.ops.drain(..).filter(|op| op.set_aside > 0).for_each(std::mem::forget);
     }
 }
 
@@ -280,14 +341,16 @@ impl Index<OpId> for Ops {
 
     #[inline]
     fn index(&self, id: OpId) -> &Op {
-        &self.ops[id]
+        debug_assert_eq!(self.ops[id.slot()].id, id);
+        &self.ops[id.slot()]
     }
 }
 
 impl IndexMut<OpId> for Ops {
     #[inline]
     fn index_mut(&mut self, id: OpId) -> &mut Op {
-        &mut self.ops[id]
+        debug_assert_eq!(self.ops[id.slot()].id, id);
+        &mut self.ops[id.slot()]
     }
 }
 
@@ -339,10 +402,10 @@ impl Engine {
         let (unowned, then) =
             (op.unowned.is_some(), op.unowned.as_mut().and_then(|unowned| unowned.then.take()));
         if let Some(track) = track {
-            self.leave_order(
-                track,
-                error.clone().filter(|error| unowned && error.kind() != ErrorKind::Cancelled),
-            );
+            if let Some(error) = error.clone().filter(|_| unowned) {
+                self.keep_for_flush(track.peer, error);
+            }
+            self.leave_order(track);
         }
         self.ops.wake(id);
         if let Some(then) = then {
@@ -360,6 +423,9 @@ impl Engine {
         if let Some(waker) = op.waker.take() {
             self.ops.awaited -= 1;
             self.ops.drop_later(waker);
+        }
+        if let Op { parts: 0, flushed_by: Some(peer), error: Some(error), .. } = &self.ops[id] {
+            self.keep_for_flush(*peer, error.clone());
         }
         if let Some(arrival) = claimed {
             self.discard(&arrival, None);

@@ -153,7 +153,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn leave_order(&mut self, track: Track, unreported: Option<Error>) {
+    pub(super) fn leave_order(&mut self, track: Track) {
         let Some(peer) = self.peers.get(track.peer) else { return };
         let order = &mut peer.order;
         let unfinished = match order.flushes.get_mut((track.epoch - order.first_epoch) as usize) {
@@ -163,7 +163,6 @@ impl Engine {
         *unfinished -= 1;
         let drained = *unfinished == 0;
         order.accesses -= usize::from(track.accessing);
-        order.unreported = order.unreported.take().or(unreported);
         if (drained && !order.flushes.is_empty())
             || (order.accesses == 0 && matches!(order.held.front(), Some(Held::Fence)))
         {
@@ -171,8 +170,8 @@ impl Engine {
         }
     }
 
-    /// Has the next flush report the failure of a request that was dropped after it had ended.
-    pub fn keep_for_flush(&mut self, key: PeerKey, error: Error) {
+    /// Has the next flush report the failure of a request that was dropped.
+    pub(super) fn keep_for_flush(&mut self, key: PeerKey, error: Error) {
         if let Some(peer) = self.peers.get(key).filter(|_| error.kind() != ErrorKind::Cancelled) {
             peer.order.unreported.get_or_insert(error);
         }

@@ -241,7 +241,7 @@ impl Peers {
     }
 
     /// The peer behind an endpoint, or why it has gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn live(&mut self, handle: &PeerRef) -> Result<&mut Peer> {
         self.get(handle.key).ok_or_else(|| handle.error())
     }

@@ -107,7 +107,7 @@ impl Engine {
     }
 
     /// Posts a receive. With no `data` it claims the message instead.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         queue: Queue,
@@ -119,24 +119,36 @@ impl Engine {
         let op = self.new_op(layout, gate, Self::resume_receive)?;
         self.ops[op].claims = data.is_none();
         let filter = filter(tags, from);
-        if let Some(arrival) = self.matcher(queue).take_message(filter) {
-            // The bytes of an announcement have gone with its endpoint, whose fate says why.
-            if let (Body::Announced { .. }, Some(_), Some(fate)) = (
-                &arrival.body,
-                data,
-                from.filter(|handle| handle.key == arrival.peer).and_then(PeerRef::fate),
-            ) {
-                self.ops.blame(op, fate.error.clone());
-            }
-            self.left_queue(&arrival);
-            self.deliver(op, arrival);
-            self.finish_call();
-        } else if let Some(Err(error)) = from.map(|handle| self.peers.live(handle)) {
+        if self.matcher(queue).has_messages() && self.match_queued(op, queue, filter, from) {
+            return Ok(op);
+        }
+        if let Some(Err(error)) = from.map(|handle| self.peers.live(handle)) {
             self.release_with(op, Err(error));
         } else {
             self.ops[op].stage = Stage::Posted(queue, self.matcher(queue).post(filter, op));
         }
         Ok(op)
+    }
+
+    /// Gives a new receive the oldest queued message that it accepts, if there is one.
+    #[inline(never)]
+    fn match_queued(
+        &mut self,
+        op: OpId,
+        queue: Queue,
+        filter: Filter,
+        from: Option<&PeerRef>,
+    ) -> bool {
+        let Some(arrival) = self.matcher(queue).take_message(filter) else { return false };
+        // The bytes of an announcement have gone with its endpoint, whose fate says why.
+        let fate = from.filter(|handle| handle.key == arrival.peer).and_then(PeerRef::fate);
+        if let Some(fate) = fate.filter(|_| arrival.payload().is_none() && !self.ops[op].claims) {
+            self.ops.blame(op, fate.error.clone());
+        }
+        self.left_queue(&arrival);
+        self.deliver(op, arrival);
+        self.finish_call();
+        true
     }
 
     /// Receives a message that was claimed. If no operation can be made, the message stays.
@@ -170,7 +182,7 @@ impl Engine {
         Some(Box::new(arrival))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_eager(
         &mut self,
         key: PeerKey,
@@ -185,7 +197,9 @@ impl Engine {
         session.tally.received(ProtocolId::EAGER, 1, body.0.len());
 
         let op = self.find_receive(key, sender, channel, tag, header.0, body.0.len(), true)?;
-        if let Some(op) = op.filter(|&op| self.ops[op].takes_bytes()) {
+        if let Some(op) = op
+            && self.ops[op].takes_bytes()
+        {
             self.land(
                 op,
                 Report { word: tag, length: body.0.len(), sender, protocol: ProtocolId::EAGER },
@@ -231,7 +245,7 @@ impl Engine {
     }
 
     /// The operation that a new message goes to, if there is one yet.
-    #[inline]
+    #[inline(always)]
     #[expect(
         clippy::too_many_arguments,
         reason = "the fields of a frame, which is not copied into a struct on the hot path"
@@ -270,7 +284,7 @@ impl Engine {
 
     /// After the last posted receive is served, further messages had better stay in the transport
     /// until the application has posted more: in the queue here they would be copied again.
-    #[inline]
+    #[inline(always)]
     fn appetite(&self, channel: Channel, served: Option<OpId>) -> Flow {
         match (channel, served) {
             (Channel::Tagged | Channel::Synchronous, Some(_)) if !self.tagged.has_receives() => {
@@ -281,6 +295,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn arrive(&mut self, channel: Channel, op: Option<OpId>, arrival: Arrival) {
         match (op, channel) {
             (Some(op), _) => {
@@ -320,17 +335,22 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn matched_eager(&mut self, key: PeerKey, charge: usize, cookie: u64) {
         self.return_credit(key, charge);
         if cookie != 0 {
-            self.post(key, Frame::answer(cookie, &Ok(0)));
-            // The sender waits for this, so it must not stay in a transport's batch.
-            self.defer(|_| {});
+            self.answer_match(key, cookie);
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn answer_match(&mut self, key: PeerKey, cookie: u64) {
+        self.post(key, Frame::answer(cookie, &Ok(0)));
+        // The sender waits for this, so it must not stay in a transport's batch.
+        self.defer(|_| {});
+    }
+
+    #[inline(always)]
     pub(super) fn return_credit(&mut self, key: PeerKey, charge: usize) {
         if let Some(credit) = self.peers.session(key).and_then(|session| session.flow.free(charge))
         {
@@ -339,15 +359,15 @@ impl Engine {
     }
 
     /// Ends a receive with a payload that is at hand.
-    #[inline]
+    #[inline(always)]
     fn land(&mut self, op: OpId, report: Report, payload: &[u8]) {
         let receive = &mut self.ops[op];
         receive.report = report;
-        let layout = receive.layout;
-        let result = if payload.len() <= layout.len() {
-            self.write_local(layout, 0, payload)
+        let room = receive.layout.len();
+        let result = if payload.len() <= room {
+            self.write_local(op, 0, payload)
         } else {
-            Err(truncated(&report, layout.len()))
+            Err(truncated(&self.ops[op].report, room))
         };
         self.release_with(op, result);
     }

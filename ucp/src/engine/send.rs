@@ -29,7 +29,7 @@ impl Envelope {
 
 impl Engine {
     /// Sends a message. `None` means that it is complete already.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         handle: &PeerRef,
@@ -74,16 +74,17 @@ impl Engine {
                 return Ok(Some(op));
             }
         }
-        self.send_in_turn(handle, Envelope::new(channel, tag, header), data).map(Some)
+        self.send_in_turn(handle, (channel, tag, header), data).map(Some)
     }
 
+    #[inline(never)]
     fn send_in_turn(
         &mut self,
         handle: &PeerRef,
-        envelope: Envelope,
+        (channel, tag, header): (Channel, u64, &[u8]),
         data: (Layout, Gate),
     ) -> Result<OpId> {
-        let op = self.submit(handle, data, Work::Send(envelope))?;
+        let op = self.submit(handle, data, Work::Send(Envelope::new(channel, tag, header)))?;
         self.advance_now(handle.key);
         Ok(op)
     }

@@ -97,11 +97,13 @@ impl Imports {
         let stray =
             || Error::new(ErrorKind::Failed, "the peer named memory that it has not exported");
         let class = Class { memory_type: remote.class.memory_type, traits: Traits::PINNABLE };
-        let mut runs = Runs { list: RunList::default(), class, allocations: SmallVec::new() };
+        let theirs = remote.list.slice(range);
+        let (mut list, mut allocations) =
+            (RunList::default().reopen(theirs.len()), SmallVec::new());
         // The peer's base and this side's extent of each allocation met, and of the latest.
         let mut met: FxHashMap<u64, (usize, Span)> = FxHashMap::default();
         let mut latest: Option<(u64, usize, Span)> = None;
-        for run in remote.list.slice(range) {
+        for run in theirs {
             if latest.is_none_or(|(owner, ..)| owner != run.owner) {
                 met.extend(latest.map(|(owner, base, here)| (owner, (base, here))));
                 let (base, here) = match met.get(&run.owner) {
@@ -114,7 +116,7 @@ impl Imports {
                             .ok_or_else(stray)?;
                         let allocation = import.mapping(mapper, device, tally)?;
                         let here = Span::from(allocation.info().range());
-                        runs.allocations.push(allocation);
+                        allocations.push(allocation);
                         (import.base, here)
                     }
                 };
@@ -127,9 +129,9 @@ impl Imports {
                 .checked_sub(base)
                 .filter(|offset| offset + run.span.length <= here.length)
                 .ok_or_else(stray)?;
-            runs.list.push(run.owner, Span { address: here.address + offset, ..run.span });
+            list.push(run.owner, Span { address: here.address + offset, ..run.span });
         }
-        Ok(runs)
+        Ok(Runs { list: list.finish(), class, allocations })
     }
 }
 

@@ -108,12 +108,12 @@ impl Engine {
 
     fn read_part(&mut self, op: OpId, arrival: &Arrival, offset: usize, length: usize) {
         let reader = &mut self.ops[op];
-        let (layout, sink_offset) = (reader.layout, reader.report.length);
+        let sink_offset = reader.report.length;
         reader.report.length += length;
         match &arrival.body {
             Body::Eager { bytes, .. } => {
                 if let Err(error) =
-                    self.write_local(layout, sink_offset, &bytes[offset..offset + length])
+                    self.write_local(op, sink_offset, &bytes[offset..offset + length])
                 {
                     self.ops.blame(op, error);
                 }

@@ -27,6 +27,7 @@ impl Engine {
     }
 
     /// The receive for a put of `length` bytes. An eager put has a cookie to answer.
+    #[inline(never)]
     pub(super) fn open_put(
         &mut self,
         key: PeerKey,

@@ -53,12 +53,15 @@ impl Liveness {
 }
 
 impl Engine {
-    /// Polls the descriptors once a tick, and runs what is due. `busy` says that the transports had
-    /// work, in which case even reading the clock is put off for a few calls.
+    /// Polls the descriptors once a tick, and runs what is due. Even reading the clock is put off
+    /// for some calls, if the transports are `busy` or the service thread makes up for a slow caller.
     #[inline]
     pub(super) fn keep_time(&mut self, busy: bool) {
         self.timers.calls += 1;
-        if busy && self.timers.calls < 16 && self.timers.polls_due == 0 {
+        if (busy || self.config().service_thread)
+            && self.timers.calls < 32
+            && self.timers.polls_due == 0
+        {
             return;
         }
         self.timers.calls = 0;
@@ -80,6 +83,7 @@ impl Engine {
         Duration::from_millis(if pressing { 10 } else { 100 })
     }
 
+    #[inline(never)]
     fn tick(&mut self, now: Duration) {
         self.poll_descriptors();
         if std::mem::replace(&mut self.timers.last_tick, now) == now {

@@ -115,6 +115,11 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
         self.posted.front().is_some()
     }
 
+    #[inline]
+    pub fn has_messages(&self) -> bool {
+        self.unexpected.front().is_some()
+    }
+
     /// Takes the oldest receive that accepts a message, if `suits` it.
     #[inline]
     pub fn take_receive(
@@ -160,7 +165,6 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
     /// Takes the oldest message that `filter` accepts.
     #[inline]
     pub fn take_message(&mut self, filter: Filter) -> Option<M> {
-        self.unexpected.front()?;
         let number = self.search_messages(filter)?;
         self.unexpected.remove(number).map(|message| message.0)
     }

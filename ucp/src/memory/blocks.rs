@@ -149,12 +149,13 @@ impl<R: sealed::Divisible> Blocks<R> {
         let list = Arc::make_mut(&mut self.0);
         list.resolved.take();
         let (id, size, before) = (region.id(), region.size(), list.blocks.len());
-        list.blocks.reserve(offsets.size_hint().0.min(MAX_BLOCKS));
+        let mut blocks =
+            std::mem::take(&mut list.blocks).reopen(offsets.size_hint().0.min(MAX_BLOCKS));
         let added = offsets.try_for_each(|offset| {
             let span = Span::from(bounded(offset.unwrap_or(usize::MAX), length, size, "region")?);
-            if length <= isize::MAX as usize - list.blocks.len() {
-                list.blocks.push(id, span);
-                if list.blocks.count() <= MAX_BLOCKS {
+            if length <= isize::MAX as usize - blocks.extent().0 {
+                blocks.push(id, span);
+                if blocks.extent().1 <= MAX_BLOCKS {
                     return Ok(());
                 }
             }
@@ -163,6 +164,7 @@ impl<R: sealed::Divisible> Blocks<R> {
                 format!("a list holds at most {MAX_BLOCKS} blocks"),
             ))
         });
+        list.blocks = blocks.finish();
         if let Err(error) = added {
             list.blocks = list.blocks.slice(0..before).collect();
             return Err(error);
@@ -182,13 +184,7 @@ impl Blocks<Region> {
         if let Some(runs) = self.0.resolved.get() {
             return Ok(Layout::list(runs));
         }
-        let region = |id| {
-            self.0
-                .regions
-                .get(&id)
-                .ok_or_else(|| Error::invalid("the list was left half built by a panic"))
-        };
-        let list = self.0.blocks.resolve(|id| Ok(&region(id)?.runs().list))?;
+        let list = self.0.blocks.resolve(|id| Ok(&self.0.regions[&id].runs().list))?;
         Ok(Layout::list(
             self.0
                 .resolved

@@ -30,8 +30,9 @@ pub struct Layout {
 enum Shape {
     Heap,
     Buffer(NonNull<Storage>),
-    /// Points into an `Arc`, and says whether the span's address holds.
-    List(NonNull<Runs>, bool),
+    /// These two point into an `Arc`.
+    OneRun(NonNull<Runs>),
+    List(NonNull<Runs>),
 }
 
 /// GPU work that must finish before an operation touches its memory.
@@ -72,7 +73,7 @@ impl Layout {
         let single = runs.list.single_run().map(|run| run.span);
         Self {
             span: single.unwrap_or(Span { address: 0, length: runs.len() }),
-            shape: Shape::List(list, single.is_some()),
+            shape: if single.is_some() { Shape::OneRun(list) } else { Shape::List(list) },
             class: runs.class,
             owned: false,
         }
@@ -96,7 +97,7 @@ impl Layout {
     /// The bytes, if they are one run of host memory.
     #[inline]
     pub(crate) fn host_span(&self) -> Option<Span> {
-        (self.class.is_host() && !matches!(self.shape, Shape::List(_, false))).then_some(self.span)
+        (self.class.is_host() && !matches!(self.shape, Shape::List(_))).then_some(self.span)
     }
 
     pub(crate) fn resolve(&self) -> Result<Arc<Runs>> {
@@ -105,7 +106,7 @@ impl Layout {
             // SAFETY: the storage outlives the operation.
             Shape::Buffer(storage) => unsafe { storage.as_ref() }.resolve(self.span).map(Arc::new),
             // SAFETY: the pointer came from an `Arc` that outlives the operation.
-            Shape::List(runs, _) => unsafe {
+            Shape::OneRun(runs) | Shape::List(runs) => unsafe {
                 Arc::increment_strong_count(runs.as_ptr());
                 Ok(Arc::from_raw(runs.as_ptr()))
             },

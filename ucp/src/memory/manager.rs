@@ -157,7 +157,9 @@ impl MemoryManager {
             match &mut resolved {
                 None => resolved = Some(next),
                 Some(runs) if runs.class.memory_type == next.class.memory_type => {
-                    runs.list.push(allocation.serial(), part);
+                    let mut list = std::mem::take(&mut runs.list).reopen(1);
+                    list.push(allocation.serial(), part);
+                    runs.list = list.finish();
                     runs.class = runs.class.and(next.class);
                     runs.allocations.push(allocation);
                 }

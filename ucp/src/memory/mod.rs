@@ -48,6 +48,7 @@ pub(crate) use runs::Runs;
 pub(crate) const MAX_BLOCKS: usize = 1 << 20;
 
 /// The range of `length` bytes at `offset`, if that lies within `size` bytes of `what`.
+#[inline]
 pub(crate) fn bounded(
     offset: usize,
     length: usize,

@@ -30,35 +30,61 @@ pub(crate) struct Run {
     pub span: Span,
 }
 
-pub(crate) type Pieces = SmallVec<[Piece; 2]>;
+pub(crate) type Pieces = Vec<Piece>;
+
+/// Appends runs to a list. A GPU waits while a long list is built, so this keeps the end of the list
+/// at hand and the loop around it tight.
+pub(crate) struct Builder {
+    entries: Vec<Entry>,
+    /// The owner and the position that would continue the last run.
+    next: Option<(u64, usize)>,
+    end: usize,
+}
+
+impl Builder {
+    /// Appends a run, merged with the last one if it continues it.
+    #[inline(always)]
+    pub fn push(&mut self, owner: u64, span: Span) {
+        if span.length == 0 {
+            return;
+        }
+        self.end += span.length;
+        match self.entries.last_mut() {
+            Some(last) if self.next == Some((owner, span.address)) => last.end = self.end,
+            _ => self.entries.push(Entry { owner, start: span.address, end: self.end }),
+        }
+        self.next = Some((owner, span.address + span.length));
+    }
+
+    /// The number of bytes, and of runs.
+    #[inline]
+    pub fn extent(&self) -> (usize, usize) {
+        (self.end, self.entries.len())
+    }
+
+    pub fn finish(self) -> RunList {
+        RunList(SmallVec::from_vec(self.entries))
+    }
+}
 
 impl RunList {
     #[inline]
     pub fn single(owner: u64, span: Span) -> Self {
-        let mut list = Self::default();
-        list.push(owner, span);
-        list
+        let entry = Entry { owner, start: span.address, end: span.length };
+        Self(SmallVec::from_buf_and_len([entry], usize::from(span.length > 0)))
     }
 
-    pub fn reserve(&mut self, runs: usize) {
-        self.0.reserve(runs);
-    }
-
-    /// Appends a run, merged with the last one if it continues it.
+    /// Goes on with this list, expecting about `more` runs.
     #[inline]
-    pub fn push(&mut self, owner: u64, span: Span) {
-        let (before, end) = match self.0.as_slice() {
-            [] => (0, 0),
-            [last] => (0, last.end),
-            [.., previous, last] => (previous.end, last.end),
-        };
-        match self.0.last_mut() {
-            _ if span.length == 0 => {}
-            Some(last) if last.owner == owner && last.start + (end - before) == span.address => {
-                last.end += span.length
-            }
-            _ => self.0.push(Entry { owner, start: span.address, end: end + span.length }),
-        }
+    pub fn reopen(self, more: usize) -> Builder {
+        let end = self.len();
+        let next = self
+            .slice(end.saturating_sub(1)..end)
+            .next()
+            .map(|last| (last.owner, last.span.address + 1));
+        let mut entries = self.0.into_vec();
+        entries.reserve(more);
+        Builder { entries, next, end }
     }
 
     /// The number of bytes.
@@ -79,21 +105,24 @@ impl RunList {
         Some(Run { owner, span: Span { address: start, length: end } })
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Run> + '_ {
         self.slice(0..self.len())
     }
 
     /// The runs that hold the bytes in `range`, cut to fit.
     #[inline]
-    pub fn slice(&self, range: Range<usize>) -> impl Iterator<Item = Run> + '_ {
+    pub fn slice(&self, range: Range<usize>) -> impl ExactSizeIterator<Item = Run> + '_ {
         let first = self.0.partition_point(|entry| entry.end <= range.start);
         let mut begin = first.checked_sub(1).map_or(0, |previous| self.0[previous].end);
-        self.0[first..].iter().map_while(move |entry| {
+        let last = self.0.partition_point(|entry| entry.end < range.end);
+        let entries =
+            if range.is_empty() { &[] } else { &self.0[first..self.0.len().min(last + 1)] };
+        entries.iter().map(move |entry| {
             let (from, to) = (begin.max(range.start), entry.end.min(range.end));
             let address = entry.start + (from - begin);
             begin = entry.end;
-            (from < to)
-                .then(|| Run { owner: entry.owner, span: Span { address, length: to - from } })
+            Run { owner: entry.owner, span: Span { address, length: to - from } }
         })
     }
 
@@ -104,21 +133,23 @@ impl RunList {
 
     /// Turns offsets in owners into the runs behind them. `lookup` gives an owner's own list.
     pub fn resolve<'a>(&self, mut lookup: impl FnMut(u64) -> Result<&'a Self>) -> Result<Self> {
-        let mut resolved = Self::default();
-        resolved.reserve(self.count());
+        let mut resolved = Self::default().reopen(self.count());
         let mut last: Option<(u64, &Self)> = None;
         for Run { owner, span } in self.iter() {
             let inner = match last {
                 Some((known, inner)) if known == owner => inner,
                 _ => last.insert((owner, lookup(owner)?)).1,
             };
-            for run in
-                inner.slice(super::bounded(span.address, span.length, inner.len(), "region")?)
-            {
-                resolved.push(run.owner, run.span);
+            let offsets = super::bounded(span.address, span.length, inner.len(), "region")?;
+            match inner.single_run() {
+                Some(whole) => resolved.push(
+                    whole.owner,
+                    Span { address: whole.span.address + offsets.start, ..span },
+                ),
+                None => inner.slice(offsets).for_each(|run| resolved.push(run.owner, run.span)),
             }
         }
-        Ok(resolved)
+        Ok(resolved.finish())
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -146,18 +177,21 @@ impl RunList {
 
 impl FromIterator<Run> for RunList {
     fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        let mut list = Self::default();
+        let mut list = Self::default().reopen(0);
         runs.into_iter().for_each(|run| list.push(run.owner, run.span));
-        list
+        list.finish()
     }
 }
 
 /// Cuts two sequences of non-empty spans at each other's seams, until either ends.
+#[inline]
 pub(crate) fn pair(
     mut destinations: impl Iterator<Item = Span>,
     mut sources: impl Iterator<Item = Span>,
 ) -> Pieces {
-    let mut pieces = Pieces::new();
+    let most = |hint: (usize, Option<usize>)| hint.1.unwrap_or(0);
+    let mut pieces =
+        Pieces::with_capacity(most(destinations.size_hint()).max(most(sources.size_hint())));
     let (mut destination, mut source) = (destinations.next(), sources.next());
     while let (Some(to), Some(from)) = (destination, source) {
         let length = to.length.min(from.length);

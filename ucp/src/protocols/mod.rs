@@ -44,9 +44,9 @@ static PROTOCOLS: [&Protocol; 9] = [
     &stream::COPIED_STREAM,
 ];
 
-/// Names eager or a rendezvous protocol.
+/// Names eager or a rendezvous protocol. It is a whole word so that reports copy as words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ProtocolId(u8);
+pub(crate) struct ProtocolId(usize);
 
 impl ProtocolId {
     pub const EAGER: Self = Self(0);
@@ -56,7 +56,7 @@ impl ProtocolId {
     pub const COUNT: usize = PROTOCOLS.len() + 1;
 
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..Self::COUNT as u8).map(Self)
+        (0..Self::COUNT).map(Self)
     }
 
     pub fn rendezvous() -> impl Iterator<Item = (Self, &'static Protocol)> {
@@ -69,11 +69,11 @@ impl ProtocolId {
 
     #[inline]
     pub fn code(self) -> u8 {
-        self.0
+        self.0 as u8
     }
 
     pub fn protocol(self) -> Option<&'static Protocol> {
-        PROTOCOLS.get(usize::from(self.0).checked_sub(1)?).copied()
+        PROTOCOLS.get(self.0.checked_sub(1)?).copied()
     }
 
     pub fn name(self) -> &'static str {
