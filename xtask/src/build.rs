@@ -56,3 +56,9 @@ pub fn build(workspace: &Workspace) -> Result<Built> {
     }
     Ok(Built { program, modules })
 }
+
+/// Builds the comparison with UCX, beside the program that it runs.
+pub fn comparison(workspace: &Workspace) -> Result<PathBuf> {
+    let built = compile(&mut workspace.cargo("build --release --package ucxide-benches"))?;
+    Ok(product(&built, "compare")?.to_owned())
+}

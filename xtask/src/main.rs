@@ -14,6 +14,7 @@ mod workspace;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
@@ -27,6 +28,7 @@ Usage: cargo xtask COMMAND
   run ARGS...  build, then run `ucxide ARGS...`
   prepare      as root, install the Debian packages that rc_verbs and its tests need
   test [WORD]  run every test, or the suites with WORD in their name
+  bench ARGS   build, then compare with UCX; `bench --help` lists the arguments
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
 
 fn main() -> ExitCode {
@@ -40,13 +42,23 @@ fn main() -> ExitCode {
     }
 }
 
+/// Returns only if the program cannot be run.
+fn become_program(program: &Path, arguments: &[OsString]) -> Result<ExitCode> {
+    let error = Command::new(program).args(arguments).exec();
+    Err(error).with_context(|| format!("cannot run {}", program.display()))
+}
+
 fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
     match words.iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
         ["run", ..] => {
             let program = build::build(&Workspace::find()?)?.program;
-            let error = Command::new(&program).args(&arguments[1..]).exec();
-            return Err(error).with_context(|| format!("cannot run {}", program.display()));
+            return become_program(&program, &arguments[1..]);
+        }
+        ["bench", ..] => {
+            let workspace = Workspace::find()?;
+            build::build(&workspace)?;
+            return become_program(&build::comparison(&workspace)?, &arguments[1..]);
         }
         [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
         ["build"] => drop(build::build(&Workspace::find()?)?),
