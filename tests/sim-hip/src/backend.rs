@@ -32,7 +32,6 @@ functions! {
     cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int);
     cuCtxSetCurrent(context: usize);
     cuCtxGetDevice(device: *mut c_int);
-    cuCtxSynchronize();
     cuCtxEnablePeerAccess(peer: usize, flags: c_uint);
 
     cuStreamCreate(stream: *mut hipStream_t, flags: c_uint);

@@ -83,11 +83,6 @@ export! {
         cuDeviceGet(&mut 0, ordinal).map(|()| CURRENT.set(ordinal))
     }
 
-    fn hipDeviceSynchronize() {
-        enter()?;
-        cuCtxSynchronize()
-    }
-
     fn hipDeviceGetPCIBusId(address: *mut c_char, room: c_int, ordinal: c_int) {
         cuDeviceGetPCIBusId(address, room, ordinal)
     }
