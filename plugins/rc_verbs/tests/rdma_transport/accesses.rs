@@ -54,10 +54,8 @@ fn cost(
     let mut access = Access::new(direction, &pieces);
     (access.registration, access.key) = (local.handle(), remote.key());
     // SAFETY: both buffers outlive the workers.
-    assert_eq!(
-        unsafe { near.interface.access(connection, &access, Token(1)) },
-        Ok(Posted::Pending)
-    );
+    let posted = unsafe { near.interface.access(connection, &access, Token(1)) };
+    assert_eq!(posted, Ok(Posted::Pending));
     until(|| !near.step().completed.is_empty() || !near.seen.closed.is_empty());
     assert_eq!(
         (&near.seen.completed[..], &near.seen.closed[..]),
