@@ -24,6 +24,8 @@ struct Stream {
     consumed: usize,
     /// Each with whether it must fill its buffer. Its report's length counts what it has so far.
     readers: VecDeque<(OpId, bool)>,
+    /// The endpoint of the latest reader, which knows how the stream ended.
+    endpoint: Option<PeerRef>,
 }
 
 impl Engine {
@@ -37,7 +39,9 @@ impl Engine {
         let resumed = handle.clone();
         let op = self.new_op(layout, gate, move |engine, _| engine.feed_readers(&resumed))?;
         self.ops[op].stage = Stage::Reading(handle.id);
-        self.streams.0.entry(handle.id).or_default().readers.push_back((op, exact));
+        let stream = self.streams.0.entry(handle.id).or_default();
+        stream.readers.push_back((op, exact));
+        stream.endpoint = Some(handle.clone());
         self.feed_readers(handle);
         self.finish_call();
         Ok(op)
@@ -69,6 +73,8 @@ impl Engine {
         for (op, exact) in std::mem::take(&mut stream.readers) {
             // As with a socket, a read that finds the stream closed gives no bytes.
             let at_end = !exact && error.kind() == ErrorKind::Closed;
+            // A transfer into its buffer may outlive this, and must not be cancelled as a reader.
+            self.ops[op].stage = Stage::Moving;
             self.release_with(op, if at_end { Ok(()) } else { Err(error.clone()) });
         }
         self.streams.0.remove(&handle.id);
@@ -137,15 +143,18 @@ impl Engine {
 
     /// Cancels a read. One that has bytes already ends with those, so that none is lost.
     pub(super) fn stop_reading(&mut self, sender: WorkerId, op: OpId) {
-        if let Some(stream) = self.streams.0.get_mut(&sender) {
+        let endpoint = self.streams.0.get_mut(&sender).and_then(|stream| {
             stream.readers.retain(|&(reader, _)| reader != op);
-        }
+            stream.endpoint.clone()
+        });
         self.ops[op].stage = Stage::Moving;
         self.release_with(
             op,
             if self.ops[op].report.length == 0 { Err(cancelled()) } else { Ok(()) },
         );
-        self.pair_with_readers(sender);
+        if let Some(endpoint) = endpoint {
+            self.feed_readers(&endpoint);
+        }
         self.finish_call();
     }
 
