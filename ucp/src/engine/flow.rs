@@ -51,6 +51,8 @@ impl Flow {
     pub(super) fn refund(&mut self, channel: Channel, length: usize) {
         self.top_up(channel.charge(length));
         self.sent -= 1;
+        // An echo may have counted this one, and must not pass for the proof of a later message.
+        self.proven = self.proven.saturating_sub(1);
     }
 
     pub(super) fn top_up(&mut self, credit: usize) {
