@@ -387,7 +387,14 @@ impl Engine {
     pub(super) fn hang_up(&mut self, key: GreetingKey) {
         if let Some(Greeting { route, .. }) = self.wiring.greetings.remove(key) {
             self.ports.assign(route, Holder::Nobody);
-            self.defer(move |engine| engine.ports.disconnect(route));
+            self.defer(move |engine| {
+                // A dial that completed meanwhile was taken for a caller. Its greeting must not
+                // stay, to time out on whichever connection gets this id next.
+                if let Holder::Greeting(mistaken) = engine.ports.holder(route) {
+                    engine.wiring.greetings.remove(mistaken);
+                }
+                engine.ports.disconnect(route);
+            });
         }
     }
 
