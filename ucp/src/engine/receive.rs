@@ -306,10 +306,7 @@ impl Engine {
                 }
                 self.deliver(op, arrival);
             }
-            (None, _) if self.closing => {
-                self.left_queue(&arrival);
-                self.discard(&arrival, Some(&Self::closing_error()));
-            }
+            (None, _) if self.closing => self.turn_away(arrival),
             (None, Channel::Knock) => {
                 self.left_queue(&arrival);
                 self.discard(&arrival, None);
@@ -405,6 +402,17 @@ impl Engine {
             }
         }
         self.release(op);
+    }
+
+    /// Refuses a message that comes while the worker closes.
+    #[cold]
+    fn turn_away(&mut self, mut arrival: Arrival) {
+        let error = Self::closing_error();
+        if let Body::Eager { cookie: cookie @ 1.., .. } = &mut arrival.body {
+            self.post(arrival.peer, Frame::answer(std::mem::take(cookie), &Err(error.clone())));
+        }
+        self.left_queue(&arrival);
+        self.discard(&arrival, Some(&error));
     }
 
     /// Lets go of a message unread. Its sender gets `error`, if it is still waiting.
