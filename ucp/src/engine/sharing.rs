@@ -42,6 +42,8 @@ struct Import {
     descriptor: Option<OwnedFd>,
     /// Whether it came with a descriptor that has been closed, so that it cannot be mapped again.
     spent: bool,
+    /// Whether a transfer has used it. The first is a miss, even if it was mapped ahead of time.
+    used: bool,
     /// The attempt to map it for each local device. A failure is not tried again.
     mappings: SmallVec<[(Option<u32>, Mapped); 1]>,
 }
@@ -57,11 +59,19 @@ impl Import {
     ) -> Result<Arc<Allocation>> {
         // A copy call reaches a mapping that was made for another device, though a kernel does not.
         let serves = |mapped_for| self.spent || mapped_for == device;
-        if let Some((_, known)) = self.mappings.iter().find(|(mapped_for, _)| serves(*mapped_for)) {
+        let known = self.mappings.iter().find(|(mapped_for, _)| serves(*mapped_for));
+        if std::mem::replace(&mut self.used, true) && known.is_some() {
             tally.mapping_hits += 1;
-            return known.clone();
+        } else {
+            tally.mapping_misses += 1;
         }
-        tally.mapping_misses += 1;
+        match known {
+            Some((_, known)) => known.clone(),
+            None => self.map(mapper, device),
+        }
+    }
+
+    fn map(&mut self, mapper: &Arc<Domain>, device: Option<u32>) -> Mapped {
         let mapping = mapper
             .import(&self.key, self.descriptor.as_ref().map(AsFd::as_fd), device)
             .map_err(Error::from);
@@ -268,11 +278,12 @@ impl Engine {
             key: body.0.to_vec(),
             descriptor,
             spent: false,
+            used: false,
             mappings: SmallVec::new(),
         };
         if memory_type == MemoryType::HOST {
             // This is cheap, and frees the descriptor. An error is kept for the first use.
-            drop(import.mapping(mapper, None, &mut session.tally));
+            drop(import.map(mapper, None));
         }
         session.imports.known.insert(header.word, import);
         Ok(())
