@@ -49,13 +49,8 @@ impl MemoryManager {
         }
     }
 
-    pub fn allocate(self: &Arc<Self>, memory: Memory, length: usize) -> Result<Buffer> {
-        if memory == Memory::HEAP {
-            let bytes = u8::new_vec_zeroed(length).map_err(|_| {
-                Error::new(ErrorKind::Exhausted, format!("cannot allocate {length} bytes"))
-            })?;
-            return Ok(bytes.into());
-        }
+    /// The domain that allocates `memory`, which is not the heap, if there is such memory.
+    pub fn allocator(&self, memory: Memory) -> Result<&Arc<Domain>> {
         let allocator = self.domains.find(Capabilities::ALLOCATE, memory.memory_type())?;
         let stray_device = memory.memory_type() == MemoryType::HOST && memory.device().is_some();
         if allocator.attributes().kinds & memory.kind().bit() == 0 || stray_device {
@@ -64,6 +59,17 @@ impl MemoryManager {
                 format!("there is no such memory as {memory}"),
             ));
         }
+        Ok(allocator)
+    }
+
+    pub fn allocate(self: &Arc<Self>, memory: Memory, length: usize) -> Result<Buffer> {
+        if memory == Memory::HEAP {
+            let bytes = u8::new_vec_zeroed(length).map_err(|_| {
+                Error::new(ErrorKind::Exhausted, format!("cannot allocate {length} bytes"))
+            })?;
+            return Ok(bytes.into());
+        }
+        let allocator = self.allocator(memory)?;
         if isize::try_from(length).is_err() {
             return Err(Error::new(
                 ErrorKind::Exhausted,

@@ -78,6 +78,9 @@ impl Explanation {
         source: Memory,
         sink: Memory,
     ) -> Result<Self> {
+        for memory in [source, sink].into_iter().filter(|&memory| memory != Memory::HEAP) {
+            resources.memory.allocator(memory)?;
+        }
         let (source, sink) = (Class::typical(source), Class::typical(sink));
         for class in [source, sink].into_iter().filter(|class| !class.is_host()) {
             resources.memory.domains.copier(class.memory_type)?;
