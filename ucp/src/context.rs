@@ -26,6 +26,8 @@ pub(crate) struct Resources {
     pub regions: Arc<Directory>,
     pub memory: Arc<MemoryManager>,
     pub warned_of_staging: AtomicBool,
+    /// The same for staging that cannot be avoided, which must not use up the one warning.
+    pub told_of_staging: AtomicBool,
 }
 
 /// Ucxide, set up: it makes [`Worker`]s and [`Buffer`]s. Most programs need one.
@@ -66,6 +68,7 @@ impl Context {
             regions: Arc::default(),
             memory,
             warned_of_staging: AtomicBool::new(false),
+            told_of_staging: AtomicBool::new(false),
         };
         Ok(Self {
             resources: Arc::new(resources),

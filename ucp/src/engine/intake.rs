@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use slotmap::{Key, KeyData};
 
 use super::{Engine, OpId, PeerKey};
-use crate::memory::{Registrations, Runs};
+use crate::memory::{Registrations, Runs, Traits};
 use crate::protocols::stream::Gathered;
 use crate::protocols::{ProtocolId, ProtocolSet};
 use crate::select::Situation;
@@ -237,8 +237,13 @@ impl Engine {
                         format!("IPC is not open, and UCX_STRICT_PATHS forbids staging: {reason}"),
                     ));
                 }
-                if !self.resources.warned_of_staging.swap(true, Relaxed) {
-                    log::warn!(
+                let (level, told) = match source.and(sink).has(Traits::NEVER_EXPORTABLE) {
+                    true => (log::Level::Info, &self.resources.told_of_staging),
+                    false => (log::Level::Warn, &self.resources.warned_of_staging),
+                };
+                if !told.swap(true, Relaxed) {
+                    log::log!(
+                        level,
                         "a transfer between GPU buffers is staged through the host, which is much slower, because IPC is not open: {reason}"
                     );
                 }

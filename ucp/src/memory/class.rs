@@ -24,6 +24,8 @@ bitflags::bitflags! {
         const KEEPABLE = 1 << 5;
         /// Its process tried to register it, and could not.
         const UNREGISTERED = 1 << 6;
+        /// It is of a kind that has no IPC, so there is no setting or flag to warn about.
+        const NEVER_EXPORTABLE = 1 << 7;
     }
 }
 
@@ -48,6 +50,8 @@ impl Class {
         if info.flags.contains(MemoryFlags::EXPORTABLE) {
             traits |= Traits::EXPORTABLE;
             traits.set(Traits::PLAIN_KEY, !info.flags.contains(MemoryFlags::EXPORTS_DESCRIPTOR));
+        } else if matches!(info.kind, MemoryKind::MANAGED | MemoryKind::POOL) {
+            traits |= Traits::NEVER_EXPORTABLE;
         }
         Self { memory_type: if host { MemoryType::HOST } else { info.memory_type }, traits }
     }
@@ -64,7 +68,7 @@ impl Class {
             _ if memory.memory_type() == MemoryType::HOST => Self::LIBRARY,
             MemoryKind::PLAIN => device(Traits::EXPORTABLE | Traits::PLAIN_KEY),
             MemoryKind::VMM => device(Traits::EXPORTABLE),
-            _ => device(Traits::empty()),
+            _ => device(Traits::NEVER_EXPORTABLE),
         }
     }
 
