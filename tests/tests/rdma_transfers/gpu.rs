@@ -25,8 +25,15 @@ fn gpu_memory_is_staged_with_at_most_one_warning_and_none_if_that_was_asked_for(
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
 fn gpu_memory_is_refused_if_staging_is_forbidden_and_the_endpoint_carries_on() {
     pair().also("cuda_copy").set("UCX_IB_GPU_DIRECT_RDMA", "yes").run(|rank| {
-        let error = transfer(rank, Memory::CUDA, MIB).unwrap_err().to_string();
-        assert!(error.contains("UCX_IB_GPU_DIRECT_RDMA"), "{error}");
+        let refused = |memory| {
+            let error = transfer(rank, memory, MIB).unwrap_err().to_string();
+            assert!(error.contains("UCX_IB_GPU_DIRECT_RDMA"), "{error}");
+        };
+        // A send from the GPU fails before the peer hears of it. A receive into it fails both sides.
+        if rank.index() == 0 {
+            refused(Memory::CUDA);
+        }
+        refused([Memory::HOST, Memory::CUDA][rank.index()]);
         transfer(rank, Memory::HOST, MIB).unwrap();
     });
 }
