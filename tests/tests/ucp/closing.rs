@@ -188,3 +188,24 @@ fn handles_are_dropped_in_any_order_and_leave_no_descriptor_or_thread() {
         }
     });
 }
+
+#[test]
+fn a_synchronous_send_fails_if_it_reaches_a_worker_that_is_closing() {
+    Job::new(1).unconnected().run(|_| {
+        let settings = [("UCX_SERVICE_THREAD", "n"), ("UCX_CLOSE_TIMEOUT", "200ms")];
+        let context = context_with(&settings).unwrap();
+        let (sender, receiver) = (context.worker().unwrap(), context.worker().unwrap());
+        let endpoint = sender.connect(&receiver.address()).unwrap();
+        let mut connected = endpoint.start_flush();
+        while !connected.test() {
+            receiver.progress();
+            std::thread::yield_now();
+        }
+        // The receiver stays open for as long as it lacks proof that this has arrived.
+        receiver.endpoint(sender.id()).send(1, b"unproven").unwrap();
+        let mut send = endpoint.start_send_sync(2, vec![0; SHORT]);
+        assert!(!send.test());
+        drop(receiver);
+        fails(send.wait(), ErrorKind::Closed);
+    });
+}

@@ -163,7 +163,7 @@ fn a_buffer_that_is_sent_again_is_mapped_once() {
         |rank| {
             (0..5).for_each(|_| _ = rank.worker().recv(1, &mut vec![0; LONG]).unwrap());
             let counters = rank.endpoint().counters();
-            assert!(counters.mapping_misses == 1 && counters.mapping_hits >= 4, "{counters:?}");
+            assert_eq!((counters.mapping_misses, counters.mapping_hits), (1, 4));
         },
     );
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ucxide::{Endpoint, Memory, Operation, Proximity};
+use ucxide::{Endpoint, ErrorKind, Memory, Operation, Proximity};
 use ucxide_tests::{Job, Rank, machine, pattern};
 
 use crate::fixture::*;
@@ -137,5 +137,18 @@ fn counters_give_each_protocol_its_operations_and_bytes() {
         rank.barrier();
         endpoint.close().unwrap();
         assert_eq!(endpoint.counters(), counters);
+    });
+}
+
+#[test]
+fn memory_that_cannot_exist_is_not_explained() {
+    Job::new(1).once().unconnected().run(|rank| {
+        for name in ["host-vmm", "host-pinned", "host:1"] {
+            let memory = name.parse().unwrap();
+            for (from, to) in [(memory, Memory::HEAP), (Memory::HOST, memory)] {
+                let path = rank.context().explain(Operation::Send, from, to, Proximity::SameHost);
+                assert_mentions(&fails(path, ErrorKind::Unsupported), &[name]);
+            }
+        }
     });
 }

@@ -1,6 +1,6 @@
 //! Byte streams.
 
-use ucxide::ErrorKind;
+use ucxide::{ErrorKind, Memory};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
@@ -88,4 +88,30 @@ fn a_cancelled_read_loses_no_bytes() {
         endpoint.write(b"c").unwrap();
         assert_eq!(endpoint.start_read(vec![0; 2]).wait().unwrap(), (b"c\0".to_vec(), 1));
     });
+}
+
+#[test]
+fn cancelling_a_read_after_an_abort_hands_back_no_buffer_that_the_peer_can_write() {
+    Job::pair().over("mm").set("UCX_RNDV_SCHEME", "put_zcopy").sides(
+        |rank| {
+            let write = rank.endpoint().start_write(zeros(rank, Memory::HOST, LONG));
+            rank.endpoint().send(1, b"announced").unwrap();
+            rank.barrier();
+            rank.barrier();
+            drop(write);
+        },
+        |rank| {
+            let endpoint = rank.endpoint();
+            endpoint.recv(1, &mut [0; 9]).unwrap();
+            rank.barrier();
+            rank.freeze(0);
+            let mut read = endpoint.start_read_exact(zeros(rank, Memory::HOST, 2 * LONG));
+            endpoint.abort();
+            read.cancel();
+            let buffer = read.wait().unwrap_err().into_buffer();
+            rank.thaw(0);
+            assert!(buffer.is_none());
+            rank.barrier();
+        },
+    );
 }
