@@ -92,6 +92,11 @@ fn vmm_memory_goes_by_ipc_if_exportable_and_else_is_staged_with_one_warning() {
         DriverContext::primary(0);
         let mut exportable = Allocation::new(Kind::Vmm, 2 * CHUNK).adopt(rank.context());
         assert!(carry(rank, 0, 1, &mut exportable).starts_with("mapped"));
+        // Nothing would let these go by IPC, so they earn no warning.
+        for kind in [Kind::Managed, Kind::Pool] {
+            let mut buffer = Allocation::new(kind, 2 * CHUNK).adopt(rank.context());
+            assert_eq!(carry(rank, 0, 1, &mut buffer), "shared staging");
+        }
         assert_eq!(warnings(rank), [""; 0]);
 
         for seed in 2..5 {
