@@ -1,5 +1,6 @@
 //! Services that every layer of Ucxide shares.
 
+pub mod bytes;
 pub mod fork;
 pub mod logging;
 pub mod memory;

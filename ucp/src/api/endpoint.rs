@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::request::Finish;
+use super::request::buffer_alone;
 use super::{Request, owned};
-use crate::driver::Handle;
+use crate::driver::Shared;
 use crate::engine::{Engine, MAX_HEADER, OpId, PeerRef};
 use crate::wire::Channel;
 use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Source, WorkerId};
@@ -23,11 +23,11 @@ use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Sour
 #[derive(Clone)]
 pub struct Endpoint {
     _drain: Option<Arc<Drain>>,
-    pub(super) worker: Arc<Handle>,
+    pub(super) worker: Shared,
     pub(super) peer: PeerRef,
 }
 
-struct Drain(Arc<Handle>, PeerRef);
+struct Drain(Shared, PeerRef);
 
 impl Drop for Drain {
     fn drop(&mut self) {
@@ -42,18 +42,18 @@ impl Drop for Drain {
 }
 
 impl Endpoint {
-    pub(super) fn draining(worker: &Arc<Handle>, peer: PeerRef) -> Self {
+    pub(super) fn draining(worker: &Shared, peer: PeerRef) -> Self {
         Self {
-            _drain: Some(Arc::new(Drain(Arc::clone(worker), peer.clone()))),
-            worker: Arc::clone(worker),
+            _drain: Some(Arc::new(Drain(worker.clone(), peer.clone()))),
+            worker: worker.clone(),
             peer,
         }
     }
 
-    pub(super) fn to(worker: &Arc<Handle>, id: WorkerId) -> Self {
+    pub(super) fn to(worker: &Shared, id: WorkerId) -> Self {
         let peer =
             worker.lock().map_or_else(|_| PeerRef::unknown(id), |engine| engine.peers.handle(id));
-        Self { _drain: None, worker: Arc::clone(worker), peer }
+        Self { _drain: None, worker: worker.clone(), peer }
     }
 
     /// The worker at the other end.
@@ -132,7 +132,8 @@ impl Endpoint {
             &self.worker,
             Some(self.peer.key),
             buffer,
-            Finish::BUFFER,
+            buffer_alone,
+            #[inline(always)]
             |engine, buffer| {
                 check_header(header)?;
                 engine.send(&self.peer, channel, tag, header, owned(buffer.readable()?))
@@ -163,9 +164,7 @@ impl Endpoint {
     }
 
     fn start_plain(&self, start: fn(&mut Engine, &PeerRef) -> Result<Option<OpId>>) -> Request<()> {
-        Request::start(&self.worker, None, (), Finish::BUFFER, |engine, ()| {
-            start(engine, &self.peer)
-        })
+        Request::start(&self.worker, None, (), buffer_alone, |engine, ()| start(engine, &self.peer))
     }
 
     /// Closes the endpoint now. Operations in flight fail; those whose memory the peer can reach do so

@@ -1,16 +1,14 @@
 //! Tagged receives, which a worker offers for all its peers and an endpoint for one.
 
-use std::sync::Arc;
-
 use super::message::received;
 use super::{Endpoint, Incoming, Message, Request, Worker, owned};
-use crate::driver::Handle;
+use crate::driver::Shared;
 use crate::engine::{PeerRef, Queue};
 use crate::{Owned, Result, Sink, Tags};
 
 /// The messages of a worker, or those from one of its peers.
 struct Inbox<'a> {
-    worker: &'a Arc<Handle>,
+    worker: &'a Shared,
     from: Option<&'a PeerRef>,
 }
 
@@ -46,7 +44,7 @@ macro_rules! receives {
             #[inline(always)]
             pub fn start_recv<B: Sink + Owned>(&self, tags: impl Into<Tags>, buffer: B) -> Request<B, (B, Message)> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
-                Request::start(worker, None, buffer, received(), |engine, buffer| {
+                Request::start(worker, None, buffer, received, #[inline(always)] |engine, buffer| {
                     engine.receive(Queue::Tagged, tags, from, Some(owned(buffer.writable()?)))
                 })
             }
@@ -65,7 +63,9 @@ macro_rules! receives {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
                 let mut engine = worker.lock()?;
                 engine.progress();
-                Ok(engine.claim(tags, from).map(|arrival| Incoming::new(worker, arrival)))
+                let arrival = engine.claim(tags, from);
+                drop(engine);
+                Ok(arrival.map(|arrival| Incoming::new(worker, arrival)))
             }
 
             /// Starts waiting for a message to [claim](Self::claim).
@@ -91,7 +91,7 @@ receives!(Endpoint, "from this peer", "It fails if the endpoint ends first.");
 
 impl Inbox<'_> {
     fn start_claim(self, queue: Queue, tags: Tags) -> Request<(), Incoming> {
-        Request::start(self.worker, None, (), Incoming::CLAIMED, |engine, ()| {
+        Request::start(self.worker, None, (), Incoming::claimed, |engine, ()| {
             engine.receive(queue, tags, self.from, None)
         })
     }

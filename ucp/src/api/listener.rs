@@ -3,12 +3,10 @@
 use std::fmt;
 use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::request::Finish;
 use super::{Endpoint, Request, Worker};
-use crate::driver::Handle;
+use crate::driver::Shared;
 use crate::wire::{Channel, Invitation};
 use crate::{Error, ErrorKind, Result};
 
@@ -17,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 /// The port only hands out the worker's [`Address`](crate::Address). The peer then connects by the
 /// best transport, so over tcp it must also reach the worker's own port (`UCX_TCP_PORT_RANGE`).
 pub struct Listener {
-    worker: Arc<Handle>,
+    worker: Shared,
     id: u64,
     local: SocketAddr,
 }
@@ -40,11 +38,7 @@ impl Worker {
             TcpListener::bind(&addresses[..]).and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (local, socket) =
             bound.map_err(|cause| Error::system(&format!("listen at {}", addresses[0]), cause))?;
-        Ok(Listener {
-            id: self.0.lock()?.listen(socket, secret)?,
-            worker: Arc::clone(&self.0),
-            local,
-        })
+        Ok(Listener { id: self.0.lock()?.listen(socket, secret)?, worker: self.0.clone(), local })
     }
 
     /// Connects to the worker that listens at `address`, such as `"node7:13337"`, and waits until that
@@ -128,9 +122,10 @@ impl Listener {
             &self.worker,
             None,
             (),
-            Finish::Holding(|worker, report, _| {
+            |(), report, claimed| {
+                let (worker, _) = claimed.expect("an accept claims its peer");
                 Endpoint::draining(&worker, Endpoint::to(&worker, report.sender).peer)
-            }),
+            },
             |engine, ()| Ok(engine.accept(self.id)),
         )
     }

@@ -1,11 +1,10 @@
 //! Messages as their receiver sees them.
 
 use std::fmt;
-use std::sync::Arc;
 
-use super::request::Finish;
+use super::request::Claimed;
 use super::{Endpoint, Request};
-use crate::driver::Handle;
+use crate::driver::Shared;
 use crate::engine::{Arrival, Report};
 use crate::{Owned, Result, Sink, WorkerId};
 
@@ -53,8 +52,8 @@ impl fmt::Debug for Message {
 }
 
 /// The output of a receive request.
-pub(super) fn received<B>() -> Finish<B, (B, Message)> {
-    Finish::Plain(|buffer, report| (buffer, Message(*report)))
+pub(super) fn received<B>(buffer: B, report: &Report, _: Option<Claimed>) -> (B, Message) {
+    (buffer, Message(*report))
 }
 
 /// A message that is claimed, so that no other receive can get it, and whose payload goes wherever
@@ -62,27 +61,22 @@ pub(super) fn received<B>() -> Finish<B, (B, Message)> {
 ///
 /// Dropping it discards the payload, and the send succeeds.
 pub struct Incoming {
-    worker: Arc<Handle>,
+    worker: Shared,
     message: Message,
     /// Absent only once it is being received.
     arrival: Option<Box<Arrival>>,
 }
 
 impl Incoming {
-    pub(super) fn new(worker: &Arc<Handle>, arrival: Box<Arrival>) -> Self {
-        Self {
-            worker: Arc::clone(worker),
-            message: Message(arrival.report()),
-            arrival: Some(arrival),
-        }
+    pub(super) fn new(worker: &Shared, arrival: Box<Arrival>) -> Self {
+        Self { worker: worker.clone(), message: Message(arrival.report()), arrival: Some(arrival) }
     }
 
     /// The output of a request that claims.
-    pub(super) const CLAIMED: Finish<(), Self> = Finish::Holding(|worker, report, arrival| Self {
-        worker,
-        message: Message(*report),
-        arrival,
-    });
+    pub(super) fn claimed((): (), report: &Report, claimed: Option<Claimed>) -> Self {
+        let (worker, arrival) = claimed.expect("the operation claims its message");
+        Self { worker, message: Message(*report), arrival }
+    }
 
     /// Its tag or id, its length and its sender.
     pub fn message(&self) -> Message {
@@ -113,7 +107,7 @@ impl Incoming {
 
     /// Starts receiving the payload into `buffer`.
     pub fn start_recv<B: Sink + Owned>(mut self, buffer: B) -> Request<B, (B, Message)> {
-        Request::start(&self.worker, None, buffer, received(), |engine, buffer| {
+        Request::start(&self.worker, None, buffer, received, |engine, buffer| {
             engine.receive_claimed(&mut self.arrival, super::owned(buffer.writable()?))
         })
     }

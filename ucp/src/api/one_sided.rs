@@ -2,7 +2,7 @@
 
 use uct::Direction;
 
-use super::request::Finish;
+use super::request::buffer_alone;
 use super::{Endpoint, Request, owned};
 use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
 
@@ -35,15 +35,9 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<B> {
         let target = target.into();
-        Request::start(
-            &self.worker,
-            Some(self.peer.key),
-            buffer,
-            Finish::BUFFER,
-            |engine, buffer| {
-                engine.access_region(&self.peer, Direction::Put, owned(buffer.readable()?), target)
-            },
-        )
+        Request::start(&self.worker, Some(self.peer.key), buffer, buffer_alone, |engine, buffer| {
+            engine.access_region(&self.peer, Direction::Put, owned(buffer.readable()?), target)
+        })
     }
 
     /// Fills `data` from `target`.
@@ -67,15 +61,9 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<B> {
         let target = target.into();
-        Request::start(
-            &self.worker,
-            Some(self.peer.key),
-            buffer,
-            Finish::BUFFER,
-            |engine, buffer| {
-                engine.access_region(&self.peer, Direction::Get, owned(buffer.writable()?), target)
-            },
-        )
+        Request::start(&self.worker, Some(self.peer.key), buffer, buffer_alone, |engine, buffer| {
+            engine.access_region(&self.peer, Direction::Get, owned(buffer.writable()?), target)
+        })
     }
 
     /// Carries out `atomic` at `target` without waiting. If it fails later, the next flush says so.
@@ -110,7 +98,7 @@ impl Endpoint {
             &self.worker,
             Some(self.peer.key),
             (),
-            Finish::Plain(|(), report| T::narrow(report.word)),
+            |(), report, _| T::narrow(report.word),
             |engine, ()| engine.atomic(&self.peer, atomic, target),
         )
     }

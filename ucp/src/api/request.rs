@@ -4,11 +4,10 @@ use std::fmt;
 use std::future::Future;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::driver::{Guard, Handle, Tether};
+use crate::driver::{Guard, Handle, Shared, Tether};
 use crate::engine::{Arrival, Engine, OpId, PeerKey, Report, Started};
 use crate::{Error, Failure, Owned, Result};
 
@@ -21,29 +20,28 @@ use crate::{Error, Failure, Owned, Result};
 /// else goes on, the buffer is dropped when it ends, and the endpoint's next flush reports a failure.
 /// Since a message that was received is dropped with its request, await `&mut request` in a `select!`
 /// or under a time-out, and [cancel](Request::cancel) it to learn whether one came.
-// The fields are flat, and are updated in place: moving a value that was just written field by
-// field stalls the processor, which would double the cost of a small message.
+// It is a few words that never change, and the slow paths take them by value: moving a struct that
+// was just written field by field stalls the processor for a good part of a small message's cost.
 #[must_use = "a request hands its buffer back, and may have failed"]
 pub struct Request<B: Owned, O = B> {
     /// Absent once the result has been given.
     buffer: Option<B>,
-    /// Present while `op` is in the engine. It leaves when it is seen to have succeeded plainly, and
-    /// otherwise when its result is taken.
+    /// Absent if the operation was complete from the start.
     tether: Option<Tether>,
-    op: OpId,
-    report: Report,
+    /// The bits of the operation's id or, with no tether, the word that it fetched.
+    word: u64,
     finish: Finish<B, O>,
 }
 
-/// Makes a request's output.
-pub(super) enum Finish<B, O> {
-    Plain(fn(B, &Report) -> O),
-    /// For an output that holds on to the worker.
-    Holding(fn(Arc<Handle>, &Report, Option<Box<Arrival>>) -> O),
-}
+/// Makes a request's output. It gets the worker only for an operation that [claims](Claimed).
+pub(super) type Finish<B, O> = fn(B, &Report, Option<Claimed>) -> O;
 
-impl<B> Finish<B, B> {
-    pub const BUFFER: Self = Self::Plain(|buffer, _| buffer);
+/// What an operation leaves that claims a message or a peer.
+pub(super) type Claimed = (Shared, Option<Box<Arrival>>);
+
+/// The output of a request that only hands its buffer back.
+pub(super) fn buffer_alone<B>(buffer: B, _: &Report, _: Option<Claimed>) -> B {
+    buffer
 }
 
 impl<B: Owned, O> Request<B, O> {
@@ -51,7 +49,7 @@ impl<B: Owned, O> Request<B, O> {
     /// is dropped, the next flush of `flushed_by` reports its failure.
     #[inline(always)]
     pub(super) fn start<S: Into<Started>>(
-        worker: &Arc<Handle>,
+        worker: &Shared,
         flushed_by: Option<PeerKey>,
         buffer: B,
         finish: Finish<B, O>,
@@ -59,117 +57,70 @@ impl<B: Owned, O> Request<B, O> {
     ) -> Self {
         // If the start unwinds, an operation may be left pointing into the buffer, which must leak.
         let mut buffer = ManuallyDrop::new(buffer);
-        let (tether, op, word) = match worker.lock() {
-            Err(_) => (Some(Tether::for_ever(worker)), OpId::NONE, 0),
-            Ok(mut engine) => match start(&mut engine, &mut buffer)
-                .map_or_else(|error| engine.ops.failed(error).into(), Into::into)
-            {
-                Started::Done(word) => (None, OpId::NONE, word),
-                Started::Running(op) => {
-                    engine.ops[op].flushed_by = flushed_by;
-                    (Some(Tether::new(worker, &mut engine)), op, 0)
+        let (tether, word) = match worker.lock() {
+            Err(_) => (Some(worker.tether_for_ever()), 0),
+            Ok(mut engine) => {
+                let started = match start(&mut engine, &mut buffer) {
+                    Ok(started) => started.into(),
+                    Err(error) => Started::Running(engine.ops.failed(error)),
+                };
+                match started {
+                    Started::Done(word) => (None, word),
+                    Started::Running(op) => {
+                        engine.ops[op].flushed_by = flushed_by;
+                        (Some(worker.tether(&mut engine)), op.0)
+                    }
                 }
-            },
+            }
         };
-        Self {
-            buffer: Some(ManuallyDrop::into_inner(buffer)),
-            tether,
-            op,
-            report: Report { word, ..Report::EMPTY },
-            finish,
-        }
+        Self { buffer: Some(ManuallyDrop::into_inner(buffer)), tether, word, finish }
     }
 
-    /// The worker and its lock, unless the operation has left it or this is a forked child.
+    /// The worker, its lock and the operation, unless there is none or this is a forked child.
     #[inline(always)]
-    fn lock<'a>(&self) -> Option<(&'a Handle, Guard<'a>)> {
-        // SAFETY: only `leave` cuts the tether, and callers give it the guard as their last use.
+    fn lock(&self) -> Option<(&Handle, Guard<'_>, OpId)> {
+        // SAFETY: the tether is cut only by what consumes the request or borrows it mutably.
         let worker = unsafe { self.tether?.worker() };
-        Some((worker, worker.lock().ok()?))
-    }
-
-    #[inline(always)]
-    fn leave(&mut self, engine: Guard<'_>) -> Option<Arc<Handle>> {
-        // SAFETY: the guard came from the tether, which is taken so that it is cut once.
-        unsafe { self.tether.take()?.cut(engine) }
-    }
-
-    /// Says whether the operation has ended, and takes it from the engine if that needs only a report.
-    #[inline(always)]
-    fn look(&mut self, mut engine: Guard<'_>) -> bool {
-        if matches!(self.finish, Finish::Plain(_))
-            && engine.ops.collect_success(self.op, &mut self.report)
-        {
-            drop(self.leave(engine));
-            return true;
-        }
-        engine.ops.has_ended(self.op)
+        Some((worker, worker.lock().ok()?, OpId(self.word)))
     }
 
     /// Whether it has ended, so that [`Request::wait`] returns at once. This never blocks.
     #[inline(always)]
     pub fn test(&mut self) -> bool {
-        let Some((_, mut engine)) = self.lock() else { return true };
-        if !engine.ops.has_ended(self.op) {
-            engine.progress();
-        }
-        self.look(engine)
+        let Some((_, mut engine, op)) = self.lock() else { return true };
+        engine.ops.has_ended(op) || (engine.progress() && engine.ops.has_ended(op))
     }
 
     /// Waits for at most `timeout`, and says whether it has ended. If not, it goes on.
     pub fn wait_for(&mut self, timeout: Duration) -> bool {
-        let Some((worker, engine)) = self.lock() else { return true };
-        let op = self.op;
-        self.look(worker.wait_until(engine, Some(timeout), |engine| engine.ops.has_ended(op)))
+        let Some((worker, engine, op)) = self.lock() else { return true };
+        worker
+            .wait_until(engine, Some(timeout), |engine| engine.ops.has_ended(op))
+            .ops
+            .has_ended(op)
     }
 
     /// Waits for its end.
     #[inline(always)]
-    pub fn wait(mut self) -> Result<O, Failure<B>> {
-        self.take()
-    }
-
-    #[inline(always)]
-    fn take(&mut self) -> Result<O, Failure<B>> {
-        if self.tether.is_some()
-            && let Some(result) = self.wait_in_engine()
-        {
-            return result;
-        }
-        match (self.buffer.take(), &self.finish) {
-            (Some(buffer), Finish::Plain(finish)) => Ok(finish(buffer, &self.report)),
-            (buffer, _) => Err(Failure {
-                error: Error::invalid("this request has given its result already"),
-                buffer,
-            }),
-        }
-    }
-
-    /// Waits for the operation and takes it from the engine. `None` leaves a plain success to `take`.
-    #[inline(never)]
-    fn wait_in_engine(&mut self) -> Option<Result<O, Failure<B>>> {
-        let Some((worker, engine)) = self.lock() else {
-            // In a forked child nothing runs the operation, so the buffer is free.
-            return Some(Err(Failure { error: Error::forked(), buffer: self.buffer.take() }));
+    pub fn wait(self) -> Result<O, Failure<B>> {
+        let mut this = ManuallyDrop::new(self);
+        let (tether, word, finish) = (this.tether, this.word, this.finish);
+        let Some(buffer) = this.buffer.take() else {
+            return Err(Failure { error: given_already(), buffer: None });
         };
-        let op = self.op;
-        let mut engine = worker.wait_until(engine, None, |engine| engine.ops.has_ended(op));
-        let outcome = engine.ops.collect(op, &mut self.report);
-        if outcome.set_aside {
-            engine.abandon(op, Box::new(self.buffer.take()));
-        }
-        // SAFETY: the tether is cut only below.
-        let held = self
-            .tether
-            .filter(|_| matches!(self.finish, Finish::Holding(_)))
-            .map(|tether| unsafe { tether.to_arc() });
-        drop(self.leave(engine));
-        match (outcome.error, &self.finish, held) {
-            (Some(error), ..) => Some(Err(Failure { error, buffer: self.buffer.take() })),
-            (None, Finish::Holding(finish), Some(worker)) => {
-                Some(Ok(finish(worker, &self.report, outcome.arrival)))
+        let Some(tether) = tether else {
+            return Ok(finish(buffer, &Report { word, ..Report::EMPTY }, None));
+        };
+        // SAFETY: the tether is cut once, below or in `conclude`, as the last use of the worker.
+        unsafe {
+            if let Ok(mut engine) = tether.worker().lock()
+                && let Some(report) = engine.ops.collect_success(OpId(word))
+            {
+                let output = finish(buffer, report, None);
+                tether.cut(engine);
+                return Ok(output);
             }
-            _ => None,
+            conclude(tether, OpId(word), buffer, finish)
         }
     }
 
@@ -180,24 +131,81 @@ impl<B: Owned, O> Request<B, O> {
     /// until then. Other operations can be only while they wait for their turn. To end what is under
     /// way, [abort](crate::Endpoint::abort) the endpoint.
     pub fn cancel(&mut self) {
-        if let Some((_, mut engine)) = self.lock() {
-            engine.cancel(self.op);
+        if let Some((_, mut engine, op)) = self.lock() {
+            engine.cancel(op);
         }
     }
 
     /// Lets it go on by itself, unless it has failed already.
     #[inline]
-    pub(super) fn detach(mut self) -> Result<()> {
-        let op = self.op;
-        let running = self.lock().is_some_and(|(_, engine)| !engine.ops.has_ended(op));
-        if running { Ok(()) } else { Ok(self.take().map(drop)?) }
+    pub(super) fn detach(self) -> Result<()> {
+        if self.is_running() { Ok(()) } else { Ok(self.wait().map(drop)?) }
     }
 
-    #[inline(never)]
-    fn abandon(&mut self) {
-        if let Some((_, mut engine)) = self.lock() {
-            engine.abandon(self.op, Box::new(self.buffer.take()));
-            drop(self.leave(engine));
+    #[inline]
+    fn is_running(&self) -> bool {
+        self.lock().is_some_and(|(_, engine, op)| !engine.ops.has_ended(op))
+    }
+
+    /// Moves the request out, and leaves one that has given its result.
+    fn take(&mut self) -> Self {
+        Self { buffer: self.buffer.take(), tether: self.tether.take(), ..*self }
+    }
+}
+
+fn given_already() -> Error {
+    Error::invalid("this request has given its result already")
+}
+
+/// Waits for an operation, and takes its result from the engine.
+///
+/// # Safety
+/// This is the only cut of `tether`.
+#[inline(never)]
+unsafe fn conclude<B: Owned, O>(
+    tether: Tether,
+    op: OpId,
+    buffer: B,
+    finish: Finish<B, O>,
+) -> Result<O, Failure<B>> {
+    // SAFETY: the worker is not used after the cut.
+    let worker = unsafe { tether.worker() };
+    // In a forked child nothing runs the operation, so the buffer is free.
+    let Ok(engine) = worker.lock() else {
+        return Err(Failure { error: Error::forked(), buffer: Some(buffer) });
+    };
+    // If the wait unwinds, the operation still points into the buffer, which must leak.
+    let buffer = ManuallyDrop::new(buffer);
+    let mut engine = worker.wait_until(engine, None, |engine| engine.ops.has_ended(op));
+    let (mut buffer, mut report, claims) =
+        (Some(ManuallyDrop::into_inner(buffer)), Report::EMPTY, engine.ops[op].claims);
+    let outcome = engine.ops.collect(op, &mut report);
+    if outcome.set_aside {
+        engine.abandon(op, Box::new(buffer.take()));
+    }
+    // SAFETY: the caller leaves the cut to this function, and the guard is the worker's.
+    let claimed = unsafe {
+        let claimed = claims.then(|| (tether.share(), outcome.arrival));
+        tether.cut(engine);
+        claimed
+    };
+    match (outcome.error, buffer) {
+        (None, Some(buffer)) => Ok(finish(buffer, &report, claimed)),
+        (error, buffer) => Err(Failure { error: error.unwrap_or_else(given_already), buffer }),
+    }
+}
+
+/// Leaves an operation and its buffer to the worker.
+///
+/// # Safety
+/// This is the only cut of `tether`.
+#[inline(never)]
+unsafe fn abandon<B: Owned>(tether: Tether, op: OpId, buffer: Option<B>) {
+    // SAFETY: the worker is not used after the cut, which gets its guard.
+    unsafe {
+        if let Ok(mut engine) = tether.worker().lock() {
+            engine.abandon(op, Box::new(buffer));
+            tether.cut(engine);
         }
     }
 }
@@ -205,8 +213,9 @@ impl<B: Owned, O> Request<B, O> {
 impl<B: Owned, O> Drop for Request<B, O> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.tether.is_some() {
-            self.abandon();
+        if let Some(tether) = self.tether {
+            // SAFETY: the request ends here.
+            unsafe { abandon(tether, OpId(self.word), self.buffer.take()) }
         }
     }
 }
@@ -218,24 +227,27 @@ impl<B: Owned, O> Future for Request<B, O> {
     type Output = Result<O, Failure<B>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if !self.test()
-            && let Some((worker, mut engine)) = self.lock()
-            && !engine.ops.has_ended(self.op)
-        {
-            engine.ops.wake_on_end(self.op, context.waker());
-            let Err(error) = worker.request_service(&mut engine) else { return Poll::Pending };
-            // With no thread to wake it, the future can only give its operation up.
-            drop(engine);
-            self.abandon();
-            return Poll::Ready(Err(Failure { error, buffer: None }));
+        let running = self.lock().and_then(|(worker, mut engine, op)| {
+            if engine.ops.has_ended(op) || (engine.progress() && engine.ops.has_ended(op)) {
+                return None;
+            }
+            engine.ops.wake_on_end(op, context.waker());
+            Some(worker.request_service(&mut engine))
+        });
+        match running {
+            None => Poll::Ready(self.take().wait()),
+            Some(Ok(())) => Poll::Pending,
+            Some(Err(error)) => {
+                // With no thread to wake it, the future can only give its operation up.
+                drop(self.take());
+                Poll::Ready(Err(Failure { error, buffer: None }))
+            }
         }
-        Poll::Ready(self.take())
     }
 }
 
 impl<B: Owned, O> fmt::Debug for Request<B, O> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let running = self.lock().is_some_and(|(_, engine)| !engine.ops.has_ended(self.op));
-        formatter.write_str(if running { "Request(running)" } else { "Request(ended)" })
+        formatter.write_str(if self.is_running() { "Request(running)" } else { "Request(ended)" })
     }
 }

@@ -1,6 +1,5 @@
 //! An endpoint's byte stream.
 
-use super::request::Finish;
 use super::{Endpoint, Request, owned};
 use crate::wire::Channel;
 use crate::{Owned, Result, Sink, Source};
@@ -51,7 +50,7 @@ impl Endpoint {
             &self.worker,
             None,
             buffer,
-            Finish::Plain(|buffer, report| (buffer, report.length)),
+            |buffer, report, _| (buffer, report.length),
             |engine, buffer| engine.read_stream(&self.peer, owned(buffer.writable()?), exact),
         )
     }

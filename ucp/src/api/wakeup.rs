@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustix::event::epoll;
 
 use super::Worker;
-use crate::driver::{Bell, Handle};
+use crate::driver::{Bell, Shared};
 use crate::{Error, Result};
 
 /// A descriptor by which an event loop sleeps until a worker has news.
@@ -24,7 +24,7 @@ use crate::{Error, Result};
 /// # Ok(()) }
 /// ```
 pub struct Wakeup {
-    worker: Arc<Handle>,
+    worker: Shared,
     /// Holds the worker's descriptor and the bell, which rings when another thread takes the news.
     epoll: OwnedFd,
     bell: Arc<Bell>,
@@ -43,7 +43,7 @@ impl Worker {
         }
         // Something may have happened between the caller's last look and now.
         Ok(Wakeup {
-            worker: Arc::clone(&self.0),
+            worker: self.0.clone(),
             epoll,
             bell,
             events_seen: self.0.lock()?.events().wrapping_sub(1),

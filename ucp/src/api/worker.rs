@@ -1,10 +1,9 @@
 //! Workers.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::Endpoint;
-use crate::driver::Handle;
+use crate::driver::{Handle, Shared};
 use crate::{Address, Result, WorkerId};
 
 /// One place to send from and receive at, with its own connections and its own space of tags.
@@ -16,7 +15,7 @@ use crate::{Address, Result, WorkerId};
 /// It closes with the last of its clones, endpoints and requests. That waits, for at most
 /// `UCX_CLOSE_TIMEOUT`, until what was sent has arrived.
 #[derive(Clone)]
-pub struct Worker(pub(super) Arc<Handle>);
+pub struct Worker(pub(super) Shared);
 
 /// How a [`Worker`] is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,7 +35,7 @@ impl WorkerOptions {
 
 impl Worker {
     pub(crate) fn new(handle: Handle) -> Self {
-        Self(Arc::new(handle))
+        Self(Shared::new(handle))
     }
 
     /// Its id, as its peers see it.

@@ -3,17 +3,27 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Bell;
 use super::lock::{Held, Lock};
+use super::tether::Tethers;
 use crate::engine::{Engine, Poller};
 
 /// The most progress calls that the service thread makes for one worker at a time.
 const SERVICE_ROUNDS: usize = 64;
 
+/// With this many progress calls in a tick, a worker keeps its own time.
+const CALLS_OF_A_BUSY_WORKER: u32 = 256;
+
 pub(crate) struct Cell {
     state: Lock<State>,
     pub poller: Arc<Poller>,
+    /// Counts the application's progress calls, and what the count was at the service thread's last
+    /// tick. They lie outside the lock, so that a tick need not disturb a busy worker.
+    progress_calls: AtomicU32,
+    calls_at_tick: AtomicU32,
 }
 
 struct State {
@@ -24,9 +34,7 @@ struct State {
     served: bool,
     background: bool,
     presence: Presence,
-    /// Whether the application has made progress since the service thread's last tick.
-    progressed: bool,
-    tethers: usize,
+    tethers: Tethers,
 }
 
 /// How recently the application has called the worker, in the service thread's ticks.
@@ -40,7 +48,7 @@ enum Presence {
 /// The engine, locked.
 pub(crate) struct Guard<'a> {
     state: ManuallyDrop<Held<'a, State>>,
-    poller: &'a Poller,
+    cell: &'a Cell,
 }
 
 impl Cell {
@@ -52,26 +60,30 @@ impl Cell {
             served: false,
             background,
             presence: Presence::Active,
-            progressed: false,
-            tethers: 0,
+
+            tethers: Tethers::default(),
         };
-        Self { state: Lock::new(state), poller }
+        Self {
+            state: Lock::new(state),
+            poller,
+            progress_calls: AtomicU32::new(0),
+            calls_at_tick: AtomicU32::new(0),
+        }
     }
 
     /// Locks the engine for the application.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_> {
         let mut state = self.state.lock();
         if state.presence != Presence::Active {
-            state.presence = Presence::Active;
-            state.served &= state.needs_service();
+            state.come_back();
         }
         self.guard(state)
     }
 
     #[inline]
     fn guard<'a>(&'a self, state: Held<'a, State>) -> Guard<'a> {
-        Guard { state: ManuallyDrop::new(state), poller: &self.poller }
+        Guard { state: ManuallyDrop::new(state), cell: self }
     }
 
     /// The service thread's turn after the engine's descriptor woke it. Says whether to watch again.
@@ -87,13 +99,18 @@ impl Cell {
     /// The service thread's regular visit, which runs the timers of an engine that nobody else is
     /// advancing. Says whether to start watching.
     pub(super) fn tick(&self) -> bool {
+        let calls = self.progress_calls.load(Relaxed);
+        let calls = calls.wrapping_sub(self.calls_at_tick.swap(calls, Relaxed));
+        if calls >= CALLS_OF_A_BUSY_WORKER {
+            return false;
+        }
         let Some(state) = self.state.try_lock() else { return false };
         let mut guard = self.guard(state);
         let state = &mut **guard.state;
         state.presence =
             if state.presence == Presence::Active { Presence::Quiet } else { Presence::Away };
         state.engine.expect_signals();
-        if !std::mem::take(&mut state.progressed) {
+        if calls == 0 {
             guard.catch_up();
         }
         guard.request_service()
@@ -101,6 +118,12 @@ impl Cell {
 }
 
 impl State {
+    #[cold]
+    fn come_back(&mut self) {
+        self.presence = Presence::Active;
+        self.served &= self.needs_service();
+    }
+
     fn needs_service(&self) -> bool {
         self.background
             || self.engine.ops.is_awaited()
@@ -110,20 +133,22 @@ impl State {
 
 impl Guard<'_> {
     /// Makes progress for the application.
-    #[inline(never)]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        self.state.progressed = true;
+        // Only the lock's holder writes this.
+        self.cell
+            .progress_calls
+            .store(self.cell.progress_calls.load(Relaxed).wrapping_add(1), Relaxed);
         self.state.engine.progress()
     }
 
-    /// The count behind [`super::Tether`].
-    #[inline]
-    pub(super) fn tethers(&mut self) -> &mut usize {
+    #[inline(always)]
+    pub(super) fn tethers(&mut self) -> &mut Tethers {
         &mut self.state.tethers
     }
 
     /// Whether letting go of the lock is all that dropping the guard does.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unlocks_plainly(&self) -> bool {
         !self.state.served && self.state.sleepers.is_empty() && !self.ops.has_chores()
     }
@@ -161,32 +186,34 @@ impl Guard<'_> {
             .map(|index| sleepers.swap_remove(index))
             .is_some()
     }
+}
 
-    #[cold]
-    fn unlock_with_care(&mut self) {
-        let State { engine, sleepers, served, .. } = &mut **self.state;
-        sleepers
-            .extract_if(.., |(_, events)| *events != engine.events())
-            .for_each(|(bell, _)| bell.ring());
-        if (*served || !sleepers.is_empty()) && !engine.arm() {
-            self.poller.kick();
-        }
-        let (to_wake, to_drop) = engine.ops.take_chores();
-        // SAFETY: this is the end of `drop`, so the lock's guard is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.state) };
-        to_wake.into_iter().for_each(std::task::Waker::wake);
-        drop(to_drop);
+/// Takes the guard's parts by value, so that a guard can live in registers.
+#[cold]
+#[inline(never)]
+fn unlock_with_care(mut state: Held<'_, State>, poller: &Poller) {
+    let State { engine, sleepers, served, .. } = &mut *state;
+    sleepers
+        .extract_if(.., |(_, events)| *events != engine.events())
+        .for_each(|(bell, _)| bell.ring());
+    if (*served || !sleepers.is_empty()) && !engine.arm() {
+        poller.kick();
     }
+    let (to_wake, to_drop) = engine.ops.take_chores();
+    drop(state);
+    to_wake.into_iter().for_each(std::task::Waker::wake);
+    drop(to_drop);
 }
 
 impl Drop for Guard<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.unlocks_plainly() {
-            return self.unlock_with_care();
+        let plainly = self.unlocks_plainly();
+        // SAFETY: the field is not used again.
+        let state = unsafe { ManuallyDrop::take(&mut self.state) };
+        if !plainly {
+            unlock_with_care(state, &self.cell.poller);
         }
-        // SAFETY: the lock's guard is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.state) }
     }
 }
 

@@ -53,7 +53,7 @@ impl Handle {
         Ok(handle)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Result<Guard<'_>> {
         if self.birth.inherited() { Err(Error::forked()) } else { Ok(self.cell.lock()) }
     }
@@ -198,10 +198,7 @@ fn thread_bell() -> Option<Arc<Bell>> {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let Ok(mut guard) = self.lock() else {
-            // A forked child must not close, or write to, what its parent is using.
-            return std::mem::forget(Arc::clone(&self.cell));
-        };
+        let mut guard = self.cell.lock();
         guard.begin_shutdown();
         self.wait_until(guard, Some(self.resources.config.close_timeout), |engine| {
             engine.is_shut_down()

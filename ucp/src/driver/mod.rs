@@ -7,6 +7,7 @@
 //! transports armed, and rings the bells if anything has happened.
 
 mod bell;
+mod bias;
 mod cell;
 mod handle;
 mod lock;
@@ -17,4 +18,4 @@ pub(crate) use bell::Bell;
 pub(crate) use cell::{Cell, Guard};
 pub(crate) use handle::Handle;
 pub(crate) use service::Service;
-pub(crate) use tether::Tether;
+pub(crate) use tether::{Shared, Tether};

@@ -101,6 +101,7 @@ impl Shared {
     }
 
     fn run(&self) {
+        super::bias::enable();
         let mut next_tick = Instant::now() + TICK;
         loop {
             let mut space = [MaybeUninit::uninit(); 16];

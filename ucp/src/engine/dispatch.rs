@@ -19,6 +19,16 @@ struct Dispatch<'a> {
 }
 
 impl Dispatch<'_> {
+    #[cold]
+    fn message_without_session(&mut self, connection: ConnectionId, message: &[u8]) -> Flow {
+        match self.route(connection).1 {
+            Holder::Greeting(key) => self.engine.on_greeting(key, message),
+            Holder::Remnant(key) => self.engine.remnants.on_message(key, message),
+            Holder::Nobody | Holder::Access | Holder::Peer(_) => {}
+        }
+        Flow::More
+    }
+
     #[inline]
     fn route(&mut self, connection: ConnectionId) -> (Route, Holder) {
         let route = Route { port: self.port, connection };
@@ -42,18 +52,13 @@ unsafe impl Handler for Dispatch<'_> {
 
     #[inline]
     fn message(&mut self, connection: ConnectionId, message: &[u8]) -> Flow {
-        match self.route(connection).1 {
-            Holder::Peer(key) => {
-                return self.engine.on_message(key, message).unwrap_or_else(|error| {
-                    self.engine.lose_peer(key, error);
-                    Flow::More
-                });
-            }
-            Holder::Greeting(key) => self.engine.on_greeting(key, message),
-            Holder::Remnant(key) => self.engine.remnants.on_message(key, message),
-            Holder::Nobody | Holder::Access => {}
-        }
-        Flow::More
+        let Holder::Peer(key) = self.route(connection).1 else {
+            return self.message_without_session(connection, message);
+        };
+        self.engine.on_message(key, message).unwrap_or_else(|error| {
+            self.engine.lose_peer(key, error);
+            Flow::More
+        })
     }
 
     fn descriptor(&mut self, connection: ConnectionId, descriptor: OwnedFd) {

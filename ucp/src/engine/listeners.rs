@@ -64,7 +64,7 @@ impl Engine {
     /// Starts an operation that ends with the next peer to come through a listener, as its sender.
     pub fn accept(&mut self, listener: u64) -> OpId {
         let op = self.ops.insert(Layout::EMPTY);
-        self.ops[op].stage = Stage::Accepting(listener);
+        (self.ops[op].stage, self.ops[op].claims) = (Stage::Accepting(listener), true);
         if let Some(door) = self.listeners.0.get_mut(&listener) {
             door.accepting.push_back(op);
         }

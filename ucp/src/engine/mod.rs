@@ -145,7 +145,7 @@ impl Engine {
     }
 
     /// Does the work that is ready, and says whether there was any.
-    #[inline(always)]
+    #[inline(never)]
     pub fn progress(&mut self) -> bool {
         let before = self.events;
         self.poll_transports();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ucs::memory::MemoryType;
-use uct::{Direction, Span};
+use uct::{Direction, Posted, Precedent, Span};
 
 use super::ports::PortId;
 use super::timers::now;
@@ -14,6 +14,7 @@ use crate::memory::{Class, CopyJob, Gate, Layout, Runs, Slot};
 use crate::{Error, ErrorKind, Result};
 
 impl Engine {
+    #[inline(never)]
     fn copier(&self, memory_type: MemoryType) -> Result<PortId> {
         let domain = self.resources.memory.domains.copier(memory_type)?;
         let absent = || {
@@ -34,27 +35,35 @@ impl Engine {
         gate: Gate,
         resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
     ) -> Result<OpId> {
-        if !layout.class().is_host() {
+        if !layout.is_host() {
             self.copier(layout.class().memory_type)?;
         }
         match gate {
             None => Ok(self.ops.insert(layout)),
-            Some((vendor, precedent)) => self.new_gated_op(layout, vendor, precedent, resume),
+            Some((vendor, precedent)) => {
+                let followed = self.follow(vendor, precedent)?;
+                let op = self.ops.insert(layout);
+                self.gate(op, followed, resume);
+                Ok(op)
+            }
         }
     }
 
     #[cold]
-    fn new_gated_op(
-        &mut self,
-        layout: Layout,
-        vendor: MemoryType,
-        precedent: uct::Precedent,
-        resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
-    ) -> Result<OpId> {
+    fn follow(&mut self, vendor: MemoryType, precedent: Precedent) -> Result<(PortId, Posted)> {
         let (port, token) = (self.copier(vendor)?, self.tokens.next());
         // SAFETY: whoever made the gate vouched for its handle.
-        let posted = unsafe { self.ports[port].interface()?.follow(precedent, token) }?;
-        let op = self.ops.insert(layout);
+        Ok((port, unsafe { self.ports[port].interface()?.follow(precedent, token) }?))
+    }
+
+    /// Holds `op` back until what [`Engine::follow`] has just posted is done.
+    #[cold]
+    fn gate(
+        &mut self,
+        op: OpId,
+        (port, posted): (PortId, Posted),
+        resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
+    ) {
         self.ops[op].gated = true;
         // This holds no part: an operation that has not started can end however long the GPU takes.
         let open = Then::call(move |engine, result| {
@@ -65,7 +74,6 @@ impl Engine {
             }
         });
         self.proceed_when_done(Site::Copier(port), Ok(posted), open);
-        Ok(op)
     }
 
     /// A pinnable, shareable buffer for staging memory of `class`.
@@ -145,13 +153,7 @@ impl Engine {
         };
         assert!(offset + bytes.len() <= span.length);
         // SAFETY: the caller holds a part of the layout's operation, and the bytes fit.
-        unsafe {
-            std::ptr::copy_nonoverlapping(
-                bytes.as_ptr(),
-                (span.address + offset) as *mut u8,
-                bytes.len(),
-            )
-        };
+        unsafe { ucs::bytes::copy(bytes, (span.address + offset) as *mut u8) };
         Ok(())
     }
 

@@ -103,11 +103,11 @@ impl Engine {
         work: Work,
         target: Target<'_>,
     ) -> Result<Started> {
-        let op = self.submit(handle, data, work)?;
+        let op = self.new_turn(handle, data)?;
         self.ops[op].notification = target
             .notification()
             .map(|(id, payload)| Box::new(Notification { id, payload: payload.to_vec() }));
-        self.advance_now(handle.key);
+        self.submit(handle.key, op, work);
         Ok(Started::Running(op))
     }
 

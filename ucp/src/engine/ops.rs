@@ -14,11 +14,9 @@ use crate::{Error, ErrorKind, Result, WorkerId};
 
 /// An operation's slot in the low half, and that slot's generation in the high half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct OpId(u64);
+pub(crate) struct OpId(pub u64);
 
 impl OpId {
-    pub const NONE: Self = Self(u64::MAX);
-
     #[inline]
     fn slot(self) -> usize {
         self.0 as u32 as usize
@@ -36,7 +34,7 @@ pub(crate) struct Op {
     given_up: bool,
     /// Whether it waits for GPU work of the application.
     pub gated: bool,
-    /// Whether it takes a message whole, for the application to receive later.
+    /// Whether it takes a message whole, for the application to receive later, or a peer.
     pub claims: bool,
     /// Whether it is a get, whose layout the peer's reply may fill.
     pub awaits_reply: bool,
@@ -238,16 +236,14 @@ impl Ops {
         self[id].parts == 0 || self[id].given_up
     }
 
-    /// Collects an operation if it has succeeded. It must not be one that claims.
+    /// Collects an operation if it has succeeded and leaves only a report.
     #[inline(always)]
-    pub fn collect_success(&mut self, id: OpId, report: &mut Report) -> bool {
-        let op = &self[id];
-        let succeeded = op.parts == 0 && op.error.is_none();
-        if succeeded {
-            *report = op.report;
-            self.recycle(id);
+    pub fn collect_success(&mut self, id: OpId) -> Option<&Report> {
+        if !matches!(self[id], Op { parts: 0, error: None, claims: false, .. }) {
+            return None;
         }
-        succeeded
+        self.recycle(id);
+        Some(&self.ops[id.slot()].report)
     }
 
     /// Collects an operation that has ended.
@@ -356,7 +352,7 @@ impl IndexMut<OpId> for Ops {
 
 impl Engine {
     /// Gives up one part of an operation.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, id: OpId) {
         let op = &mut self.ops[id];
         op.parts -= 1;
@@ -371,7 +367,7 @@ impl Engine {
     }
 
     /// Gives up one part of an operation, which went as `result` says.
-    #[inline]
+    #[inline(always)]
     pub fn release_with(&mut self, id: OpId, result: Result<()>) {
         if let Err(error) = result {
             self.ops.blame(id, error);
@@ -390,6 +386,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn end_op(&mut self, id: OpId) {
         let op = &mut self.ops[id];
         if let (Some(notification), None, Some(Track { peer, .. })) =

@@ -68,27 +68,24 @@ impl Order {
 }
 
 impl Engine {
-    /// Makes an operation, and starts it when its turn comes.
-    pub(super) fn submit(
+    /// Makes an operation for [`Engine::submit`].
+    #[inline(always)]
+    pub(super) fn new_turn(
         &mut self,
         handle: &PeerRef,
         (layout, gate): (Layout, Gate),
-        work: Work,
     ) -> Result<OpId> {
-        self.peers.live(handle)?;
-        let op = self.new_op(layout, gate, {
-            let key = handle.key;
-            move |engine, _| engine.advance(key)
-        })?;
-        let order = &mut self.peers.live(handle)?.order;
-        self.ops[op].track = Some(order.enter(handle.key));
-        self.ops[op].stage = Stage::Queued(handle.key);
-        order.held.push_back(Held::Work(op, work));
-        Ok(op)
+        let key = self.peers.live(handle)?.handle.key;
+        self.new_op(layout, gate, move |engine, _| engine.advance(key))
     }
 
-    /// Starts what may start, after a call from the API.
-    pub(super) fn advance_now(&mut self, key: PeerKey) {
+    /// Starts the work of a new operation when its turn comes, which may be now.
+    pub(super) fn submit(&mut self, key: PeerKey, op: OpId, work: Work) {
+        if let Some(peer) = self.peers.get(key) {
+            self.ops[op].track = Some(peer.order.enter(key));
+            self.ops[op].stage = Stage::Queued(key);
+            peer.order.held.push_back(Held::Work(op, work));
+        }
         self.advance(key);
         self.finish_call();
     }

@@ -235,7 +235,7 @@ impl Peers {
         self.peers.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, key: PeerKey) -> Option<&mut Peer> {
         self.peers.get_mut(key)
     }
@@ -246,7 +246,7 @@ impl Peers {
         self.get(handle.key).ok_or_else(|| handle.error())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn session(&mut self, key: PeerKey) -> Option<&mut Session> {
         match &mut self.get(key)?.state {
             State::Open(session) => Some(session),
@@ -255,7 +255,7 @@ impl Peers {
     }
 
     /// The session. Whatever was running when it ended has been given the real cause already.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, key: PeerKey) -> Result<&mut Session> {
         self.session(key)
             .ok_or_else(|| Error::new(ErrorKind::PeerLost, "the connection to the peer has ended"))

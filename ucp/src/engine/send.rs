@@ -9,7 +9,7 @@ use super::peer::State;
 use super::tokens::Site;
 use super::{Engine, OpId, PeerKey, PeerRef, Then};
 use crate::Result;
-use crate::memory::{Gate, Layout, Traits};
+use crate::memory::{Gate, Layout};
 use crate::protocols::{ProtocolId, eager};
 use crate::select::Situation;
 use crate::wire::{Channel, Header};
@@ -46,7 +46,7 @@ impl Engine {
             && let Some(payload) = layout.host_span()
             && channel != Channel::Synchronous
             && gate.is_none()
-            && length < session.short_below[usize::from(layout.class().has(Traits::EXPORTABLE))]
+            && length < session.short_below[usize::from(layout.is_exportable())]
             && session.flow.affords(channel, length)
             && session.outbox.is_clear()
             && peer.order.is_clear()
@@ -74,19 +74,15 @@ impl Engine {
                 return Ok(Some(op));
             }
         }
-        self.send_in_turn(handle, (channel, tag, header), data).map(Some)
+        // The slow path gets an operation, so that this one need not lay its arguments out in memory.
+        let op = self.new_turn(handle, data)?;
+        self.send_in_turn(handle.key, op, channel, tag, header);
+        Ok(Some(op))
     }
 
     #[inline(never)]
-    fn send_in_turn(
-        &mut self,
-        handle: &PeerRef,
-        (channel, tag, header): (Channel, u64, &[u8]),
-        data: (Layout, Gate),
-    ) -> Result<OpId> {
-        let op = self.submit(handle, data, Work::Send(Envelope::new(channel, tag, header)))?;
-        self.advance_now(handle.key);
-        Ok(op)
+    fn send_in_turn(&mut self, key: PeerKey, op: OpId, channel: Channel, tag: u64, header: &[u8]) {
+        self.submit(key, op, Work::Send(Envelope::new(channel, tag, header)));
     }
 
     /// Sends the layout of `op` as a message, taking over one of its parts.

@@ -55,7 +55,7 @@ impl Liveness {
 impl Engine {
     /// Polls the descriptors once a tick, and runs what is due. Even reading the clock is put off
     /// for some calls, if the transports are `busy` or the service thread makes up for a slow caller.
-    #[inline]
+    #[inline(always)]
     pub(super) fn keep_time(&mut self, busy: bool) {
         self.timers.calls += 1;
         if (busy || self.config().service_thread)

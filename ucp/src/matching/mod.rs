@@ -94,7 +94,7 @@ impl<R, M> Default for Matcher<R, M> {
 
 impl<R: Copy, M: Labelled> Matcher<R, M> {
     /// Queues a receive for which [`Matcher::take_message`] found nothing.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, filter: Filter, receive: R) -> Ticket {
         Ticket(self.posted.push((filter, receive)))
     }
@@ -121,7 +121,7 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
     }
 
     /// Takes the oldest receive that accepts a message, if `suits` it.
-    #[inline]
+    #[inline(always)]
     pub fn take_receive(
         &mut self,
         tag: u64,
@@ -140,6 +140,7 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
         if suits(receive) { self.withdraw(Ticket(number)) } else { None }
     }
 
+    #[inline(never)]
     fn search_receives(&mut self, tag: u64, sender: WorkerId) -> Option<(u64, R)> {
         let posted = self.posted.indexed();
         [(tag, sender.bits()), (tag, ANY_SENDER), MASKED]

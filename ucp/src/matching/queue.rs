@@ -29,7 +29,7 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T: Keyed> Queue<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T) -> u64 {
         let number = self.next;
         self.next += 1;
@@ -42,12 +42,12 @@ impl<T: Keyed> Queue<T> {
         self.items.front()?.1.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop_front(&mut self) -> Option<T> {
         let (number, item) = self.items.pop_front()?;
         let item = item?;
         if number < self.indexed_below || self.holes > 0 {
-            self.tidy(number, &item);
+            self.tidy(number, item.key());
         }
         Some(item)
     }
@@ -63,7 +63,7 @@ impl<T: Keyed> Queue<T> {
         let position = self.position(number)?;
         let item = self.items[position].1.take()?;
         self.holes += 1;
-        self.tidy(number, &item);
+        self.tidy(number, item.key());
         Some(item)
     }
 
@@ -91,9 +91,9 @@ impl<T: Keyed> Queue<T> {
         self.items.binary_search_by_key(&number, |item| item.0).ok()
     }
 
-    /// Restores the invariants after `item` was taken.
-    fn tidy(&mut self, number: u64, item: &T) {
-        let (major, minor) = item.key();
+    /// Restores the invariants after an item was taken.
+    #[inline(never)]
+    fn tidy(&mut self, number: u64, (major, minor): (u64, u64)) {
         self.index.remove(&(major, minor, number));
         while self
             .items

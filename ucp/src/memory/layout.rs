@@ -7,7 +7,7 @@ use ucs::memory::MemoryType;
 use uct::{Precedent, Span};
 
 use super::buffer::Storage;
-use super::{Buffer, Class, Runs};
+use super::{Buffer, Class, Runs, Traits};
 use crate::Result;
 
 /// Where the bytes of an operation are. It borrows without a lifetime or a reference count, which
@@ -21,7 +21,9 @@ pub struct Layout {
     /// The address means nothing for a list of several runs.
     span: Span,
     shape: Shape,
-    class: Class,
+    /// The two facts about its class that a small message needs.
+    on_host: bool,
+    exportable: bool,
     /// Whether the operation owns the memory, and so can set it aside.
     pub(crate) owned: bool,
 }
@@ -49,33 +51,44 @@ impl Layout {
         Self {
             span: Span { address, length },
             shape: Shape::Heap,
-            class: Class::HEAP,
+            on_host: true,
+            exportable: false,
             owned: false,
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn new(span: Span, shape: Shape, class: &Class) -> Self {
+        Self {
+            span,
+            shape,
+            on_host: class.is_host(),
+            exportable: class.has(Traits::EXPORTABLE),
+            owned: false,
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn buffer(buffer: &Buffer) -> Result<Self> {
         let (storage, span) = buffer.parts();
         storage.check_process()?;
         if span.length == 0 {
             return Ok(Self::EMPTY);
         }
-        Ok(Self { span, shape: Shape::Buffer(storage.into()), class: storage.class, owned: false })
+        Ok(Self::new(span, Shape::Buffer(storage.into()), &storage.class))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn list(runs: &Arc<Runs>) -> Self {
         let Some(list) = NonNull::new(Arc::as_ptr(runs).cast_mut()).filter(|_| runs.len() > 0)
         else {
             return Self::EMPTY;
         };
-        let single = runs.list.single_run().map(|run| run.span);
-        Self {
-            span: single.unwrap_or(Span { address: 0, length: runs.len() }),
-            shape: if single.is_some() { Shape::OneRun(list) } else { Shape::List(list) },
-            class: runs.class,
-            owned: false,
+        match runs.list.single_run() {
+            Some(run) => Self::new(run.span, Shape::OneRun(list), &runs.class),
+            None => {
+                Self::new(Span { address: 0, length: runs.len() }, Shape::List(list), &runs.class)
+            }
         }
     }
 
@@ -90,14 +103,31 @@ impl Layout {
     }
 
     #[inline]
+    pub(crate) fn is_host(&self) -> bool {
+        self.on_host
+    }
+
+    #[inline]
+    pub(crate) fn is_exportable(&self) -> bool {
+        self.exportable
+    }
+
+    #[inline]
     pub(crate) fn class(&self) -> Class {
-        self.class
+        // SAFETY: what the shape points to outlives the operation.
+        unsafe {
+            match self.shape {
+                Shape::Heap => Class::HEAP,
+                Shape::Buffer(storage) => storage.as_ref().class,
+                Shape::OneRun(runs) | Shape::List(runs) => runs.as_ref().class,
+            }
+        }
     }
 
     /// The bytes, if they are one run of host memory.
     #[inline]
     pub(crate) fn host_span(&self) -> Option<Span> {
-        (self.class.is_host() && !matches!(self.shape, Shape::List(_))).then_some(self.span)
+        (self.on_host && !matches!(self.shape, Shape::List(_))).then_some(self.span)
     }
 
     pub(crate) fn resolve(&self) -> Result<Arc<Runs>> {

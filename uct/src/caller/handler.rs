@@ -54,7 +54,7 @@ impl<'a, H: Handler> Relay<'a, H> {
     };
 
     /// Calls `progress` with a table and a context that lead to `handler`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run<T>(
         handler: &'a mut H,
         progress: impl FnOnce(*const abi::Events, *mut c_void) -> T,

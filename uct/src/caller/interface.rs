@@ -57,7 +57,7 @@ impl Interface {
     }
 
     /// Does the work that is ready. `signalled` says that the descriptor was seen readable.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self, signalled: bool, handler: &mut impl Handler) -> Result<()> {
         let Some(progress) = self.table.progress else { return Ok(()) };
         Relay::run(handler, |events, context| {

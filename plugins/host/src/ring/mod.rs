@@ -8,9 +8,9 @@
 //! each side's private state. Nothing here makes a system call.
 
 mod area;
-mod bytes;
 mod flag;
 mod pacer;
+mod prefetch;
 mod reader;
 #[cfg(test)]
 mod tests;

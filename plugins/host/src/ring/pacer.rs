@@ -35,6 +35,12 @@ impl Pacer {
         }
     }
 
+    /// Whether this side spoke last, so that the next entry is likely to be answered in turn.
+    #[inline]
+    pub fn in_conversation(&self) -> bool {
+        self.unanswered == 0
+    }
+
     /// Notes that a message went the other way.
     #[inline]
     pub fn answered(&mut self) {

@@ -3,8 +3,10 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use ucs::bytes::copy_short;
+
 use super::area::Area;
-use super::bytes::{copy_short, prefetch_for_write};
+use super::prefetch::prefetch_for_write;
 use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots ahead the writer takes cache lines back from the reader.
@@ -80,6 +82,13 @@ impl Writer {
         if self.position + PREFETCH < self.credit + SLOTS as u64 {
             prefetch_for_write(ring.slot(self.position + PREFETCH));
         }
+    }
+
+    /// Starts taking the next slot's cache line from the reader, which polls it. Done as a request
+    /// arrives, that overlaps with making the reply.
+    #[inline]
+    pub fn prepare(&self, ring: &Ring) {
+        prefetch_for_write(ring.slot(self.position));
     }
 
     /// Whether there is room for a marker or a short message.

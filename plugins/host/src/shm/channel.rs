@@ -151,7 +151,12 @@ impl Channel {
                     self.pacer.found_nothing();
                     return self.ending.as_ref().map_or(Ok(()), |cause| Err(cause.clone()));
                 }
-                Some(Entry::Message(message)) => events.message(id, message),
+                Some(Entry::Message(message)) => {
+                    if self.pacer.in_conversation() {
+                        self.writer.prepare(&self.rings[usize::from(!self.dialled)]);
+                    }
+                    events.message(id, message)
+                }
                 Some(Entry::Marker) => {
                     events.descriptor(id, self.next_descriptor()?);
                     Flow::More

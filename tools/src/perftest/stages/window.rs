@@ -1,5 +1,7 @@
 //! The requests that are outstanding.
 
+use std::mem::ManuallyDrop;
+
 use anyhow::Result;
 use ucxide::{Owned, Request};
 
@@ -29,8 +31,10 @@ impl<B: Owned, O> Window<B, O> {
     /// Fills the slot that [`Self::make_room`] freed.
     #[inline(always)]
     pub fn push(&mut self, request: Request<B, O>) {
-        // The slot is empty, and not dropping it keeps the code for that out of the loop.
-        std::mem::forget(self.slots[self.next].replace(request));
+        // The slot is empty and the index is in range. Leaving out the code that would drop either
+        // request lets this one go straight into its slot.
+        let request = ManuallyDrop::new(request);
+        std::mem::forget(self.slots[self.next].replace(ManuallyDrop::into_inner(request)));
         self.advance();
     }
 

@@ -1,6 +1,22 @@
-//! Moving bytes into a ring quickly.
+//! Copying a few bytes quickly.
 
 use std::ptr;
+
+/// Copies bytes, with no call to `memcpy` if they are few.
+///
+/// # Safety
+/// `to` is writable for `from.len()` bytes, and does not overlap `from`.
+#[inline(always)]
+pub unsafe fn copy(from: &[u8], to: *mut u8) {
+    // SAFETY: by this function's contract.
+    unsafe {
+        if from.len() <= 64 {
+            copy_short(from, to)
+        } else {
+            ptr::copy_nonoverlapping(from.as_ptr(), to, from.len())
+        }
+    }
+}
 
 /// Copies up to 64 bytes as two moves of a fixed size that overlap, which beats calling `memcpy`.
 ///
@@ -29,16 +45,4 @@ pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
             0 => {}
         }
     }
-}
-
-/// Starts taking ownership of a cache line, so that a later fence need not wait for it.
-#[inline(always)]
-pub fn prefetch_for_write<T>(line: &T) {
-    // SAFETY: a prefetch changes no memory, and is a no-op on the processors that lack it.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = line;
 }

@@ -1,0 +1,13 @@
+//! Taking a cache line ahead of its use.
+
+/// Starts taking ownership of a cache line, so that a later fence need not wait for it.
+#[inline(always)]
+pub fn prefetch_for_write<T>(line: &T) {
+    // SAFETY: a prefetch changes no memory, and is a no-op on the processors that lack it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}
