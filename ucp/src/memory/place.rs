@@ -24,6 +24,8 @@ impl Memory {
     pub const HEAP: Self = Self::HOST.with_kind(MemoryKind::HEAP);
     /// Memory of the default NVIDIA GPU.
     pub const CUDA: Self = Self::new(MemoryType::CUDA);
+    /// Memory of the default AMD GPU.
+    pub const HIP: Self = Self::new(MemoryType::HIP);
 
     /// Plain memory of any type, on its default device.
     pub const fn new(memory_type: MemoryType) -> Self {
