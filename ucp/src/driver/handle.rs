@@ -125,7 +125,8 @@ impl Handle {
             return self.cell.lock();
         };
         if !guard.add_sleeper(&bell) {
-            return guard;
+            drop(guard);
+            return self.cell.lock();
         }
         let timeout = longest.min(guard.patience()).try_into().ok();
         drop(guard);

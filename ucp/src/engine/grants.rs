@@ -19,6 +19,7 @@ use crate::{Access, Error, ErrorKind, Result};
 #[derive(Default)]
 pub(super) struct Grants {
     held: FxHashMap<u64, Standing>,
+    prune_at: usize,
     given: FxHashMap<u64, Arc<Lease>>,
     keyed: FxHashMap<u64, Weak<Exposed>>,
 }
@@ -70,6 +71,11 @@ impl Grants {
                 settled &= !matches!(standing, Standing::Asked);
             }
         }
+        // Nothing ever revokes a refusal, so they are forgotten when there are many.
+        if !unknown.is_empty() && self.held.len() >= self.prune_at {
+            self.held.retain(|_, standing| !matches!(standing, Standing::Refused));
+            self.prune_at = 2 * self.held.len() + 1024;
+        }
         (settled, unknown)
     }
 
@@ -103,6 +109,8 @@ impl Engine {
 
     fn grant(&mut self, key: PeerKey, region: u64) -> Result<Frame> {
         let exposed = self.resources.regions.find(region, Access::Local)?;
+        // This may come to be the last reference, and the buffer's owner may call the worker.
+        self.ops.drop_later(Arc::clone(&exposed));
         let refused = || Error::new(ErrorKind::Unsupported, "the region cannot be granted");
         if exposed.access() == Access::Local
             || self.peers.open(key)?.grants.given.contains_key(&region)
@@ -121,7 +129,6 @@ impl Engine {
                 remote.set_keys(registrations)
             })?;
             self.peers.open(key)?.grants.keyed.insert(region, Arc::downgrade(&exposed));
-            self.ops.drop_later(exposed);
             let head = heads::Grant { allocation: 0, address: 0, stamp: 0, access: access as u64 };
             return Ok(remote.append_to(Frame::new(Kind::Grant, region).with(&head)));
         }
@@ -143,7 +150,6 @@ impl Engine {
             access: exposed.access() as u64,
         };
         self.peers.open(key)?.grants.given.insert(region, lease);
-        self.ops.drop_later(exposed);
         Ok(remote.append_to(Frame::new(Kind::Grant, region).with(&head)))
     }
 

@@ -193,6 +193,7 @@ impl Engine {
         let (sender, charge) = (session.id, channel.charge(body.0.len()));
         let mut header = Reader(body.bytes(frame.extra.into())?);
         let cookie = if channel == Channel::Synchronous { header.value()? } else { 0 };
+        check_header(channel, header.0)?;
         session.flow.admit(charge)?;
         session.tally.received(ProtocolId::EAGER, 1, body.0.len());
 
@@ -212,7 +213,7 @@ impl Engine {
             self.arrive(
                 channel,
                 op,
-                Arrival { sender, tag, header: kept_header(channel, header.0)?, peer: key, body },
+                Arrival { sender, tag, header: kept_header(channel, header.0), peer: key, body },
             );
         }
         Ok(self.appetite(channel, op))
@@ -227,8 +228,9 @@ impl Engine {
         let heads::Announce { offer, header_length } = body.value()?;
         let (header, source) = (body.bytes(header_length)?, Remote::read(body)?);
         let (channel, tag, session) = (frame.channel()?, frame.word, self.peers.open(key)?);
+        check_header(channel, header)?;
         session.flow.admit_announcement()?;
-        let (sender, kept) = (session.id, kept_header(channel, header)?);
+        let (sender, kept) = (session.id, kept_header(channel, header));
         let op = self.find_receive(key, sender, channel, tag, header, source.list.len(), false)?;
         self.arrive(
             channel,
@@ -435,13 +437,15 @@ impl Engine {
     }
 }
 
-/// Only an active message has a header that the application sees.
-fn kept_header(channel: Channel, header: &[u8]) -> Result<Box<[u8]>> {
-    match channel {
-        Channel::Active if header.len() > MAX_HEADER => {
-            Err(Error::violation("an active message's header is too long"))
-        }
-        Channel::Active => Ok(header.into()),
-        _ => Ok(Box::default()),
+#[inline]
+fn check_header(channel: Channel, header: &[u8]) -> Result<()> {
+    if channel == Channel::Active && header.len() > MAX_HEADER {
+        return Err(Error::violation("an active message's header is too long"));
     }
+    Ok(())
+}
+
+/// Only an active message has a header that the application sees.
+fn kept_header(channel: Channel, header: &[u8]) -> Box<[u8]> {
+    if channel == Channel::Active { header.into() } else { Box::default() }
 }

@@ -14,14 +14,16 @@ impl Engine {
         needed: Access,
         then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
     ) -> OpId {
-        let resolved = self.resources.regions.resolve(blocks, needed);
-        let usable = resolved.as_ref().map_err(Error::clone).and_then(|(runs, _)| {
+        let mut regions = Default::default();
+        let resolved = self.resources.regions.resolve(blocks, needed, &mut regions);
+        let usable = resolved.as_ref().map_err(Error::clone).and_then(|runs| {
             if !runs.class.is_host() {
                 self.resources.memory.domains.copier(runs.class.memory_type)?;
             }
             Ok(Layout::list(runs))
         });
-        let op = self.ops.internal(usable.clone().unwrap_or(Layout::EMPTY), resolved, then);
+        let op =
+            self.ops.internal(usable.clone().unwrap_or(Layout::EMPTY), (resolved, regions), then);
         self.ops[op].error = usable.err();
         op
     }

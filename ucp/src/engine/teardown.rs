@@ -54,7 +54,8 @@ struct Remnant {
     lent: Vec<OpId>,
     set_aside: Vec<OpId>,
     leases: Vec<Arc<Lease>>,
-    _staging: Vec<Slot>,
+    /// Filled buffers that the peer may still read.
+    staging: Vec<Slot>,
     deadline: Duration,
     awaits_bye: bool,
     /// Whether the peer has let go, and whether the connection has ended.
@@ -245,7 +246,7 @@ impl Engine {
             lent,
             set_aside: Vec::new(),
             leases: session.grants.revoke_all(),
-            _staging: staging,
+            staging,
             deadline: now() + patience,
             awaits_bye: ending == Ending::Closing,
             answered: matches!(ending, Ending::Farewell(_) | Ending::Gone),
@@ -306,6 +307,7 @@ impl Engine {
         // on it end only with it, and then what is set aside stays so for good.
         let holds = !(remnant.lent.is_empty()
             && remnant.set_aside.is_empty()
+            && remnant.staging.is_empty()
             && remnant.leases.iter().all(|lease| lease.is_over()));
         let said_all =
             remnant.outbox.is_empty() && (remnant.answered || !(remnant.awaits_bye || holds));

@@ -129,13 +129,14 @@ impl Directory {
         exposed.access.check(needed).map(|()| exposed)
     }
 
-    /// Checks the blocks that a peer names, and resolves them. The regions come along to be kept.
+    /// Checks the blocks that a peer names, and resolves them. Their regions are left in `regions`,
+    /// also after an error, for the caller to keep.
     pub fn resolve(
         &self,
         blocks: &RunList,
         needed: Access,
-    ) -> Result<(Arc<Runs>, Vec<Arc<Exposed>>)> {
-        let mut regions: FxHashMap<u64, Arc<Exposed>> = FxHashMap::default();
+        regions: &mut FxHashMap<u64, Arc<Exposed>>,
+    ) -> Result<Arc<Runs>> {
         for run in blocks.iter() {
             if let Entry::Vacant(entry) = regions.entry(run.owner) {
                 entry.insert(self.find(run.owner, needed)?);
@@ -147,7 +148,7 @@ impl Directory {
         }
         let list = blocks.resolve(|id| Ok(&regions[&id].runs.list))?;
         let runs = Runs::across(list, regions.values().map(|region| &*region.runs));
-        Ok((Arc::new(runs), regions.into_values().collect()))
+        Ok(Arc::new(runs))
     }
 }
 
