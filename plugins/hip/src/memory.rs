@@ -1,7 +1,8 @@
 //! Recognising, allocating and pinning memory.
 //!
-//! Two pointer attributes are never asked for. `MEMORY_TYPE` reads through a pointer that the
-//! runtime does not know, taking it for an array. `RANGE_SIZE` has only 32 bits.
+//! Some pointer attributes are of little use. `MEMORY_TYPE` reads through a pointer that the runtime
+//! does not know, taking it for an array. `RANGE_SIZE` has only 32 bits. `MEMPOOL_HANDLE` and
+//! `IS_LEGACY_HIP_IPC_CAPABLE` are not supported, so every sort of device memory looks plain.
 
 use std::ffi::{c_uint, c_void};
 use std::ptr;
@@ -55,20 +56,12 @@ impl Hip {
         memory.flags.set(MemoryFlags::CPU, address == on_host);
     }
 
-    /// Completes the description of device memory. To older runtimes every sort looks plain.
-    fn describe_on_device(&self, address: usize, memory: &mut MemoryInfo) {
-        let [pool, exportable] = self.attributes(
-            address,
-            [
-                (HIP_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, 0),
-                (HIP_POINTER_ATTRIBUTE_IS_LEGACY_HIP_IPC_CAPABLE, 1),
-            ],
-        );
-        if pool != 0 {
-            memory.kind = MemoryKind::POOL;
-        }
-        memory.flags |= MemoryFlags::KERNEL;
-        memory.flags.set(MemoryFlags::EXPORTABLE, pool == 0 && exportable != 0);
+    /// Where the device can fault host pages in, the runtime may answer for a pointer that it does
+    /// not know with its arena: device memory of the greatest length. A real allocation can have
+    /// the same `RANGE_SIZE`, so the whole length decides.
+    fn is_arena(&self, address: usize, range_size: u64) -> bool {
+        range_size as u32 == u32::MAX
+            && !self.address_range(address).is_ok_and(|range| range.length <= isize::MAX as usize)
     }
 }
 
@@ -78,14 +71,15 @@ unsafe impl Memory for Hip {
         if address == 0 {
             return None;
         }
-        let [ordinal, id] = self.attributes(
+        let [ordinal, id, range_size] = self.attributes(
             address,
             [
                 (HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL, u64::MAX),
                 (HIP_POINTER_ATTRIBUTE_BUFFER_ID, 0),
+                (HIP_POINTER_ATTRIBUTE_RANGE_SIZE, 0),
             ],
         );
-        (ordinal as i32 >= 0).then_some(id)
+        (ordinal as i32 >= 0 && !self.is_arena(address, range_size)).then_some(id)
     }
 
     fn describe(&self, address: usize) -> Result<MemoryInfo> {
@@ -105,7 +99,8 @@ unsafe impl Memory for Hip {
                 memory.flags |= MemoryFlags::KERNEL;
             }
             Place::Host => self.describe_pinned(address, found.host_pointer, &mut memory),
-            _ => self.describe_on_device(address, &mut memory),
+            // Only an attempt to export it shows whether the runtime refuses.
+            _ => memory.flags |= MemoryFlags::KERNEL | MemoryFlags::EXPORTABLE,
         }
         Ok(memory)
     }

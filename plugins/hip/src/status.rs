@@ -23,9 +23,16 @@ impl<'a> Failure<'a> {
     /// The runtime also keeps a failure as the thread's last error, where the application would
     /// take it for one of its own. This clears that.
     pub fn new(api: &'a Api, call: &'static str, status: Option<Status>) -> Self {
-        if status.is_some_and(|status| status != hipErrorNotReady as Status) {
+        match status {
+            // Older runtimes keep every status, so a success replaces this one. Newer ones never
+            // kept it, and `hipGetLastError` would take an error of the application's from them.
+            Some(status) if status == hipErrorNotReady as Status => {
+                // SAFETY: the output is valid.
+                let _ = unsafe { api.hipGetDevice(&mut 0) };
+            }
             // SAFETY: it may be called at any time.
-            unsafe { (api.hipGetLastError)() };
+            Some(_) => _ = unsafe { (api.hipGetLastError)() },
+            None => {}
         }
         Self { api, call, status }
     }

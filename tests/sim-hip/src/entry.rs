@@ -37,10 +37,8 @@ pub(crate) use export;
 /// Runs the body of a function. As in the real runtime, any call initialises it.
 pub fn call(body: impl FnOnce() -> Result) -> hipError_t {
     // SAFETY: it may be called at any time.
-    let Err(status) = unsafe { cuInit(0) }.and_then(|()| body()) else {
-        return hipError_t_hipSuccess;
-    };
-    if status != hipError_t_hipErrorNotReady {
+    let status = unsafe { cuInit(0) }.and_then(|()| body()).err().unwrap_or(hipError_t_hipSuccess);
+    if *ROCM < 7 || ![hipError_t_hipSuccess, hipError_t_hipErrorNotReady].contains(&status) {
         LAST_ERROR.set(status);
     }
     status

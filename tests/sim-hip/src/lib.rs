@@ -15,11 +15,13 @@
 //! - An unknown pointer is an error in ROCm 5, and unregistered memory later. Asking for its
 //!   `HIP_POINTER_ATTRIBUTE_MEMORY_TYPE`, which can crash the real runtime, ends the process.
 //! - Buffer ids and `HIP_POINTER_ATTRIBUTE_RANGE_SIZE` have 32 bits.
+//! - No attribute tells pool memory from plain, or says whether memory can be exported.
 //! - `hipMemGetAddressRange` gives registered memory no base.
 //! - A dma-buf holds the whole allocation, whichever part was asked for.
 //! - `hipStreamDestroy` waits for the stream's work.
 //! - Every device reports the same UUID, as cards without a serial number do.
-//! - A failure stays the thread's last error until `hipGetLastError`.
+//! - Before ROCm 7 every status becomes the thread's last error, success and `hipErrorNotReady`
+//!   included. From then on only a failure does, and it stays until `hipGetLastError`.
 //!
 //! # Environment
 //!
@@ -27,6 +29,7 @@
 //! |---|---|---|
 //! | `SIM_HIP_ROCM` | the major version of ROCm | 7 |
 //! | `SIM_HIP_NAME` | the devices' name, in any bytes | `Simulated HIP device` |
+//! | `SIM_HIP_ARENA` | if set, an unknown pointer lies in device memory of `SIZE_MAX` bytes, as it can with XNACK | unset |
 
 #![allow(non_snake_case)]
 

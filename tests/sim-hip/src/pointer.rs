@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::ops::Range;
 use std::ptr;
+use std::sync::LazyLock;
 
 use cubecl_hip_sys::*;
 use hip_sys::hiprt as five;
@@ -14,7 +15,6 @@ use crate::memory::REGISTERED;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Device,
-    Pool,
     Managed,
     Host,
 }
@@ -26,18 +26,23 @@ pub struct Allocation {
     ordinal: c_int,
 }
 
+/// What stands in for every unknown pointer, under `SIM_HIP_ARENA`.
+fn arena() -> Option<Allocation> {
+    static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("SIM_HIP_ARENA").is_some());
+    IS_ON.then_some(Allocation { kind: Kind::Device, range: 0..usize::MAX, id: 1, ordinal: 0 })
+}
+
 pub fn find(address: *const c_void) -> Result<Option<Allocation>> {
-    // CUDA's MEMORY_TYPE, BUFFER_ID, IS_MANAGED, DEVICE_ORDINAL, RANGE_*, and MEMPOOL_HANDLE.
-    let (which, mut values) = ([2, 7, 8, 9, 11, 12, 17], [0_u64; 7]);
+    // CUDA's MEMORY_TYPE, BUFFER_ID, IS_MANAGED, DEVICE_ORDINAL and RANGE_*.
+    let (which, mut values) = ([2, 7, 8, 9, 11, 12], [0_u64; 6]);
     let mut outputs = values.each_mut().map(ptr::from_mut);
     // SAFETY: each attribute has an output that is wide enough.
-    unsafe { cuPointerGetAttributes(7, which.as_ptr(), outputs.as_mut_ptr(), address)? };
-    let [place, id, managed, ordinal, base, length, pool] = values.map(|value| value as usize);
-    let kind = match (place, managed, pool) {
-        (0, ..) => return Ok(None),
-        (1, ..) => Kind::Host,
-        (_, 0, 0) => Kind::Device,
-        (_, 0, _) => Kind::Pool,
+    unsafe { cuPointerGetAttributes(6, which.as_ptr(), outputs.as_mut_ptr(), address)? };
+    let [place, id, managed, ordinal, base, length] = values.map(|value| value as usize);
+    let kind = match (place, managed) {
+        (0, _) => return Ok(arena()),
+        (1, _) => Kind::Host,
+        (_, 0) => Kind::Device,
         _ => Kind::Managed,
     };
     Ok(Some(Allocation { kind, range: base..base + length, id: id as u32, ordinal: ordinal as _ }))
@@ -53,7 +58,7 @@ fn memory_type(kind: Kind) -> hipMemoryType {
     }
 }
 
-/// Writes an attribute at the width that the runtime gives it, unless the release lacks it.
+/// Writes an attribute at the width that the runtime gives it, unless the runtime lacks it.
 ///
 /// # Safety
 /// `output` has room for the attribute.
@@ -71,12 +76,6 @@ unsafe fn store(output: *mut c_void, which: hipPointer_attribute, found: Option<
         hipPointer_attribute_HIP_POINTER_ATTRIBUTE_RANGE_SIZE => (value(|it| it.range.len()), 4),
         hipPointer_attribute_HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR => {
             (value(|it| it.range.start), 8)
-        }
-        hipPointer_attribute_HIP_POINTER_ATTRIBUTE_MEMPOOL_HANDLE if *ROCM >= 7 => {
-            (value(|it| (it.kind == Kind::Pool).into()), 8)
-        }
-        hipPointer_attribute_HIP_POINTER_ATTRIBUTE_IS_LEGACY_HIP_IPC_CAPABLE if *ROCM >= 7 => {
-            (value(|it| (it.kind == Kind::Device).into()), 1)
         }
         _ => return,
     };

@@ -23,11 +23,10 @@ fn each_kind_of_the_applications_memory_is_described_from_within() {
     call("hipSetDevice", &[1]);
     let registered = vec![0_u8; 5000].leak().as_mut_ptr() as usize;
     call("hipHostRegister", &[registered, 5000, 0]);
-    let pool = if rocm() >= 7 { MemoryKind::POOL } else { MemoryKind::PLAIN };
     for (base, length, kind) in [
         (get("hipMalloc", &[(4 << 30) + 5000]), (4 << 30) + 5000, MemoryKind::PLAIN),
         (get("hipMallocManaged", &[5000, 1]), 5000, MemoryKind::MANAGED),
-        (get("hipMallocAsync", &[5000, 0]), 5000, pool),
+        (get("hipMallocAsync", &[5000, 0]), 5000, MemoryKind::PLAIN),
         (get("hipHostMalloc", &[5000, 0]), 5000, MemoryKind::PINNED),
         (registered, 5000, MemoryKind::PINNED),
     ] {
@@ -37,6 +36,25 @@ fn each_kind_of_the_applications_memory_is_described_from_within() {
         assert_eq!(memory.flags.contains(MemoryFlags::CPU), kind == MemoryKind::PINNED);
         assert_eq!(memory.flags.contains(MemoryFlags::EXPORTABLE), kind == MemoryKind::PLAIN);
     }
+}
+
+#[test]
+#[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
+fn the_arena_that_stands_for_unknown_pointers_is_not_taken_for_an_allocation() {
+    alone(&[("SIM_HIP_ARENA", "1".as_ref())], || {
+        let (copy, host) = (open("hip_copy", &[]), Box::new(0));
+        let (heap, mut length) = (&raw const *host as usize, 0_usize);
+        get("hipMemGetAddressRange", &[&raw mut length as usize, heap]);
+        assert_eq!(length, usize::MAX, "the runtime has no arena");
+        assert_eq!(copy.allocation_id(heap), None);
+        assert_eq!(copy.describe(heap).unwrap_err().kind(), ErrorKind::Invalid);
+
+        // In 32 bits, the second length is the arena's.
+        for length in [100, u32::MAX as usize] {
+            let base = get("hipMalloc", &[length]);
+            assert_eq!(copy.describe(base + 1).unwrap().range(), base..base + length);
+        }
+    });
 }
 
 #[test]
@@ -55,12 +73,13 @@ fn an_address_that_returns_as_another_kind_has_a_new_id() {
 
 #[test]
 #[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
-fn the_applications_last_error_and_device_are_left_as_they_were() {
+fn the_application_keeps_its_device_and_finds_no_error_of_ours() {
     let (copy, host) = (open("hip_copy", &[]), Box::new(0));
     call("hipSetDevice", &[1]);
     let own = status("hipSetDevice", &[7]);
     assert_eq!(copy.describe(&raw const *host as usize).unwrap_err().kind(), ErrorKind::Invalid);
-    assert_eq!(status("hipGetLastError", &[]), own);
+    // Before ROCm 7, any call that succeeds erases it.
+    assert_eq!(status("hipGetLastError", &[]), if rocm() >= 7 { own } else { 0 });
 
     // With this the device has too little left for a second allocation of all its memory.
     let _first = copy.allocate(MemoryKind::PLAIN, Some(0), 100).unwrap();

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use uct::{ConnectionId, Error, Flow, Handler, Link, Posted, Precedent, Result, Span, Token};
 
-use crate::fixture::{alone, call, get, open};
+use crate::fixture::{alone, call, get, open, rocm, status};
 
 struct Ended(Vec<u64>);
 
@@ -55,6 +55,14 @@ fn following_a_stalled_stream_of_another_device_many_times_never_blocks() {
         assert!(interface.arm());
         interface.progress(false, &mut ended).unwrap();
         assert_eq!((ended.0.len(), get("hipGetDevice", &[])), (0, 0));
+
+        // Polling leaves no `hipErrorNotReady`, and takes no error that the runtime would keep.
+        for device in [1, 0] {
+            call("hipSetDevice", &[device]);
+            let own = status("hipSetDevice", &[7]);
+            interface.progress(true, &mut ended).unwrap();
+            assert_eq!(status("hipGetLastError", &[]), if rocm() >= 7 { own } else { 0 });
+        }
 
         drop(release);
         while ended.0.len() < 24 {
