@@ -21,6 +21,16 @@ fn info_shows_the_gpu_or_why_there_is_none() {
     let itself = [("from", "cuda0"), ("to", "cuda0"), ("distance", "same device")];
     assert_eq!(having(&info["topology"]["distances"], &itself).len(), 1);
 
+    let details = &copier["devices"][0]["details"];
+    let detail = |name| having(details, &[("name", name)])[0]["value"].as_str().unwrap();
+    let capability: u32 = detail("architecture").strip_prefix("sm_").unwrap().parse().unwrap();
+    let multiprocessors: u32 = detail("multiprocessors").parse().unwrap();
+    assert_eq!(detail("warp size"), "32");
+    assert!(capability >= 50 && (1..1024).contains(&multiprocessors), "{details}");
+    if std::env::var_os("UCXIDE_SIM_CUDA").is_some() {
+        assert_eq!((capability, multiprocessors), (90, 132));
+    }
+
     let hidden = text(ucxide("info -t cuda_copy").env("CUDA_VISIBLE_DEVICES", ""));
     assert!(hidden.contains("No device: the NVIDIA driver did not start"), "{hidden}");
     assert!(!hidden.contains("Transport:"), "{hidden}");

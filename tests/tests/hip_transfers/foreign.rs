@@ -9,8 +9,7 @@ use ucxide::{After, Buffer, Foreign, Memory, MemoryType};
 use ucxide_tests::cuda::trial::{carry, zeros};
 use ucxide_tests::{Job, Rank, pattern};
 
-const LONG: usize = 1 << 20;
-const HIP: Memory = Memory::new(MemoryType::HIP);
+pub const LONG: usize = 1 << 20;
 
 /// Calls a function whose arguments are all integers or pointers, which the test keeps valid.
 fn raw(name: &str, arguments: &[usize]) -> u32 {
@@ -34,6 +33,11 @@ fn get(name: &str, arguments: &[usize]) -> usize {
     output
 }
 
+/// How many allocations of other processes this one has mapped.
+pub fn imports() -> u8 {
+    raw("simCudaLive", &[c"imports".as_ptr() as usize]) as u8
+}
+
 /// Each test frees the memory only after it has dropped the buffer.
 fn adopt(rank: &Rank, address: usize) -> Buffer {
     // SAFETY: as above, and nothing else uses the memory meanwhile.
@@ -45,7 +49,7 @@ fn on_two_devices(body: impl Fn(&Rank)) {
     Job::pair().over("sm").also("hip").run(|rank| {
         call("hipSetDevice", &[rank.index()]);
         body(rank);
-        assert_eq!((get("hipGetDevice", &[]), raw("hipGetLastError", &[])), (rank.index(), 0));
+        assert_eq!((raw("hipGetLastError", &[]), get("hipGetDevice", &[])), (0, rank.index()));
     });
 }
 
@@ -76,7 +80,6 @@ fn each_kind_arrives_when_it_follows_another_at_the_same_address() {
 #[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
 fn a_peer_closes_its_mapping_of_memory_that_is_freed() {
     on_two_devices(|rank| {
-        let imports = || raw("simCudaLive", &[c"imports".as_ptr() as usize]) as u8;
         let address = get("hipMalloc", &[LONG]);
         let mut buffer = adopt(rank, address);
         carry(rank, 0, 1, &mut buffer);
@@ -97,7 +100,8 @@ fn a_send_waits_for_the_applications_stream() {
 
     on_two_devices(|rank| {
         if rank.index() == 1 {
-            let (sink, _) = rank.endpoint().start_recv(0, zeros(rank, HIP, LONG)).wait().unwrap();
+            let (sink, _) =
+                rank.endpoint().start_recv(0, zeros(rank, Memory::HIP, LONG)).wait().unwrap();
             return assert!(sink.to_vec().unwrap() == [7; LONG]);
         }
         let (address, stream) = (get("hipMalloc", &[LONG]), get("hipStreamCreateWithFlags", &[1]));

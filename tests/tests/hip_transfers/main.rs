@@ -1,4 +1,5 @@
 //! Transfers that only a HIP runtime can show. Those that suit any vendor are in `gpu_transfers`.
 
+mod allocated;
 mod foreign;
 mod mixed;

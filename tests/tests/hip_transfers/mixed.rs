@@ -12,7 +12,7 @@ fn cases(context: &Context) -> Vec<(Memory, Memory, usize)> {
     let mut pairs = Vec::new();
     for memory in context.memories().unwrap() {
         let other = match memory.memory_type() {
-            MemoryType::CUDA => Memory::new(MemoryType::HIP),
+            MemoryType::CUDA => Memory::HIP,
             MemoryType::HIP => Memory::CUDA,
             _ => continue,
         };

@@ -21,7 +21,7 @@ fn is_listed_conforms_and_carries_traffic(shelf: &Shelf, name: &str) {
 #[test]
 fn the_c_example_works_once_it_is_on_the_plugin_path() {
     let shelf = Shelf::new();
-    shelf.compile("seqpacket_c", "plugin-examples/c/seqpacket.c", &[]);
+    shelf.make_c_example();
     is_listed_conforms_and_carries_traffic(&shelf, "seqpacket_c");
 }
 

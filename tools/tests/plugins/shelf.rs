@@ -45,6 +45,19 @@ impl Shelf {
         succeed(compiler.args(flags).arg("-o").arg(self.file(module)));
     }
 
+    /// Builds a copy of the C example with its own Makefile, or by hand where there is no `make`.
+    pub fn make_c_example(&self) {
+        if Command::new("make").arg("--version").output().is_err() {
+            return self.compile("seqpacket_c", "plugin-examples/c/seqpacket.c", &[]);
+        }
+        for file in ["Makefile", "seqpacket.c"] {
+            fs::copy(source("plugin-examples/c").join(file), self.0.path().join(file)).unwrap();
+        }
+        let mut make = Command::new("make");
+        make.current_dir(&self.0).env("UCT_INCLUDE", source("uct/include"));
+        succeed(make.env("CC", "cc -Werror").env_remove("CFLAGS"));
+    }
+
     /// Builds a copy of the Rust example, in a workspace of its own and with `library` as its root.
     pub fn cargo(&self, module: &str, library: &str) {
         let package = self.0.path().join(module);
