@@ -4,7 +4,7 @@ use std::fs;
 use std::thread;
 use std::time::Duration;
 
-use ucxide::{Access, Atomic, ErrorKind, Memory, RemoteKey};
+use ucxide::{Access, Atomic, ErrorKind, Memory, RemoteKey, Tags};
 
 use crate::{MIB, is_zero_copy, pair, transfer};
 
@@ -77,6 +77,28 @@ fn a_killed_peer_fails_a_lone_receive_with_no_keepalive() {
             rank.kill(0);
             let error = ucxide::Error::from(receive.wait().unwrap_err());
             assert_eq!(error.kind(), ErrorKind::PeerLost, "{error}");
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn an_abort_ends_a_first_access_that_waits_for_a_stopped_peer() {
+    pair().set("UCX_RNDV_SCHEME", "get_zcopy").set("UCX_KEEPALIVE_INTERVAL", "inf").sides(
+        |rank| {
+            let _send = rank.endpoint().start_send(0, vec![0; MIB]);
+            rank.barrier();
+        },
+        |rank| {
+            let endpoint = rank.endpoint();
+            rank.until(|| endpoint.probe(Tags::ANY).unwrap().is_some());
+            rank.freeze(0);
+            let mut receive = endpoint.start_recv(0, vec![0; MIB]);
+            assert!(!receive.wait_for(Duration::from_millis(200)));
+            endpoint.abort();
+            assert!(receive.wait().unwrap_err().into_buffer().is_some());
+            rank.thaw(0);
+            rank.barrier();
         },
     );
 }

@@ -194,8 +194,11 @@ impl Engine {
         });
         match posted {
             Ok((route, Posted::Pending)) => {
-                let activity =
-                    self.peers.session(peer).map(|session| Arc::clone(&session.activity));
+                // Disconnecting stops a NIC's access. To wait for it first could be to wait for
+                // ever, on a stopped peer.
+                let by_nic = self.ports[route.port].domain.attributes().can(Capabilities::REGISTER);
+                let session = self.peers.session(peer).filter(|_| !by_nic);
+                let activity = session.map(|session| Arc::clone(&session.activity));
                 self.ops.hold(op);
                 let then = Then::call(move |engine, result| {
                     drop((post, activity));
