@@ -5,7 +5,8 @@ use std::{ptr, slice};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
-use ucxide::{Context, Memory};
+use ucxide::{Blocks, Context, Memory};
+use ucxide_tests::cuda::trial::{contents, expose};
 use ucxide_tests::pattern;
 
 use crate::{MIB, is_zero_copy, pair, transfer};
@@ -39,6 +40,33 @@ fn new_pages_at_an_old_address_are_the_ones_sent_and_received() {
                 assert!(is_zero_copy(Some(rank.endpoint().recv(0, bytes).unwrap().protocol())));
                 pattern::check(seed, bytes);
             }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn a_list_over_two_regions_of_one_allocation_uses_the_key_of_each() {
+    const HALF: usize = MIB / 4;
+    pair().run(|rank| {
+        let mut lower = rank.context().allocate(Memory::HOST, 2 * HALF).unwrap();
+        let upper = lower.split_off(HALF).unwrap();
+        let halves = [lower, upper].map(|half| expose(rank, half));
+        if rank.index() == 0 {
+            let (endpoint, mut list) = (rank.endpoint(), Blocks::new());
+            for (_, key) in &halves {
+                list.push(key, 0, HALF).unwrap();
+            }
+            let mut bytes = pattern::bytes(1, 2 * HALF);
+            endpoint.put(&bytes, &list).unwrap();
+            bytes.fill(0);
+            endpoint.get(&mut bytes, &list).unwrap();
+            pattern::check(1, &bytes);
+            assert_eq!(endpoint.counters().fallbacks, 0);
+        }
+        rank.barrier();
+        if rank.index() == 1 {
+            pattern::check(1, &halves.map(|(region, _)| contents(&region)).concat());
         }
     });
 }

@@ -178,7 +178,7 @@ impl Engine {
         let access = Access::from_code(head.access)?;
         if head.stamp == 0 {
             return Some(Grant {
-                remote,
+                remote: remote.with_unique_owners(),
                 access,
                 word: None,
                 mapped: None,

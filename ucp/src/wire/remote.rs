@@ -1,5 +1,9 @@
 //! A peer's description of its side of a transfer.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
 use ucs::memory::MemoryType;
 
 use super::{Frame, Reader};
@@ -26,26 +30,33 @@ impl Remote {
     }
 
     pub fn set_keys(&mut self, registrations: &Registrations) {
-        let entry = |(owner, registration): (u64, &uct::Registration)| {
-            [
-                &owner.to_le_bytes()[..],
-                &(registration.key().len() as u16).to_le_bytes(),
-                registration.key(),
-            ]
-            .concat()
-        };
-        self.keys = registrations.iter().flat_map(entry).collect();
+        let keys = registrations.iter().map(|(owner, registration)| (owner, registration.key()));
+        self.keys = keys.flat_map(key_entry).collect();
     }
 
     pub fn key(&self, owner: u64) -> Option<&[u8]> {
+        self.each_key().find(|(its_owner, _)| *its_owner == owner).map(|(_, key)| key)
+    }
+
+    fn each_key(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let mut reader = Reader(&self.keys);
-        loop {
-            let (its_owner, length): (u64, u16) = (reader.value().ok()?, reader.value().ok()?);
-            let key = reader.bytes(length.into()).ok()?;
-            if its_owner == owner {
-                return Some(key);
-            }
-        }
+        std::iter::from_fn(move || {
+            let (owner, length): (u64, u16) = (reader.value().ok()?, reader.value().ok()?);
+            Some((owner, reader.bytes(length.into()).ok()?))
+        })
+    }
+
+    /// Gives the owners names that no other call gives, and 0 to those with no key. Regions of one
+    /// allocation have keys of their own, which must stay apart when a list joins them.
+    pub fn with_unique_owners(self) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let names: FxHashMap<u64, u64> =
+            self.each_key().map(|(owner, _)| (owner, NEXT.fetch_add(1, Relaxed))).collect();
+        let name = |owner| names.get(&owner).copied().unwrap_or(0);
+        let mut list = RunList::default().reopen(self.list.count());
+        self.list.iter().for_each(|run| list.push(name(run.owner), run.span));
+        let keys = self.each_key().flat_map(|(owner, key)| key_entry((name(owner), key))).collect();
+        Self { list: list.finish(), keys, ..self }
     }
 
     /// Ends `frame` with this description.
@@ -69,4 +80,8 @@ impl Remote {
             list: RunList::from_bytes(reader.0)?,
         })
     }
+}
+
+fn key_entry((owner, key): (u64, &[u8])) -> Vec<u8> {
+    [&owner.to_le_bytes()[..], &(key.len() as u16).to_le_bytes(), key].concat()
 }
