@@ -39,7 +39,7 @@ impl Registrations {
 #[derive(Debug, Default)]
 pub(super) struct Kept {
     entries: Vec<(usize, Rights, Arc<Registration>)>,
-    /// The domains that cannot register it at all, and why.
+    /// The domains that have refused it, and why. They are not asked again.
     refusals: Vec<(usize, crate::Error)>,
 }
 
@@ -109,9 +109,6 @@ impl RegistrationCache {
     ) -> Result<Arc<Registration>> {
         let (info, by) = (allocation.info(), Arc::as_ptr(domain) as usize);
         let mut kept = allocation.registrations.lock();
-        if let Some((_, refusal)) = kept.refusals.iter().find(|(refused_by, _)| *refused_by == by) {
-            return Err(refusal.clone());
-        }
         let serves = |covered: Range<usize>| {
             covered == wanted
                 || (rights.is_empty() && covered.start <= wanted.start && wanted.end <= covered.end)
@@ -122,6 +119,9 @@ impl RegistrationCache {
         if let Some(index) = hit {
             kept.entries[index..].rotate_left(1);
             return Ok(Arc::clone(&kept.entries[kept.entries.len() - 1].2));
+        }
+        if let Some((_, refusal)) = kept.refusals.iter().find(|(refused_by, _)| *refused_by == by) {
+            return Err(refusal.clone());
         }
         drop(kept);
 
@@ -219,3 +219,6 @@ impl RegistrationCache {
         excess > 0
     }
 }
+
+#[cfg(test)]
+mod tests;

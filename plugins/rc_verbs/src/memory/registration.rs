@@ -94,9 +94,11 @@ impl Registration {
                 dmabuf.map(|dmabuf| unsafe { Region::import(adapter, span, dmabuf, flags) });
             let refusal = match imported {
                 Some(Ok(region)) => return Ok(region),
-                Some(Err(cause)) => cause.to_string(),
-                None if host.options.dmabuf => "the GPU driver or libibverbs offers none".into(),
-                None => "UCX_IB_DMABUF=n".into(),
+                Some(Err(cause)) => cause,
+                None if host.options.dmabuf => {
+                    io::Error::other("the GPU driver or libibverbs offers none")
+                }
+                None => io::Error::other("UCX_IB_DMABUF=n"),
             };
             // SAFETY: by this function's contract.
             return unsafe { Region::pin(adapter, span, flags) }
@@ -184,11 +186,15 @@ impl Registration {
     }
 }
 
-fn no_gpu_direct(adapter: &Adapter, dmabuf: &str, peer_memory: &io::Error) -> Error {
+/// A shortage, such as of the GPU's window on the bus, is `Exhausted`, so the caller tries again.
+fn no_gpu_direct(adapter: &Adapter, dmabuf: &io::Error, peer_memory: &io::Error) -> Error {
     let reason = format!(
         "{} cannot register GPU memory as a dma-buf ({dmabuf}) or as peer memory, which needs a \
          kernel module such as nvidia_peermem ({peer_memory})",
         adapter.name
     );
-    Error::new(ErrorKind::Unsupported, reason)
+    let short = [dmabuf, peer_memory]
+        .into_iter()
+        .any(|cause| matches!(Errno::from_io_error(cause), Some(Errno::NOMEM | Errno::NOSPC)));
+    Error::new(if short { ErrorKind::Exhausted } else { ErrorKind::Unsupported }, reason)
 }

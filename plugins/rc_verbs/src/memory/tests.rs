@@ -119,6 +119,17 @@ fn gpu_memory_that_neither_way_takes_is_unsupported_for_both_reasons() {
 }
 
 #[test]
+fn gpu_memory_that_either_way_has_no_room_for_is_exhausted() {
+    for (dmabuf, peer_memory) in [(libc::ENOSPC, libc::EFAULT), (libc::EOPNOTSUPP, libc::ENOMEM)] {
+        STATE.with_borrow_mut(|state| state.refusals.clear());
+        refuse("ibv_reg_dmabuf_mr", None, dmabuf);
+        refuse("ibv_reg_mr", None, peer_memory);
+        let error = register(&host(&[], &[]), &gpu_memory(), Rights::WRITE).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Exhausted, "{error}");
+    }
+}
+
+#[test]
 fn forbidden_and_managed_gpu_memory_never_reaches_the_device() {
     let mut managed = gpu_memory();
     managed.kind = MemoryKind::MANAGED;
