@@ -7,16 +7,12 @@ use ibverbs_sys::{ibv_access_flags as Flags, ibv_sge};
 use uct::Result;
 
 use super::WorkId;
+use super::budget::{Budget, LEAST_RECEIVE_BUFFERS};
 use crate::settings::Options;
 use crate::verbs::{Adapter, Pinned, ReceiveQueue, memory_lock_limit};
 
 /// 8 KiB of payload and a cache line of header. Peers must agree on it.
 pub const MAX_MESSAGE: usize = 8192 + 64;
-
-/// The messages that may be posted at once, over all connections.
-pub const MESSAGE_ROOM: usize = 1024;
-
-const LEAST_RECEIVE_BUFFERS: usize = 8;
 
 pub struct Depot {
     pub queue: Arc<ReceiveQueue>,
@@ -30,8 +26,10 @@ pub struct Depot {
     refill: usize,
     free: Vec<u16>,
     send_buffers: usize,
-    /// What is left of [`MESSAGE_ROOM`]. The last message of a connection may overdraw it.
+    /// What is left of `whole_room`. The last message of a connection may overdraw it.
     pub room: isize,
+    /// The messages that may be posted at once, over all connections.
+    whole_room: isize,
 }
 
 impl Depot {
@@ -39,7 +37,8 @@ impl Depot {
         // Most of a small limit is left for other workers and for transfers.
         let affordable =
             memory_lock_limit().map_or(usize::MAX, |limit| limit as usize / 8 / MAX_MESSAGE);
-        let receive_buffers = (options.receive_buffers.min(affordable))
+        let budget = Budget::new(adapter, options);
+        let receive_buffers = (budget.receives.min(affordable))
             .min(adapter.limits.max_srq_wr as usize)
             .max(LEAST_RECEIVE_BUFFERS);
         let send_buffers = receive_buffers / 4;
@@ -52,7 +51,8 @@ impl Depot {
             refill: (receive_buffers / 8).min(32),
             free: (receive_buffers as u16..total as u16).collect(),
             send_buffers,
-            room: MESSAGE_ROOM as isize,
+            room: budget.messages as isize,
+            whole_room: budget.messages as isize,
         };
         depot.post_spent()?;
         Ok(depot)
@@ -106,7 +106,7 @@ impl Depot {
     /// connection sends again, which may be never, so those must not hold more than half.
     #[inline]
     pub fn is_low(&self) -> bool {
-        self.room <= MESSAGE_ROOM as isize / 2 || self.free.len() < self.send_buffers / 2
+        self.room <= self.whole_room / 2 || self.free.len() < self.send_buffers / 2
     }
 }
 

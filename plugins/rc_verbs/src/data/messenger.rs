@@ -133,7 +133,7 @@ impl Messenger {
     /// The last place in the send queue is kept for [`Messenger::seal`].
     #[inline]
     fn has_room(&self, depot: &Depot) -> bool {
-        self.posted.len() + 1 < Self::SHAPE.depth && depot.room > 0
+        self.posted.len() + 1 < self.queue.shape.depth && depot.room > 0
     }
 
     #[inline]
@@ -145,7 +145,9 @@ impl Messenger {
         buffer: Option<u16>,
         mut flags: Flags,
     ) -> Result<()> {
-        if self.unsignalled + 1 >= SIGNAL_PERIOD || depot.is_low() {
+        // A full send queue must hold a signalled request, or it would never drain.
+        let period = SIGNAL_PERIOD.min(self.queue.shape.depth as u32 / 2);
+        if self.unsignalled + 1 >= period || depot.is_low() {
             flags |= Flags::IBV_SEND_SIGNALED;
         }
         let signalled = (flags & Flags::IBV_SEND_SIGNALED).0 != 0;

@@ -5,6 +5,7 @@
 //! `plan` into requests for its `rail`s. `progress` turns completions and notices into events.
 
 mod access;
+mod budget;
 mod connection;
 mod counts;
 mod depot;

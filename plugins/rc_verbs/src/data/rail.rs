@@ -63,7 +63,8 @@ impl Rail {
     pub fn pump(&mut self, station: &mut Station, counts: &mut Counts) -> Result<bool> {
         let Some(track) = &self.track else { return Ok(true) };
         loop {
-            let wanted = self.waiting.len().min(DEPTH - self.posted.len()).min(CHAIN);
+            let room = track.queue.shape.depth - self.posted.len();
+            let wanted = self.waiting.len().min(room).min(CHAIN);
             let count = wanted.min(station.free_slots.len());
             if count == 0 {
                 return Ok(wanted == 0);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use uct::Result;
 
 use super::Depot;
-use super::depot::MESSAGE_ROOM;
+use super::budget::Budget;
 use crate::host::Host;
 use crate::verbs::{CompletionQueue, Pinned};
 use crate::wireup::Sink;
@@ -16,14 +16,12 @@ use crate::wireup::Sink;
 /// The completions taken by one poll.
 pub const BATCH: usize = 16;
 
-/// The requests of accesses that may be posted at once, over all connections.
-const SLOTS: u16 = 512;
 const WORD: usize = size_of::<u64>();
 
 pub struct Station {
     pub port: u8,
     pub completions: Arc<CompletionQueue>,
-    capacity: usize,
+    budget: Budget,
     /// Completions that were taken when no event could be reported.
     stash: VecDeque<ibv_wc>,
     /// Whether a signal was requested and has not been taken.
@@ -40,17 +38,15 @@ pub struct Station {
 impl Station {
     pub fn new(host: &Host, port: u8) -> Result<Self> {
         let adapter = host.adapter(port)?;
-        // An error completes even unsignalled requests. Twice their limits covers those of ended
-        // connections, whose room is given out again before their last completions are in.
-        let capacity = host.options.receive_buffers + 2 * (MESSAGE_ROOM + usize::from(SLOTS));
+        let budget = Budget::new(&adapter, &host.options);
         Ok(Self {
             port,
-            completions: CompletionQueue::new(&adapter, capacity)?,
-            capacity,
+            completions: CompletionQueue::new(&adapter, budget.completions())?,
+            budget,
             stash: VecDeque::new(),
             armed: false,
-            words: Pinned::new(&adapter, usize::from(SLOTS) * WORD, Flags(0))?,
-            free_slots: (0..SLOTS).collect(),
+            words: Pinned::new(&adapter, usize::from(budget.slots) * WORD, Flags(0))?,
+            free_slots: (0..budget.slots).collect(),
             sink: Pinned::new(&adapter, WORD, Flags::IBV_ACCESS_REMOTE_WRITE)?,
             depot: None,
             listeners: FxHashMap::default(),
@@ -75,7 +71,9 @@ impl Station {
     /// Whether any completion can come.
     #[inline]
     pub fn is_active(&self) -> bool {
-        !self.listeners.is_empty() || self.free_slots.len() < SLOTS.into() || self.has_stash()
+        !self.listeners.is_empty()
+            || self.free_slots.len() < self.budget.slots.into()
+            || self.has_stash()
     }
 
     #[inline]
@@ -98,7 +96,7 @@ impl Station {
     /// at the next poll.
     pub fn gather(&mut self) {
         let mut batch = [ibv_wc::default(); BATCH];
-        for _ in 0..self.capacity.div_ceil(BATCH) {
+        for _ in 0..self.budget.completions().div_ceil(BATCH) {
             let count = self.completions.poll(&mut batch).unwrap_or(0);
             self.stash.extend(&batch[..count]);
             if count < BATCH {

@@ -16,7 +16,7 @@ const RECEIVER_NOT_READY_RETRIES: u8 = 7;
 /// What a queue pair must hold.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    /// Work requests in the send queue.
+    /// Work requests in the send queue. It is cut to the device's limit, but not below 2.
     pub depth: usize,
     /// Scatter-gather entries in one of them.
     pub entries: usize,
@@ -60,6 +60,7 @@ impl QueuePair {
         shape: Shape,
     ) -> Result<Self> {
         let adapter = &completions.adapter;
+        let depth = shape.depth.min(adapter.limits.max_qp_wr.max(2) as usize);
         let create = |inline: usize| {
             let mut wanted = ibv_qp_init_attr {
                 send_cq: completions.raw,
@@ -67,7 +68,7 @@ impl QueuePair {
                 srq: receives.map_or(ptr::null_mut(), |queue| queue.raw.as_ptr()),
                 qp_type: ibv_qp_type::IBV_QPT_RC,
                 cap: ibv_qp_cap {
-                    max_send_wr: shape.depth as u32,
+                    max_send_wr: depth as u32,
                     max_send_sge: shape.entries as u32,
                     max_inline_data: inline as u32,
                     max_recv_wr: receives.is_none().into(),
@@ -89,7 +90,7 @@ impl QueuePair {
             _receives: receives.cloned(),
             // SAFETY: it was just made.
             number: unsafe { (*raw.as_ptr()).qp_num },
-            shape: Shape { inline, ..shape },
+            shape: Shape { depth, inline, ..shape },
         };
         queue.modify(
             ibv_qp_state::IBV_QPS_INIT,
