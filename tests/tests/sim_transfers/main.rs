@@ -4,6 +4,7 @@
 mod devices;
 mod faults;
 mod launches;
+mod stalls;
 
 use ucxide_tests::Job;
 

@@ -1,0 +1,52 @@
+//! A GPU that stops working ends its transfers, and keeps the memory that it may still touch.
+
+use std::sync::Arc;
+
+use ucxide::{Context, ErrorKind};
+use ucxide_tests::cuda::simulator::hold;
+use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
+
+use crate::{LONG, pair};
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_copy_that_times_out_fails_both_sides_and_keeps_its_buffer_until_it_ends() {
+    pair().set("UCX_STAGING_TIMEOUT", "200ms").sides(
+        |rank| {
+            DriverContext::primary(0);
+            // No peer can map pool memory, so it is this side that copies.
+            let (allocation, owner) = (Allocation::new(Kind::Pool, LONG), Arc::new(()));
+            let foreign = allocation.foreign().owner(Arc::clone(&owner));
+            // SAFETY: the allocation is kept until the owner has been dropped.
+            let buffer = unsafe { rank.context().adopt(foreign) }.unwrap();
+            hold(true);
+            let failure = rank.endpoint().start_send(0, buffer).wait().unwrap_err();
+            assert_eq!(failure.error().kind(), ErrorKind::TimedOut, "{failure}");
+            assert!(failure.to_string().contains("UCX_STAGING_TIMEOUT"), "{failure}");
+            assert!(failure.into_buffer().is_none());
+            rank.barrier();
+            assert_eq!(Arc::strong_count(&owner), 2);
+            hold(false);
+            rank.until(|| Arc::strong_count(&owner) == 1);
+        },
+        |rank| {
+            let failure = rank.endpoint().start_recv(0, vec![0; LONG]).wait().unwrap_err();
+            assert!(failure.to_string().contains("UCX_STAGING_TIMEOUT"), "{failure}");
+            rank.barrier();
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn the_time_out_may_be_24_hours_but_not_25() {
+    let job = |value| pair().once().set("UCX_STAGING_TIMEOUT", value).unconnected();
+    job("24h").run(|_| drop(Context::new().unwrap()));
+    job("25h").run(|_| {
+        let error = Context::new().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Setting);
+        for words in ["UCX_STAGING_TIMEOUT", "24 hours"] {
+            assert!(error.to_string().contains(words), "{error}");
+        }
+    });
+}
