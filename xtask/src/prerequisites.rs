@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 /// Debian's packages for the suites that need root, each with a command that proves it present.
 const PACKAGES: &[(&str, &str)] = &[("iproute2", "ip -V")];
 
-const INSTALL: &str = "apt-get install --yes --no-install-recommends";
+pub const INSTALL: &str = "apt-get install --yes --no-install-recommends";
 
 /// Prepares for the suites that make network namespaces, or says why they cannot run.
 pub fn network_namespaces() -> Result<(), String> {

@@ -1,9 +1,9 @@
 //! What the rc_verbs module needs in order to be built, and the guest in which it is tested.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::prerequisites::{has_library, install, is_root, silent, succeeds};
+use crate::prerequisites::{INSTALL, has_library, install, is_root, silent, succeeds};
 use crate::suite::{Needs, Suite};
 
 pub const MODULE: &str = "rc_verbs";
@@ -47,14 +47,27 @@ pub fn prepare() -> Result<(), String> {
     let ready = || probe().is_ok() && GUEST_PACKAGES.split(' ').all(is_installed);
     if !ready() && is_root() {
         install(&packages);
+    } else if is_root() && !kernel_is_cached() {
+        // The first boot downloads a kernel, which lists that are absent or old cannot name.
+        println!("Updating apt's lists, to fetch the guest's kernel");
+        succeeds(silent("apt-get update"));
     }
     if !ready() {
-        Err(format!("needs these Debian packages: {packages}"))
+        Err(format!("needs Debian packages: sudo {INSTALL} {packages}"))
     } else if std::env::consts::ARCH != "x86_64" {
         Err("the Soft-RoCE guest runs x86-64 programs only".into())
     } else {
         Ok(())
     }
+}
+
+/// Whether `tests/with-soft-roce` has unpacked a kernel. A folder with an extension is unfinished.
+fn kernel_is_cached() -> bool {
+    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+    let cache = cache.map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let images = cache.and_then(|cache| cache.join("soft-roce").read_dir().ok());
+    let mut images = images.into_iter().flatten().flatten().map(|entry| entry.path());
+    images.any(|image| image.extension().is_none() && image.join("vmlinuz").exists())
 }
 
 fn is_installed(package: &str) -> bool {
