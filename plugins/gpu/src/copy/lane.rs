@@ -15,6 +15,9 @@ use crate::runtime::{Completion, Device, Lease, Ticket};
 /// With this many batches in flight the device has work enough, so small copies wait for company.
 const ENOUGH_IN_FLIGHT: usize = 2;
 
+/// This many pieces fill a launch. Starting it at once lets the caller build its next list meanwhile.
+const ENOUGH_PIECES: usize = 512;
+
 pub(super) struct Lane {
     device: Arc<Device>,
     route: Route,
@@ -75,7 +78,7 @@ impl Lane {
     pub unsafe fn post(&mut self, pieces: &[Piece], kernel: bool, token: Token) {
         let gathers = kernel && pieces.iter().any(|piece| self.route.is_small(piece));
         let alone = !self.in_burst && self.in_flight.is_empty() && self.waiting.is_empty();
-        self.urgent |= !gathers || alone;
+        self.urgent |= !gathers || alone || self.pieces.len() + pieces.len() >= ENOUGH_PIECES;
         self.waiting.push(Waiting { token, pieces: pieces.len(), gathers });
         self.pieces.extend_from_slice(pieces);
         if self.urgent {
