@@ -31,7 +31,7 @@ impl Pacer {
     pub fn found_nothing(&mut self) {
         if self.behind {
             self.behind = false;
-            self.resume_at = (self.unanswered >= STREAM).then(|| Instant::now() + HEAD_START);
+            self.resume_at = self.in_stream().then(|| Instant::now() + HEAD_START);
         }
     }
 
@@ -39,6 +39,12 @@ impl Pacer {
     #[inline]
     pub fn in_conversation(&self) -> bool {
         self.unanswered == 0
+    }
+
+    /// Whether entries keep coming with no answer.
+    #[inline]
+    pub fn in_stream(&self) -> bool {
+        self.unanswered >= STREAM
     }
 
     /// Notes that a message went the other way.
@@ -50,7 +56,7 @@ impl Pacer {
     /// Waits for what is left of the head start, if one is due.
     #[inline]
     pub fn hold_back(&mut self) {
-        if self.unanswered >= STREAM
+        if self.in_stream()
             && let Some(resume_at) = self.resume_at.take()
         {
             while Instant::now() < resume_at {

@@ -11,3 +11,16 @@ pub fn prefetch_for_write<T>(line: &T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = line;
 }
+
+/// Starts fetching a cache line that will be read.
+#[inline(always)]
+pub fn prefetch_for_read<T>(line: &T) {
+    // SAFETY: a prefetch changes no memory, and every x86-64 processor has this one.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(line).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}

@@ -3,10 +3,14 @@
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::prefetch::prefetch_for_read;
 use super::{Corrupt, DATA, INLINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots are consumed before they are given back.
 const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
+
+/// Enough slots to cover the time that a cache line takes to come from another core.
+const LOOK_AHEAD: u64 = 16;
 
 /// What a slot holds.
 #[derive(Debug, PartialEq, Eq)]
@@ -43,6 +47,12 @@ impl Reader {
     #[inline]
     pub fn is_empty(&self, ring: &Ring) -> bool {
         self.stamp(ring).lap == Stamp::lap_of(self.position).wrapping_sub(1)
+    }
+
+    /// Starts fetching a slot that a stream will reach soon.
+    #[inline]
+    pub fn look_ahead(&self, ring: &Ring) {
+        prefetch_for_read(ring.slot(self.position + LOOK_AHEAD));
     }
 
     /// Consumes the next entry, if there is one.

@@ -164,6 +164,9 @@ impl Channel {
             };
             self.heard = true;
             self.pacer.received();
+            if self.pacer.in_stream() {
+                self.reader.look_ahead(&self.rings[self.incoming()]);
+            }
             if flow == Flow::Enough {
                 break;
             }
