@@ -10,3 +10,9 @@ use uct_hip as _;
 #[cfg(feature = "rc_verbs")]
 use uct_rc_verbs as _;
 use {uct_host as _, uct_tcp as _};
+
+/// Runs the code in the manual as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/memory.md")]
+struct Manual;
