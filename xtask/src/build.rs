@@ -59,6 +59,7 @@ pub fn build(workspace: &Workspace) -> Result<Built> {
 
 /// Builds the comparison with UCX, beside the program that it runs.
 pub fn comparison(workspace: &Workspace) -> Result<PathBuf> {
-    let built = compile(&mut workspace.cargo("build --release --package ucxide-benches"))?;
+    let built =
+        compile(&mut workspace.cargo("build --release --package ucxide-benches --bin compare"))?;
     Ok(product(&built, "compare")?.to_owned())
 }

@@ -10,6 +10,7 @@ mod rdma;
 mod suite;
 mod tally;
 mod test;
+mod ucx;
 mod workspace;
 
 use std::ffi::OsString;
@@ -28,7 +29,7 @@ Usage: cargo xtask COMMAND
   run ARGS...  build, then run `ucxide ARGS...`
   prepare      as root, install the Debian packages that rc_verbs and its tests need
   test [WORD]  run every test, or the suites with WORD in their name
-  bench ARGS   build, then compare with UCX; `bench --help` lists the arguments
+  bench ARGS   build, find or install UCX, and compare; `bench --help` lists the arguments
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
 
 fn main() -> ExitCode {
@@ -58,7 +59,8 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         ["bench", ..] => {
             let workspace = Workspace::find()?;
             build::build(&workspace)?;
-            return become_program(&build::comparison(&workspace)?, &arguments[1..]);
+            let arguments = ucx::complete(&workspace, &arguments[1..])?;
+            return become_program(&build::comparison(&workspace)?, &arguments);
         }
         [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
         ["build"] => drop(build::build(&Workspace::find()?)?),

@@ -1,0 +1,153 @@
+//! One run of a perftest: a server and a client, pinned, on one host.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::cases::Figure;
+use crate::tuning;
+
+const POLL: Duration = Duration::from_millis(40);
+/// What a server gets to start listening, and what each test gets. Some settings make UCX hang.
+const PATIENCE: Duration = Duration::from_secs(20);
+const COPY_THREAD: &str = "ucxide-copy";
+
+/// A program that takes `ucx_perftest`'s command line.
+pub struct Perftest {
+    pub program: PathBuf,
+    pub subcommand: Option<&'static str>,
+    /// The values of `UCX_NET_DEVICES` for the server and the client.
+    pub devices: [String; 2],
+}
+
+/// Tests that one pair of processes runs in a row.
+pub struct Batch<'a> {
+    pub transports: &'a str,
+    pub settings: &'a str,
+    /// The values of `-c` for the server and the client.
+    pub cpus: [String; 2],
+    /// Each test's flags.
+    pub tests: &'a [String],
+    pub figure: Figure,
+}
+
+pub struct Outcome {
+    pub figures: Vec<f64>,
+    /// The most that the two processes were seen to have.
+    pub copy_threads: usize,
+}
+
+/// A process that ends with this value.
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if it has ended already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Process {
+    fn copy_threads(&self) -> usize {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).into_iter().flatten();
+        let names = threads.flatten().flat_map(|task| fs::read_to_string(task.path().join("comm")));
+        names.filter(|name| name.trim() == COPY_THREAD).count()
+    }
+}
+
+impl Perftest {
+    pub fn run(&self, batch: &Batch<'_>) -> Result<Outcome> {
+        let folder = tempfile::tempdir()?;
+        let (tests, log) = (folder.path().join("tests"), folder.path().join("log"));
+        let lines: Vec<String> =
+            batch.tests.iter().map(|flags| format!("test {flags}\n")).collect();
+        fs::write(&tests, lines.concat())?;
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let start = |side: usize, arguments: &[&str], output: File| -> Result<Process> {
+            let mut command = self.command(batch, side);
+            command.args(["-p", &port.to_string(), "-b"]).arg(&tests).args(arguments);
+            let child = command.stdout(output.try_clone()?).stderr(output).spawn();
+            child.map(Process).with_context(|| format!("cannot start {}", self.program.display()))
+        };
+
+        let (mut server, began) = (start(0, &[], File::create("/dev/null")?)?, Instant::now());
+        loop {
+            thread::sleep(POLL);
+            let client = start(1, &["127.0.0.1", "-f", "-v"], File::create(&log)?)?;
+            let (status, copy_threads) = watch(client, &server, batch.tests.len())?;
+            let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
+            let figures = read(&text, batch.figure);
+            if status.success() && figures.len() == batch.tests.len() {
+                return Ok(Outcome { figures, copy_threads });
+            }
+            let early = text.contains("refused") && server.0.try_wait()?.is_none();
+            if !early || began.elapsed() > PATIENCE {
+                let test = batch.tests.get(figures.len()).map_or("", String::as_str);
+                bail!("{} {test} failed ({status}):\n{text}", self.program.display());
+            }
+        }
+    }
+
+    fn command(&self, batch: &Batch<'_>, side: usize) -> Command {
+        let mut command = Command::new(&self.program);
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"UCX_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("UCX_TLS", batch.transports).env("UCX_NET_DEVICES", &self.devices[side]);
+        command.envs(tuning::variables(batch.settings)).stdin(Stdio::null());
+        command.args(self.subcommand).args(["-c", &batch.cpus[side]]);
+        command
+    }
+}
+
+/// Waits for the client's end, and counts copy threads meanwhile.
+fn watch(mut client: Process, server: &Process, tests: usize) -> Result<(ExitStatus, usize)> {
+    let (start, patience, mut most) = (Instant::now(), PATIENCE * tests as u32, 0);
+    loop {
+        thread::sleep(POLL);
+        if let Some(status) = client.0.try_wait()? {
+            return Ok((status, most));
+        }
+        ensure!(start.elapsed() < patience, "a run has not ended within {patience:?}");
+        most = most.max(client.copy_threads() + server.copy_threads());
+    }
+}
+
+/// Reads the overall figure from each row that `-f -v` prints.
+fn read(output: &str, figure: Figure) -> Vec<f64> {
+    let row = |line: &str| {
+        let fields = line.strip_prefix("test,")?.split(',').map(|field| field.trim().parse().ok());
+        let [_, _, _, latency, _, bandwidth, _, rate] = fields.collect::<Option<Vec<f64>>>()?[..]
+        else {
+            return None;
+        };
+        Some(match figure {
+            Figure::Latency => latency,
+            Figure::Bandwidth => bandwidth,
+            Figure::Rate => rate / 1e6,
+        })
+    };
+    output.lines().filter_map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_overall_columns_are_read_from_among_other_lines() {
+        let output = "tests,iterations\ntest, 100,1.0,2.0,3.0,4.0,5.0,6000000,7000000\na warning\n";
+        let figures =
+            [Figure::Latency, Figure::Bandwidth, Figure::Rate].map(|figure| read(output, figure));
+        assert_eq!(figures, [[3.0], [5.0], [7.0]]);
+        assert_eq!(read("connect() failed", Figure::Rate), []);
+    }
+}
