@@ -12,6 +12,16 @@ pub struct Area {
     runs: VecDeque<(u64, usize)>,
     /// The end of the newest run.
     end: usize,
+    age: Age,
+}
+
+/// When the area was last written, counted in calls of [`Area::has_gone_idle`].
+#[derive(Debug, Default, PartialEq)]
+enum Age {
+    #[default]
+    Idle,
+    Fresh,
+    Stale,
 }
 
 impl Area {
@@ -39,6 +49,23 @@ impl Area {
     pub fn occupy(&mut self, position: u64, start: usize, size: usize) {
         self.runs.push_back((position, start));
         self.end = start + size;
+        self.age = Age::Fresh;
+    }
+
+    /// Whether it has been written since it last went idle.
+    pub fn is_used(&self) -> bool {
+        self.age != Age::Idle
+    }
+
+    /// Whether it is empty and was not written since the last call. This is said once.
+    pub fn has_gone_idle(&mut self) -> bool {
+        let gone = self.age == Age::Stale && self.runs.is_empty();
+        if gone {
+            *self = Self::default();
+        } else if self.age == Age::Fresh {
+            self.age = Age::Stale;
+        }
+        gone
     }
 
     /// Frees the runs of the messages before `position`.

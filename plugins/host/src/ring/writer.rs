@@ -112,6 +112,14 @@ impl Writer {
         Ok(())
     }
 
+    /// The data area, if it holds no message and was not written since the last call. Until the next
+    /// write neither side looks at its bytes.
+    pub fn idle_area(&mut self, ring: &Ring) -> Option<*mut [u8]> {
+        let idle =
+            self.area.is_used() && self.read_credit(ring).is_ok() && self.area.has_gone_idle();
+        idle.then(|| ring.data.get() as *mut [u8])
+    }
+
     /// Whether the reader must be told of what has just been written.
     #[inline]
     pub fn must_call_reader(&self, ring: &Ring) -> bool {

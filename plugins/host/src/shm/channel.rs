@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use rustix::mm::{Advice, madvise};
 use uct::plugin::Events;
 use uct::{ConnectionId, Error, Flow, Result};
 
@@ -199,6 +200,19 @@ impl Channel {
     /// Whether nothing has arrived since this was last asked.
     pub fn was_idle(&mut self) -> bool {
         !std::mem::take(&mut self.heard)
+    }
+
+    /// Frees the pages of outgoing long messages, in both processes, if none was sent since the last
+    /// call.
+    pub fn free_idle_pages(&mut self) {
+        let Some(area) = self.writer.idle_area(&self.rings[self.outgoing()]) else { return };
+        let page = rustix::param::page_size();
+        let margin = area.addr().wrapping_neg() % page;
+        let length = area.len().saturating_sub(margin) / page * page;
+        // SAFETY: the pages lie within the area, whose bytes nobody needs. They stay mapped, and
+        // read as zeros. A kernel that refuses the advice keeps them as they are.
+        let _ =
+            unsafe { madvise(area.wrapping_byte_add(margin).cast(), length, Advice::LinuxRemove) };
     }
 
     /// Asks the peer to ring the bell for its next message. Gives false if there is work to do.

@@ -1,5 +1,8 @@
 //! An interface's ready connections, and which of them are polled.
 
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 use uct::plugin::Events;
 use uct::{ConnectionId, Error};
 
@@ -8,6 +11,9 @@ use super::channel::Channel;
 
 /// How many polls a ring must sit through with nothing to deliver, at least, before it is parked.
 const IDLE_POLLS: u32 = 1024;
+/// A ring gives its pages back after one to two of these with no long message. Faulting them in
+/// again takes far less than that.
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 struct Member {
     channel: Channel,
@@ -26,6 +32,8 @@ pub struct Channels {
     /// The members whose `refused` is set.
     blocked: Vec<usize>,
     polls: u32,
+    /// When idle pages are next freed, on the monotonic clock.
+    next_sweep: Duration,
 }
 
 impl Channels {
@@ -112,6 +120,16 @@ impl Channels {
                 !member.parked
             })
         });
+        self.sweep_if_due();
+    }
+
+    fn sweep_if_due(&mut self) {
+        // The coarse clock is read with no system call.
+        let now = clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default();
+        if self.next_sweep <= now {
+            self.next_sweep = now + SWEEP_EVERY;
+            self.members.iter_mut().flatten().for_each(|member| member.channel.free_idle_pages());
+        }
     }
 
     /// Asks every peer for word of its next message, and of room where that is lacking. Gives false
