@@ -38,6 +38,7 @@ pub(crate) struct Resources {
 pub struct Context {
     resources: Arc<Resources>,
     service: Arc<Service>,
+    settings: Arc<Settings>,
     birth: Birth,
 }
 
@@ -73,8 +74,14 @@ impl Context {
         Ok(Self {
             resources: Arc::new(resources),
             service: Arc::new(Service::new()?),
+            settings: Arc::new(settings.clone()),
             birth: Birth::now(),
         })
+    }
+
+    /// The settings that it was made with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     fn resources(&self) -> Result<&Arc<Resources>> {

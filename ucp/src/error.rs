@@ -45,7 +45,8 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// The kind that a peer reported. Kinds of later releases read as `Failed`.
-    pub(crate) fn from_code(code: u8) -> Self {
+    #[doc(hidden)]
+    pub fn from_code(code: u8) -> Self {
         use ErrorKind::*;
         let kinds = [
             Setting,
@@ -72,8 +73,9 @@ impl ErrorKind {
 pub struct Error(Arc<(ErrorKind, String)>);
 
 impl Error {
+    /// An error of a layer above, such as a job's communicator.
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new((kind, message.into())))
     }
 

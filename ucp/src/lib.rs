@@ -20,7 +20,9 @@ mod random;
 mod select;
 mod wire;
 
-pub use api::{Endpoint, Incoming, Listener, Message, Request, Wakeup, Worker, WorkerOptions};
+pub use api::{
+    Endpoint, Incoming, Listener, Mapping, Message, Request, Wakeup, Worker, WorkerOptions,
+};
 pub use atomic::{Atomic, Word};
 pub use context::Context;
 pub use counters::{Counters, ProtocolCounters, Traffic};

@@ -3,6 +3,7 @@
 mod endpoint;
 mod inbox;
 mod listener;
+mod mapping;
 mod message;
 mod one_sided;
 mod request;
@@ -12,6 +13,7 @@ mod worker;
 
 pub use endpoint::Endpoint;
 pub use listener::Listener;
+pub use mapping::Mapping;
 pub use message::{Incoming, Message};
 pub use request::Request;
 pub use wakeup::Wakeup;

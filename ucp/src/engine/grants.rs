@@ -9,7 +9,8 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use uct::Span;
 
-use super::{Engine, PeerKey};
+use super::peer::State;
+use super::{Engine, PeerKey, PeerRef};
 use crate::memory::{Class, Exposed, Lease, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
 use crate::select::Lanes;
 use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
@@ -207,6 +208,43 @@ impl Engine {
             mapped: data.as_ref().and_then(|data| data.list.iter().next()).map(|run| run.span),
             _mappings: [Some(word), data],
         })
+    }
+
+    /// Maps the whole of a peer's region. It gives `None` until the peer is connected and has
+    /// answered.
+    pub fn map_region(
+        &mut self,
+        handle: &PeerRef,
+        region: &RemoteKey,
+        device: Option<u32>,
+    ) -> Result<Option<Runs>> {
+        let targets = region.at(0).check(region.len(), Access::Local)?;
+        let State::Open(session) = &mut self.peers.live(handle)?.state else { return Ok(None) };
+        let unmappable = |reason: &str| {
+            Error::new(ErrorKind::Unsupported, format!("the region cannot be mapped: {reason}"))
+        };
+        let Some(&id) = targets.regions().first() else { return Err(unmappable("it is empty")) };
+        session.lanes.leases().and(session.lanes.mapper(targets.class())).map_err(unmappable)?;
+        let (settled, unknown) = session.grants.inquire(&session.lanes, &targets);
+        if !settled {
+            unknown.into_iter().for_each(|id| self.post(handle.key, Frame::new(Kind::Resolve, id)));
+            self.finish_call();
+            return Ok(None);
+        }
+        let grant = session.grants.get(id).cloned();
+        let grant = grant.ok_or_else(|| unmappable("its key is dead, or its owner refused"))?;
+        grant.enter(region.access())?;
+        grant.leave();
+        let runs = self.map(handle.key, &grant.remote, 0..grant.remote.list.len(), device);
+        let runs = runs.map_err(|error| unmappable(&error.to_string()))?;
+        let elsewhere = |device| runs.allocations.iter().any(|it| it.info().device != device);
+        if runs.list.count() != 1 || runs.len() != region.len() {
+            Err(unmappable("it is not one allocation of its key's length"))
+        } else if !runs.class.is_host() && device.is_some_and(elsewhere) {
+            Err(unmappable("it is mapped for another device already"))
+        } else {
+            Ok(Some(runs))
+        }
     }
 
     /// Tells a peer of its grants that are over, and lets go of what they kept.
