@@ -24,6 +24,8 @@ pub struct Job {
     extra_transports: String,
     /// The rank that each is for, or all; its name; and its value.
     variables: Vec<(Option<usize>, String, String)>,
+    /// The command line that starts each rank's program, if any does.
+    wrappers: Vec<Vec<String>>,
     connected: bool,
     limit: Duration,
 }
@@ -36,6 +38,7 @@ impl Job {
             transport_sets: machine::transport_sets(),
             extra_transports: String::new(),
             variables: Vec::new(),
+            wrappers: vec![Vec::new(); ranks],
             connected: true,
             limit: Duration::from_secs(60),
         }
@@ -75,6 +78,12 @@ impl Job {
         self
     }
 
+    /// Starts one rank through a command, such as `unshare --pid --kill-child`.
+    pub fn within(mut self, rank: usize, command: &str) -> Self {
+        self.wrappers[rank] = command.split_whitespace().map(str::to_owned).collect();
+        self
+    }
+
     /// Starts the body before Ucxide has been called at all.
     pub fn unconnected(self) -> Self {
         Self { connected: false, ..self }
@@ -94,7 +103,8 @@ impl Job {
             match Role::of_this_process() {
                 None => {
                     let variables = (0..self.ranks).map(|rank| self.variables(rank, transports));
-                    launch::supervise(launch, variables.collect(), machine::time(self.limit));
+                    let limit = machine::time(self.limit);
+                    launch::supervise(launch, variables.collect(), &self.wrappers, limit);
                 }
                 Some(role) if role.launch == launch => Rank::live(role, self.connected, &body),
                 Some(_) => {}

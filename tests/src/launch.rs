@@ -11,6 +11,7 @@ use std::{env, thread};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 const ROLE: &str = "UCXIDE_TEST_ROLE";
+pub(crate) const ORDERS: &str = "UCXIDE_TEST_ORDERS";
 /// How long the other ranks get to say what they saw, once one has failed.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 const LOG_LINES_SHOWN: usize = 100;
@@ -33,7 +34,7 @@ impl Role {
         Some(Self { launch, rank, ranks, folder: fields.next()?.into() })
     }
 
-    /// A rank's `log`, its `socket`, or the mark that it was `killed` on purpose.
+    /// A rank's `log`, its `socket`, its `figures`, or the mark that it was `killed` on purpose.
     pub fn file(&self, rank: usize, kind: &str) -> PathBuf {
         self.folder.join(format!("{rank}.{kind}"))
     }
@@ -50,13 +51,13 @@ struct Process {
 }
 
 impl Process {
-    fn start(role: Role, variables: &[(String, String)]) -> Self {
-        let thread = thread::current();
-        let test = thread.name().expect("a job runs on its test's own thread");
+    fn start(role: Role, test: &str, variables: &[(String, String)], wrapper: &[String]) -> Self {
         let log = File::create(role.file(role.rank, "log")).unwrap();
         let Role { launch, rank, ranks, folder } = &role;
-        let mut command = Command::new(env::current_exe().unwrap());
+        let mut line = wrapper.iter().map(PathBuf::from).chain([env::current_exe().unwrap()]);
+        let mut command = Command::new(line.next().unwrap());
         command
+            .args(line)
             .args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"])
             .env(ROLE, format!("{launch} {rank} {ranks} {}", folder.display()))
             .envs(variables.iter().cloned())
@@ -106,21 +107,43 @@ impl Drop for Process {
     }
 }
 
+/// Runs the body of a rank's launch in one more process, and waits until that has been killed.
+pub(crate) fn sacrifice(launch: usize, orders: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let role = Role { launch, rank: 0, ranks: 1, folder: folder.path().to_owned() };
+    let (test, variables) = (env::args().nth(1).unwrap(), [(ORDERS.to_owned(), orders.to_owned())]);
+    let mut process = Process::start(role, &test, &variables, &[]);
+    if process.child.wait().unwrap().signal() != Some(libc::SIGKILL) {
+        let mut report = String::from("a victim was not killed\n");
+        process.describe(&variables, &mut report);
+        panic!("{report}");
+    }
+}
+
 /// Runs one process for each list of variables, and panics unless all pass within `limit`.
 #[track_caller]
-pub(crate) fn supervise(launch: usize, variables: Vec<Vec<(String, String)>>, limit: Duration) {
+pub(crate) fn supervise(
+    launch: usize,
+    variables: Vec<Vec<(String, String)>>,
+    wrappers: &[Vec<String>],
+    limit: Duration,
+) {
+    let thread = thread::current();
+    let test = thread.name().expect("a job runs on its test's own thread");
     let folder = tempfile::tempdir().unwrap();
     let ranks = variables.len();
     let role = |rank| Role { launch, rank, ranks, folder: folder.path().to_owned() };
-    let mut processes: Vec<_> =
-        (0..ranks).map(|rank| Process::start(role(rank), &variables[rank])).collect();
+    let mut processes: Vec<_> = (0..ranks)
+        .map(|rank| Process::start(role(rank), test, &variables[rank], &wrappers[rank]))
+        .collect();
 
     let mut deadline = Instant::now() + limit;
     let mut first_failure = None;
     loop {
         let verdicts: Vec<_> = processes.iter_mut().map(Process::passed).collect();
         if verdicts.iter().all(|&verdict| verdict == Some(true)) {
-            return;
+            let figures = |rank| fs::read_to_string(role(rank).file(rank, "figures"));
+            return (0..ranks).flat_map(figures).for_each(|figures| print!("{figures}"));
         }
         if first_failure.is_none() && verdicts.contains(&Some(false)) {
             first_failure = verdicts.iter().position(|&verdict| verdict == Some(false));

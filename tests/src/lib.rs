@@ -16,6 +16,7 @@
 //! A [`Job`] starts the processes, each of which gets a [`Rank`]. The variables of [`machine`] fit
 //! the same binaries to other transports, other GPUs and slow machines.
 
+pub mod chaos;
 pub mod cuda;
 mod job;
 mod launch;
@@ -26,6 +27,7 @@ pub mod pattern;
 mod rank;
 #[cfg(doctest)]
 mod soundness;
+pub mod usage;
 
 pub use job::Job;
 pub use rank::Rank;

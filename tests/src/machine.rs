@@ -7,6 +7,9 @@
 //! | `UCXIDE_TEST_GPU` | the GPU memory type | `cuda` |
 //! | `UCXIDE_TEST_MAX_SIZE` | the most bytes in a transfer whose length is free | no limit |
 //! | `UCXIDE_TEST_MAX_COUNT` | the most rounds of a loop whose length is free | no limit |
+//! | `UCXIDE_TEST_KILLS` | the victims of a chaos run, which then has the GPU to itself | the test's own |
+//! | `UCXIDE_TEST_KILL_SECONDS` | the time after which a chaos run starts no more victims | no limit |
+//! | `UCXIDE_TEST_SEED` | the seed of a chaos run | `1` |
 //! | `UCXIDE_TEST_SLOWDOWN` | the factor that stretches time limits | `1` |
 
 use std::env;
@@ -15,7 +18,7 @@ use std::time::Duration;
 
 use ucxide::{Memory, MemoryType};
 
-fn read<T: FromStr>(name: &str) -> Option<T> {
+pub(crate) fn read<T: FromStr>(name: &str) -> Option<T> {
     let text = env::var(name).ok().filter(|text| !text.is_empty())?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} cannot be {text:?}")))
 }

@@ -8,7 +8,7 @@ use std::{env, fs, panic, process, thread};
 use rustix::process::{Pid, Signal, kill_process};
 use ucxide::{Address, Context, Endpoint, Worker};
 
-use crate::launch::Role;
+use crate::launch::{self, Role};
 use crate::link::Link;
 use crate::machine;
 
@@ -124,6 +124,12 @@ impl Rank {
         self.next_note(rank, self.worker.get()).expect("the other rank has ended")
     }
 
+    /// A [`Rank::hear`] that does not call Ucxide.
+    #[track_caller]
+    pub fn passive_hear(&self, rank: usize) -> Vec<u8> {
+        self.next_note(rank, None).expect("the other rank has ended")
+    }
+
     /// Swaps notes with the other rank of a pair.
     #[track_caller]
     pub fn exchange(&self, bytes: &[u8]) -> Vec<u8> {
@@ -165,6 +171,27 @@ impl Rank {
     /// All that this rank has logged or printed so far.
     pub fn log(&self) -> String {
         self.role.log(self.index())
+    }
+
+    /// Adds a line to the test's output, which `--nocapture` shows also if it passes.
+    pub fn record(&self, figures: &str) {
+        let (path, line) = (
+            self.role.file(self.index(), "figures"),
+            format!("{}: {figures}\n", self.transports()),
+        );
+        eprint!("{line}");
+        fs::write(&path, fs::read_to_string(&path).unwrap_or_default() + &line).unwrap();
+    }
+
+    /// Runs the body in one more process, alone in its job and with these [`Rank::orders`], and waits
+    /// until that has been killed.
+    pub fn sacrifice(&self, orders: &str) {
+        launch::sacrifice(self.role.launch, orders);
+    }
+
+    /// What this process is to do, if [`Rank::sacrifice`] started it.
+    pub fn orders(&self) -> Option<String> {
+        env::var(launch::ORDERS).ok()
     }
 
     /// The process id of a rank.

@@ -16,6 +16,8 @@ use ucxide::Memory;
 
 use crate::Rank;
 
+pub use dice::Dice;
+
 /// What to play.
 #[derive(Clone, Debug)]
 pub struct Game {

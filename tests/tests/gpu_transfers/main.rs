@@ -3,6 +3,7 @@
 //! `empty`, `lists`, `matrix` and `mixes` allocate through Ucxide alone, so they suit any vendor.
 
 mod cancelling;
+mod chaos;
 mod empty;
 mod foreign;
 mod lists;

@@ -1,0 +1,62 @@
+//! What this process holds, as the kernel and the allocator count it.
+
+use std::fs;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// A reading.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// The KiB that `malloc` has handed out, to loaded modules too. It is 0 without glibc.
+    pub heap_kib: usize,
+    /// The KiB in memory, shared ones included.
+    pub resident_kib: usize,
+    /// Open descriptors.
+    pub descriptors: usize,
+    /// Those of them that are sockets.
+    pub sockets: usize,
+    /// Mappings of memory files, whether its own or a peer's.
+    pub shared_mappings: usize,
+}
+
+impl Usage {
+    /// Takes a reading.
+    pub fn now() -> Self {
+        let entries = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let targets: Vec<_> = entries.flat_map(|entry| fs::read_link(entry.path())).collect();
+        let sockets = targets.iter().filter(|to| to.to_string_lossy().starts_with("socket:"));
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        Self {
+            heap_kib: heap_bytes() >> 10,
+            resident_kib: status_kib("VmRSS"),
+            descriptors: targets.len(),
+            sockets: sockets.count(),
+            shared_mappings: maps.matches("/memfd:").count(),
+        }
+    }
+}
+
+/// A line of `/proc/self/status` that counts KiB, or 0 if the kernel leaves it out.
+pub fn status_kib(name: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    line.map_or(0, |line| line.trim().trim_end_matches(" kB").parse().unwrap())
+}
+
+/// The CPU time that all threads have used.
+pub fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+}
+
+#[cfg(target_env = "gnu")]
+fn heap_bytes() -> usize {
+    // SAFETY: it only reads the allocator's counters. `mallinfo2` would need a newer glibc.
+    let info = unsafe { libc::mallinfo() };
+    info.uordblks as u32 as usize + info.hblkhd as u32 as usize
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn heap_bytes() -> usize {
+    0
+}
