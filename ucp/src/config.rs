@@ -62,8 +62,8 @@ settings! {
     keepalive_interval: Duration = "UCX_KEEPALIVE_INTERVAL", "5s", |text| time(text, 5.0),
         "How long a peer may be silent before it is asked for a sign of life; inf never asks.";
     keepalive_timeout: Duration = "UCX_KEEPALIVE_TIMEOUT", "30s", |text| time(text, 30.0),
-        "How long a peer may stay silent before it counts as lost. It gets at least one \
-         UCX_KEEPALIVE_INTERVAL to answer.";
+        "The time within which a silent peer is reported as lost. It is asked at least twice \
+         meanwhile, however long UCX_KEEPALIVE_INTERVAL is.";
     connect_timeout: Duration = "UCX_CONNECT_TIMEOUT", "30s", |text| time(text, 30.0),
         "How long connecting to a peer may take over one transport.";
     close_timeout: Duration = "UCX_CLOSE_TIMEOUT", "5s", |text| time(text, 5.0),
@@ -116,6 +116,8 @@ impl Config {
     }
 }
 
+/// A century stands for "never", and can be added to any reading of the clock.
+pub(crate) const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 pub(crate) const SMALLEST_FRAGMENT: usize = 4 << 10;
 const LARGEST_FRAGMENT: usize = 1 << 30;
 
@@ -136,8 +138,6 @@ fn within(
 }
 
 fn time(text: &str, auto_seconds: f64) -> Result<Duration, ValueError> {
-    // A century stands for "never", and can be added to any reading of the clock.
-    const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
     Ok(match parse::time(text)? {
         Limit::Auto => Duration::from_secs_f64(auto_seconds),
         Limit::Infinite => NEVER,

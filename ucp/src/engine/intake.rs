@@ -9,7 +9,7 @@ use slotmap::{Key, KeyData};
 use super::{Engine, OpId, PeerKey};
 use crate::memory::{Registrations, Runs, Traits};
 use crate::protocols::stream::Gathered;
-use crate::protocols::{ProtocolId, ProtocolSet};
+use crate::protocols::{ProtocolId, ProtocolSet, direct};
 use crate::select::Situation;
 use crate::wire::{Frame, Kind, Remote, heads};
 use crate::{Error, ErrorKind, Result};
@@ -77,6 +77,11 @@ impl Intake {
 
     pub fn has_all(&self) -> bool {
         self.arrived == self.length
+    }
+
+    fn reads_borrowed_memory(&self) -> bool {
+        !self.source.class.has(Traits::LENDABLE)
+            && matches!(direct::way_of(self.protocol), Some((_, uct::Direction::Get)))
     }
 
     /// A fresh attempt at `length` of its bytes, from `offset` on.
@@ -181,7 +186,8 @@ impl Engine {
         let intake = self.intake(id)?;
         let (op, class, length, failed) =
             (intake.op, intake.sink.class, intake.length, intake.failed);
-        let (source, gpus) = (intake.source.class, (intake.source.gpu, intake.sink.gpu()));
+        let source = intake.source.class.without(Traits::LENDABLE);
+        let gpus = (intake.source.gpu, intake.sink.gpu());
         let sink = self.class_of(class, self.ops[op].layout.owned);
         let (session, config) = (self.peers.open(id.peer)?, &self.resources.config);
         let situation = Situation {
@@ -313,7 +319,12 @@ impl Engine {
 
     /// Ends an attempt. After an error the next protocol takes over, under a new id.
     pub fn end_intake(&mut self, id: IntakeId, result: Result<()>) {
-        let Err(error) = result else { return self.finish_intake(id, None) };
+        let Err(error) = result else {
+            return match self.intake(id).is_ok_and(|intake| intake.reads_borrowed_memory()) {
+                true => self.confirm_read(id),
+                false => self.finish_intake(id, None),
+            };
+        };
         let Some(session) = self.peers.session(id.peer) else { return };
         let Some(intake) = session.intakes.remove(id.key) else { return };
         session.fall_back(intake.protocol, &error);
@@ -324,7 +335,7 @@ impl Engine {
         self.defer(move |engine| engine.attempt(IntakeId { key, ..id }, None, Some(error)));
     }
 
-    fn finish_intake(&mut self, id: IntakeId, error: Option<Error>) {
+    pub(super) fn finish_intake(&mut self, id: IntakeId, error: Option<Error>) {
         let Some(session) = self.peers.session(id.peer) else { return };
         let Some(Intake { op, offer, length, label, counts, .. }) = session.intakes.remove(id.key)
         else {

@@ -16,6 +16,7 @@ mod flow;
 mod grants;
 mod intake;
 mod listeners;
+mod loans;
 mod movers;
 mod offer;
 mod one_sided;

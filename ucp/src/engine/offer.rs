@@ -8,7 +8,7 @@ use slotmap::{Key, KeyData};
 
 use super::{Engine, Envelope, OpId, PeerKey, Stage};
 use crate::config::SMALLEST_FRAGMENT;
-use crate::memory::{Registrations, Runs};
+use crate::memory::{Registrations, Runs, Traits};
 use crate::protocols::ProtocolId;
 use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Error, ErrorKind, Result};
@@ -61,8 +61,9 @@ impl Engine {
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
         let source = self.ops[op].layout.resolve()?;
-        let (remote, _registrations) =
+        let (mut remote, _registrations) =
             self.expose(key, &source, 0..source.len(), uct::Rights::READ)?;
+        remote.class.traits.set(Traits::LENDABLE, self.ops[op].layout.owned);
         let session = self.peers.open(key)?;
         let lent = session.lanes.reaches(remote.class) && source.len() > 0;
         let offer = session.offers.insert(Offer {

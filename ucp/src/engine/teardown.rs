@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use slotmap::SlotMap;
 
+use super::loans::NOTICE;
 use super::outbox::{Outbox, Written};
 use super::peer::{Fate, Peer, Session, State};
 use super::ports::{Holder, Route};
@@ -41,6 +42,8 @@ enum Ending {
     Farewell(u64),
     /// Its connection ended.
     Gone,
+    /// This side lacked the means to keep its connection, so it may be alive and cannot be heard.
+    Severed,
 }
 
 struct Remnant {
@@ -58,9 +61,11 @@ struct Remnant {
     staging: Vec<Slot>,
     deadline: Duration,
     awaits_bye: bool,
-    /// Whether the peer has let go, and whether the connection has ended.
+    /// Whether the peer has let go.
     answered: bool,
-    closed: bool,
+    /// When the connection ended, and how long after that the peer counts as having let go.
+    closed_at: Option<Duration>,
+    afterlife: Duration,
 }
 
 #[derive(Default)]
@@ -84,7 +89,7 @@ impl Remnants {
     }
 
     pub fn on_closed(&mut self, key: RemnantKey) {
-        (self.0[key].answered, self.0[key].closed) = (true, true);
+        self.0[key].closed_at.get_or_insert_with(now);
     }
 }
 
@@ -137,7 +142,7 @@ impl Engine {
         self.end_peer(
             key,
             Error::new(ErrorKind::PeerLost, format!("worker {id} is lost: {cause}")),
-            Ending::Gone,
+            if cause.kind() == ErrorKind::Exhausted { Ending::Severed } else { Ending::Gone },
         );
     }
 
@@ -225,6 +230,13 @@ impl Engine {
             self.defer(move |engine| engine.disconnect(route, &error));
         }
 
+        // A peer may still trust borrowed memory, and the copies that a dead one has queued on a GPU
+        // end with its driver context, which can outlast its sockets.
+        let leases = session.grants.revoke_all();
+        let needs_notice =
+            |&op: &OpId| !(self.ops[op].layout.owned && self.ops[op].layout.is_host());
+        let lingers = lent.iter().any(needs_notice) || leases.iter().any(|lease| !lease.is_over());
+        let notice = if lingers { NOTICE } else { Duration::ZERO };
         let patience = match ending {
             Ending::Closing => self.config().close_timeout,
             Ending::Silent => Duration::ZERO,
@@ -245,12 +257,13 @@ impl Engine {
             activity: session.activity,
             lent,
             set_aside: Vec::new(),
-            leases: session.grants.revoke_all(),
+            leases,
             staging,
-            deadline: now() + patience,
+            deadline: now() + patience.max(notice),
             awaits_bye: ending == Ending::Closing,
-            answered: matches!(ending, Ending::Farewell(_) | Ending::Gone),
-            closed: ending == Ending::Gone,
+            answered: matches!(ending, Ending::Farewell(_)),
+            closed_at: matches!(ending, Ending::Gone | Ending::Severed).then(now),
+            afterlife: if ending == Ending::Severed { Duration::MAX } else { notice },
         };
         let key = self.remnants.0.insert(remnant);
         self.ports.assign(session.route, Holder::Remnant(key));
@@ -283,6 +296,7 @@ impl Engine {
             self.held_back |= held_back;
         }
 
+        remnant.answered |= remnant.closed_at.is_some_and(|at| now() - at >= remnant.afterlife);
         let ended = if remnant.answered || expired {
             std::mem::take(&mut remnant.lent)
         } else {
@@ -312,7 +326,12 @@ impl Engine {
         let said_all =
             remnant.outbox.is_empty() && (remnant.answered || !(remnant.awaits_bye || holds));
         let out_of_time = expired && (!holds || self.tokens.any_at(Site::Connection(route)));
-        if (remnant.closed || (quiet && (said_all || out_of_time)))
+        let unheard = remnant.afterlife == Duration::MAX && (expired || !holds);
+        if unheard {
+            remnant.staging.drain(..).for_each(std::mem::forget);
+        }
+        let closed = remnant.closed_at.is_some() && (remnant.answered || unheard);
+        if (closed || (quiet && (said_all || out_of_time)))
             && let Some(mut remnant) = self.remnants.0.remove(key)
         {
             self.events += 1;

@@ -7,12 +7,15 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Engine;
 use super::poller::Signal;
+use crate::config::NEVER;
 use crate::memory::releases;
 use crate::wire::{Frame, Kind};
 use crate::{Error, ErrorKind};
 
 /// How often foreign allocations are checked for having been freed.
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
+/// A peer that computes needs some ticks of its service thread to answer.
+const SHORTEST_ROUND: Duration = Duration::from_millis(95);
 /// A signal is often the first of several, as in a handshake, so this many calls look for more.
 const POLLS_AFTER_SIGNAL: u32 = 64;
 
@@ -39,17 +42,30 @@ pub(super) struct Timers {
 pub(super) struct Liveness {
     /// Whether anything has come since the last keepalive round.
     pub heard: bool,
-    /// For how long nothing had, by this side's rounds. Time in which this side was itself stopped
-    /// does not count against the peer.
-    silent: Duration,
+    /// For how many rounds nothing had. So time in which this side was itself stopped does not count
+    /// against the peer.
+    silent: u32,
+    /// Until when the borrowed memory that it offers is certain to stay lent.
+    pub lends_until: Duration,
     /// Whether silence means anything: both sides answer while their programs compute.
     watched: bool,
 }
 
 impl Liveness {
     pub fn new(watched: bool) -> Self {
-        Self { heard: true, silent: Duration::ZERO, watched }
+        Self { heard: true, silent: 0, lends_until: Duration::ZERO, watched }
     }
+}
+
+/// The time between keepalive rounds, and how many of them fit the time-out. They leave a twentieth
+/// of it for ending the peer's requests.
+fn keepalive_rounds(interval: Duration, timeout: Duration) -> (Duration, u32) {
+    if interval >= NEVER {
+        return (NEVER, u32::MAX);
+    }
+    let interval = interval.max(SHORTEST_ROUND * 20 / 19);
+    let rounds = (timeout.div_duration_f64(interval).ceil() as u32).max(3);
+    ((timeout * 19 / 20 / rounds).clamp(SHORTEST_ROUND, interval), rounds)
 }
 
 impl Engine {
@@ -109,9 +125,12 @@ impl Engine {
                 self.release_exports(key);
             }
         }
-        if now - self.timers.last_keepalive >= self.config().keepalive_interval {
-            self.timers.last_keepalive = now;
-            self.keep_alive();
+        let (period, rounds) =
+            keepalive_rounds(self.config().keepalive_interval, self.config().keepalive_timeout);
+        if let Some(late) = (now - self.timers.last_keepalive).checked_sub(period) {
+            // Small delays must not add up, and a long one must not cut the next round short.
+            self.timers.last_keepalive = now - late.min(period / 4);
+            self.keep_alive(period, rounds);
         }
     }
 
@@ -134,25 +153,21 @@ impl Engine {
         }
     }
 
-    fn keep_alive(&mut self) {
-        let (interval, timeout) =
-            (self.config().keepalive_interval, self.config().keepalive_timeout);
+    fn keep_alive(&mut self, period: Duration, rounds: u32) {
         for key in self.peers.keys() {
             let Some(session) = self.peers.session(key) else { continue };
             let liveness = &mut session.liveness;
             liveness.silent = if std::mem::take(&mut liveness.heard) {
-                Duration::ZERO
+                0
             } else {
-                liveness.silent + interval
+                liveness.silent.saturating_add(1)
             };
-            // It was last heard up to one interval before the silence began to be counted.
-            if liveness.watched
-                && !liveness.silent.is_zero()
-                && liveness.silent + interval >= timeout
-            {
+            // It was last heard up to one round before the silence began to be counted.
+            if liveness.watched && liveness.silent >= rounds - 1 {
                 let message = format!(
-                    "worker {} has not answered for {:?} (UCX_KEEPALIVE_TIMEOUT)",
-                    session.id, liveness.silent
+                    "worker {} has not answered for {:.1?} (UCX_KEEPALIVE_TIMEOUT)",
+                    session.id,
+                    period * liveness.silent
                 );
                 self.on_peer_silent(key, Error::new(ErrorKind::PeerLost, message));
             } else if session.outbox.is_clear() {
@@ -160,5 +175,25 @@ impl Engine {
                 self.post(key, Frame::new(Kind::Echo, 0));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rounds_fit_the_time_out_whatever_the_interval() {
+        for (interval, timeout) in [(5.0, 30.0), (5.0, 3.0), (5.0, 12.0), (60.0, 30.0), (0.0, 1.0)]
+        {
+            let [interval, timeout] = [interval, timeout].map(Duration::from_secs_f64);
+            let (period, rounds) = keepalive_rounds(interval, timeout);
+            assert!(period <= interval.max(SHORTEST_ROUND));
+            assert!(
+                (timeout * 9 / 10..=timeout).contains(&(period * rounds)),
+                "{period:?} {rounds}"
+            );
+        }
+        assert!(keepalive_rounds(Duration::from_secs(5), NEVER).0 <= Duration::from_secs(5));
     }
 }

@@ -16,7 +16,7 @@ bitflags::bitflags! {
         const EXPORTABLE = 1 << 1;
         /// Mapping it needs no descriptor to be passed.
         const PLAIN_KEY = 1 << 2;
-        /// A peer may write it, because it can be set aside if that peer freezes.
+        /// It can be set aside if a peer freezes. So that peer may write it, and trust what it reads.
         const LENDABLE = 1 << 3;
         /// Its process uses a GPU already, so copying with one starts no driver.
         const GPU_USER = 1 << 4;
