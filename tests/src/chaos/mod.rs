@@ -160,7 +160,7 @@ impl Chaos {
             rank.tell(1, &[]);
             reading
         };
-        let ((device_before, before), (device_after, after)) = (phase(), phase());
+        let ((device_before, before), (_, after)) = (phase(), phase());
         rank.record(&score.to_string());
         assert!(score.succeeded > 0 && score.failed > 0, "the victims did not die in mid-traffic");
 
@@ -172,8 +172,8 @@ impl Chaos {
         assert!(after.shared_mappings <= before.shared_mappings + handles, "mappings leak");
         assert!(after.heap_kib <= before.heap_kib + kib, "the heap grows");
         if let Some(Gauge { slack: Some(slack), read, .. }) = self.gauge {
-            eprintln!("device memory went from {device_before} to {device_after}");
-            rank.until(|| read() <= device_before + slack);
+            rank.until(|| real_driver || read() <= device_before + slack);
+            assert!(read() <= device_before + slack, "device memory leaks");
         }
     }
 
