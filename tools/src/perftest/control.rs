@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use serde_json::{Deserializer, Value, json};
+use ucxide::ErrorKind::{Closed, DeadKey, PeerLost, Unreachable};
 
 use super::report::print;
 
@@ -111,22 +112,30 @@ impl Control {
         if error.is::<PeerFailed>() {
             return error;
         }
-        if (is_parting(&error) || error.is::<io::Error>())
-            && self.stream.get_ref().set_read_timeout(Some(REASON_TIME)).is_ok()
-            && let Err(reason) = self.receive("error")
-            && reason.is::<PeerFailed>()
+        // A peer that cannot be reached may have failed already, or may be finding the same.
+        let unreachable = error.downcast_ref().map(ucxide::Error::kind) == Some(Unreachable);
+        if !unreachable
+            && (is_parting(&error) || error.is::<io::Error>())
+            && let Some(reason) = self.reason()
         {
             return reason;
         }
         // The peer may have gone, and then nobody needs telling.
         _ = self.send("error", format!("{error:#}").into());
-        error
+        match unreachable.then(|| self.reason()).flatten() {
+            Some(reason) => anyhow!("{error:#}\n{reason}"),
+            None => error,
+        }
+    }
+
+    fn reason(&mut self) -> Option<anyhow::Error> {
+        self.stream.get_ref().set_read_timeout(Some(REASON_TIME)).ok()?;
+        self.receive("error").err().filter(anyhow::Error::is::<PeerFailed>)
     }
 }
 
-/// Whether `error` says no more than that an endpoint has ended.
+/// Whether `error` says no more than that an endpoint has ended, or never began.
 pub fn is_parting(error: &anyhow::Error) -> bool {
-    use ucxide::ErrorKind::{Closed, DeadKey, PeerLost};
     let kind = error.downcast_ref().map(ucxide::Error::kind);
-    matches!(kind, Some(Closed | PeerLost | DeadKey))
+    matches!(kind, Some(Closed | PeerLost | DeadKey | Unreachable))
 }
