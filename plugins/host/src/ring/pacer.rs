@@ -1,37 +1,54 @@
-//! Keeping a reader a little behind a writer that streams.
+//! Keeping a reader well behind a writer that streams.
 
 use std::time::{Duration, Instant};
 
-/// How many entries must arrive unanswered before they count as a stream.
-const STREAM: u32 = 32;
-/// About the time that a writer takes for as many again.
-const HEAD_START: Duration = Duration::from_micros(1);
+use super::{Reader, Ring};
 
-/// A reader that polls the very slot being written takes its cache line away, and the writer then
-/// waits for it on every message. So a reader that catches up with a stream gives the writer a head
-/// start. Requests and replies are no stream, and are never delayed.
+/// How many entries arrive unanswered between looks at the writer's lead.
+const STRETCH: u32 = 64;
+/// Enough slots to cover the time that a cache line takes to come from another core.
+const LOOK_AHEAD: u32 = 16;
+/// About the time that a writer takes for a stretch and the look ahead.
+const HEAD_START: Duration = Duration::from_micros(3);
+/// A stream whose stretches take longer is held up by something else than cache lines.
+const SLOWEST_STRETCH: Duration = Duration::from_micros(20);
+
+/// A reader that is close behind takes each cache line away while the writer needs it, and both then
+/// wait for every line in turn. So the reader of a fast stream lets the writer gain a lead, and
+/// fetches ahead only what is written. Requests and replies are no stream, and are never delayed.
 #[derive(Debug, Default)]
 pub struct Pacer {
     unanswered: u32,
-    /// Whether the last look at the ring found an entry.
-    behind: bool,
-    resume_at: Option<Instant>,
+    /// Whether this stretch, and the look ahead beyond it, are known to be written.
+    has_lead: bool,
+    stretch_began: Option<Instant>,
 }
 
 impl Pacer {
-    /// Notes that an entry was read.
-    #[inline]
-    pub fn received(&mut self) {
-        self.unanswered = self.unanswered.saturating_add(1);
-        self.behind = true;
+    /// Notes that an entry was read. `alone` says that no other ring waits for its turn.
+    #[inline(always)]
+    pub fn received(&mut self, reader: &Reader, ring: &Ring, alone: bool) {
+        self.unanswered = self.unanswered.wrapping_add(1);
+        if self.unanswered.is_multiple_of(STRETCH) {
+            self.begin_stretch(reader, ring, alone);
+        }
+        if self.has_lead {
+            reader.fetch(ring, LOOK_AHEAD.into());
+        }
     }
 
-    /// Notes that the ring was empty.
-    #[inline]
-    pub fn found_nothing(&mut self) {
-        if self.behind {
-            self.behind = false;
-            self.resume_at = self.in_stream().then(|| Instant::now() + HEAD_START);
+    #[inline(never)]
+    fn begin_stretch(&mut self, reader: &Reader, ring: &Ring, alone: bool) {
+        let has_lead = || reader.is_behind_by(ring, (STRETCH + LOOK_AHEAD).into());
+        let now = Instant::now();
+        let is_fast =
+            self.stretch_began.replace(now).is_some_and(|began| now - began < SLOWEST_STRETCH);
+        self.has_lead = has_lead();
+        if !self.has_lead && is_fast && alone {
+            while now.elapsed() < HEAD_START {
+                std::hint::spin_loop();
+            }
+            self.has_lead = has_lead();
         }
     }
 
@@ -41,27 +58,9 @@ impl Pacer {
         self.unanswered == 0
     }
 
-    /// Whether entries keep coming with no answer.
-    #[inline]
-    pub fn in_stream(&self) -> bool {
-        self.unanswered >= STREAM
-    }
-
     /// Notes that a message went the other way.
     #[inline]
     pub fn answered(&mut self) {
-        self.unanswered = 0;
-    }
-
-    /// Waits for what is left of the head start, if one is due.
-    #[inline]
-    pub fn hold_back(&mut self) {
-        if self.in_stream()
-            && let Some(resume_at) = self.resume_at.take()
-        {
-            while Instant::now() < resume_at {
-                std::hint::spin_loop();
-            }
-        }
+        (self.unanswered, self.has_lead) = (0, false);
     }
 }

@@ -1,16 +1,13 @@
 //! The receiving side of a ring.
 
 use std::slice;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::prefetch::prefetch_for_read;
 use super::{Corrupt, DATA, INLINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots are consumed before they are given back.
 const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
-
-/// Enough slots to cover the time that a cache line takes to come from another core.
-const LOOK_AHEAD: u64 = 16;
 
 /// What a slot holds.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,10 +46,16 @@ impl Reader {
         self.stamp(ring).lap == Stamp::lap_of(self.position).wrapping_sub(1)
     }
 
-    /// Starts fetching a slot that a stream will reach soon.
+    /// Starts fetching the slot that lies `ahead` of the next.
     #[inline]
-    pub fn look_ahead(&self, ring: &Ring) {
-        prefetch_for_read(ring.slot(self.position + LOOK_AHEAD));
+    pub fn fetch(&self, ring: &Ring, ahead: u64) {
+        prefetch_for_read(ring.slot(self.position + ahead));
+    }
+
+    /// Whether more than `entries` seem to be waiting. It is a hint, which orders nothing.
+    pub fn is_behind_by(&self, ring: &Ring, entries: u64) -> bool {
+        let position = self.position + entries;
+        Stamp::unpack(ring.slot(position).stamp.load(Relaxed)).lap == Stamp::lap_of(position)
     }
 
     /// Consumes the next entry, if there is one.

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use ucs::bytes::copy_short;
 
 use super::area::Area;
-use super::prefetch::prefetch_for_write;
+use super::prefetch::{prefetch_for_read, prefetch_for_write};
 use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots ahead the writer takes cache lines back from the reader.
-const PREFETCH: u64 = 8;
+const PREFETCH: u64 = 24;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
 
@@ -81,6 +81,8 @@ impl Writer {
         self.position += 1;
         if self.position + PREFETCH < self.credit + SLOTS as u64 {
             prefetch_for_write(ring.slot(self.position + PREFETCH));
+        } else if self.position + PREFETCH == self.credit + SLOTS as u64 {
+            prefetch_for_read(&ring.credit);
         }
     }
 
@@ -107,6 +109,9 @@ impl Writer {
         if !(self.credit..=self.position).contains(&credit) {
             return Err(Corrupt);
         }
+        // The slots that had not been given back when their turn came to be fetched.
+        let ahead = |credit: u64| (self.position + PREFETCH + 1).min(credit + SLOTS as u64);
+        (ahead(self.credit)..ahead(credit)).for_each(|slot| prefetch_for_write(ring.slot(slot)));
         self.credit = credit;
         self.area.release(credit);
         Ok(())

@@ -140,18 +140,12 @@ impl Channel {
         alone: bool,
         events: &mut Events<'_>,
     ) -> Result<()> {
-        if alone {
-            self.pacer.hold_back();
-        }
         for _ in 0..BUDGET {
             // Credit goes back before the next message and not after the last, so that its cache
             // miss does not delay a reply.
             self.return_credit();
             let flow = match self.reader.read(&self.rings[self.incoming()])? {
-                None => {
-                    self.pacer.found_nothing();
-                    return self.ending.as_ref().map_or(Ok(()), |cause| Err(cause.clone()));
-                }
+                None => return self.ending.as_ref().map_or(Ok(()), |cause| Err(cause.clone())),
                 Some(Entry::Message(message)) => {
                     if self.pacer.in_conversation() {
                         self.writer.prepare(&self.rings[usize::from(!self.dialled)]);
@@ -164,10 +158,7 @@ impl Channel {
                 }
             };
             self.heard = true;
-            self.pacer.received();
-            if self.pacer.in_stream() {
-                self.reader.look_ahead(&self.rings[self.incoming()]);
-            }
+            self.pacer.received(&self.reader, &self.rings[self.incoming()], alone);
             if flow == Flow::Enough {
                 break;
             }
