@@ -95,7 +95,7 @@ impl Context {
 
     /// A new worker, with options.
     pub fn worker_with(&self, options: WorkerOptions) -> Result<Worker> {
-        Handle::new(self.resources()?, &self.service, options.background).map(Worker::new)
+        Handle::new(self.resources()?, &self.service, options).map(Worker::new)
     }
 
     /// Allocates `length` bytes, all zero. These buffers take the fastest paths, since peers on the

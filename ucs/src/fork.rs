@@ -10,9 +10,12 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous};
 /// whatever owns those checks [`Birth::inherited`] before it uses or tears down anything shared.
 #[derive(Clone, Copy, Debug)]
 pub struct Birth {
-    marker: Option<&'static AtomicU32>,
+    marker: &'static AtomicU32,
     generation: u32,
 }
+
+/// Stands in where the kernel wipes no page. The generation is then the process id, which is never 0.
+static NO_MARKER: AtomicU32 = AtomicU32::new(0);
 
 impl Birth {
     /// The current process.
@@ -21,22 +24,26 @@ impl Birth {
         // A child inherits this counter, so its generation differs from every ancestor's.
         static GENERATIONS: AtomicU32 = AtomicU32::new(0);
 
-        let marker = *MARKER.get_or_init(word_wiped_on_fork);
-        let Some(word) = marker else {
-            return Self { marker, generation: std::process::id() };
+        let Some(word) = *MARKER.get_or_init(word_wiped_on_fork) else {
+            return Self { marker: &NO_MARKER, generation: std::process::id() };
         };
         if word.load(Relaxed) == 0 {
             // Losing this race is fine: the winner's generation serves every thread.
             let _ =
                 word.compare_exchange(0, GENERATIONS.fetch_add(1, Relaxed) + 1, Relaxed, Relaxed);
         }
-        Self { marker, generation: word.load(Relaxed) }
+        Self { marker: word, generation: word.load(Relaxed) }
     }
 
     /// Whether the caller is a forked descendant of that process.
     #[inline]
     pub fn inherited(self) -> bool {
-        self.generation != self.marker.map_or_else(std::process::id, |word| word.load(Relaxed))
+        self.generation != self.marker.load(Relaxed) && self.is_of_another_process()
+    }
+
+    #[cold]
+    fn is_of_another_process(self) -> bool {
+        !ptr::eq(self.marker, &NO_MARKER) || self.generation != std::process::id()
     }
 }
 

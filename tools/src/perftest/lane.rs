@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ucxide::{Access, Address, Context, RemoteKey, Worker};
+use ucxide::{Access, Address, Context, RemoteKey, Worker, WorkerOptions};
 
 use super::buffers::Buffers;
 use super::catalogue::Operation;
 use super::link::{Link, Signal};
 use super::meter::{Figures, Meter};
-use super::parameters::Plan;
+use super::parameters::{Plan, Wait};
 use super::stages::{self, Stage};
 
 const WARM_UP_TIME: Duration = Duration::from_millis(100);
@@ -62,7 +62,11 @@ impl Unconnected {
         let responder =
             (both || role != Role::Client).then(|| allocate(&plan.responder, access, windows));
         let (initiator, responder) = (initiator.transpose()?, responder.transpose()?);
-        Ok(Self { role, worker: context.worker()?, initiator, responder })
+        let options = match plan.wait {
+            Wait::Poll => WorkerOptions::default().spin(Duration::MAX),
+            Wait::Sleep => WorkerOptions::default(),
+        };
+        Ok(Self { role, worker: context.worker_with(options)?, initiator, responder })
     }
 
     pub fn card(&self) -> Card {
@@ -72,7 +76,7 @@ impl Unconnected {
 
     pub fn connect(self, plan: &Plan, peer: Card) -> Result<Lane<'_>> {
         ensure!(self.initiator.is_none() || !peer.keys.is_empty(), "the peer named no buffer");
-        let link = Link { endpoint: self.worker.connect(&peer.address)?, wait: plan.wait };
+        let link = Link { endpoint: self.worker.connect(&peer.address)? };
         let initiator = self
             .initiator
             .map(|buffers| stages::initiator(plan, link.clone(), buffers, peer.keys))

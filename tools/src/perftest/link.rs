@@ -3,8 +3,6 @@
 use anyhow::{Context as _, Result};
 use ucxide::{Endpoint, Owned, Request};
 
-use super::parameters::Wait;
-
 /// The ids of the active messages, which no wildcard tag can match.
 #[derive(Clone, Copy)]
 pub enum Signal {
@@ -24,25 +22,12 @@ pub enum Signal {
 #[derive(Clone)]
 pub struct Link {
     pub endpoint: Endpoint,
-    pub wait: Wait,
 }
 
 impl Link {
     #[inline(always)]
-    pub fn finish<B: Owned, O>(&self, mut request: Request<B, O>) -> Result<O> {
-        self.poll(&mut request);
+    pub fn finish<B: Owned, O>(&self, request: Request<B, O>) -> Result<O> {
         Ok(request.wait().map_err(ucxide::Error::from)?)
-    }
-
-    /// Unless the wait is by sleeping, tests `request` until it has ended.
-    #[inline(always)]
-    fn poll<B: Owned, O>(&self, request: &mut Request<B, O>) {
-        if self.wait == Wait::Poll {
-            let mut spinner = Spinner::default();
-            while !request.test() {
-                spinner.spin();
-            }
-        }
     }
 
     pub fn tell(&self, signal: Signal, value: u64) -> Result<()> {

@@ -67,7 +67,9 @@ impl<B: Owned, O> Request<B, O> {
                 match started {
                     Started::Done(word) => (None, word),
                     Started::Running(op) => {
-                        engine.ops[op].flushed_by = flushed_by;
+                        if flushed_by.is_some() {
+                            engine.ops[op].flushed_by = flushed_by;
+                        }
                         (Some(worker.tether(&mut engine)), op.0)
                     }
                 }
@@ -116,9 +118,8 @@ impl<B: Owned, O> Request<B, O> {
             if let Ok(mut engine) = tether.worker().lock()
                 && let Some(report) = engine.ops.collect_success(OpId(word))
             {
-                let output = finish(buffer, report, None);
                 tether.cut(engine);
-                return Ok(output);
+                return Ok(finish(buffer, &report, None));
             }
             conclude(tether, OpId(word), buffer, finish)
         }
@@ -177,6 +178,11 @@ unsafe fn conclude<B: Owned, O>(
     // If the wait unwinds, the operation still points into the buffer, which must leak.
     let buffer = ManuallyDrop::new(buffer);
     let mut engine = worker.wait_until(engine, None, |engine| engine.ops.has_ended(op));
+    if let Some(report) = engine.ops.collect_success(op) {
+        // SAFETY: the caller leaves the cut to this function, and the guard is the worker's.
+        unsafe { tether.cut(engine) };
+        return Ok(finish(ManuallyDrop::into_inner(buffer), &report, None));
+    }
     let (mut buffer, mut report, claims) =
         (Some(ManuallyDrop::into_inner(buffer)), Report::EMPTY, engine.ops[op].claims);
     let outcome = engine.ops.collect(op, &mut report);

@@ -1,6 +1,7 @@
 //! Workers.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::Endpoint;
 use crate::driver::{Handle, Shared};
@@ -21,6 +22,7 @@ pub struct Worker(pub(super) Shared);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WorkerOptions {
     pub(crate) background: bool,
+    pub(crate) spin: Option<Duration>,
 }
 
 impl WorkerOptions {
@@ -29,6 +31,14 @@ impl WorkerOptions {
     #[must_use]
     pub fn background_progress(mut self, on: bool) -> Self {
         self.background = on;
+        self
+    }
+
+    /// How long a blocking call polls with nothing to do before it sleeps, in place of
+    /// `UCX_WAIT_SPIN`. With `Duration::MAX` it never sleeps.
+    #[must_use]
+    pub fn spin(mut self, time: Duration) -> Self {
+        self.spin = Some(time);
         self
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Cell {
     pub poller: Arc<Poller>,
     /// Counts the application's progress calls, and what the count was at the service thread's last
     /// tick. They lie outside the lock, so that a tick need not disturb a busy worker.
-    progress_calls: AtomicU32,
+    progress_calls: Arc<AtomicU32>,
     calls_at_tick: AtomicU32,
 }
 
@@ -35,6 +35,7 @@ struct State {
     background: bool,
     presence: Presence,
     tethers: Tethers,
+    progress_calls: Arc<AtomicU32>,
 }
 
 /// How recently the application has called the worker, in the service thread's ticks.
@@ -45,30 +46,24 @@ enum Presence {
     Away,
 }
 
-/// The engine, locked.
+/// The engine, locked. It is two words, so that it moves in registers.
 pub(crate) struct Guard<'a> {
     state: ManuallyDrop<Held<'a, State>>,
-    cell: &'a Cell,
 }
 
 impl Cell {
     pub fn new(engine: Engine, background: bool) -> Self {
-        let poller = Arc::clone(engine.poller());
+        let (poller, progress_calls) = (Arc::clone(engine.poller()), Arc::default());
         let state = State {
             engine,
             sleepers: Vec::new(),
             served: false,
             background,
             presence: Presence::Active,
-
             tethers: Tethers::default(),
+            progress_calls: Arc::clone(&progress_calls),
         };
-        Self {
-            state: Lock::new(state),
-            poller,
-            progress_calls: AtomicU32::new(0),
-            calls_at_tick: AtomicU32::new(0),
-        }
+        Self { state: Lock::new(state), poller, progress_calls, calls_at_tick: AtomicU32::new(0) }
     }
 
     /// Locks the engine for the application.
@@ -78,21 +73,17 @@ impl Cell {
         if state.presence != Presence::Active {
             state.come_back();
         }
-        self.guard(state)
-    }
-
-    #[inline]
-    fn guard<'a>(&'a self, state: Held<'a, State>) -> Guard<'a> {
-        Guard { state: ManuallyDrop::new(state), cell: self }
+        Guard::new(state)
     }
 
     /// The service thread's turn after the engine's descriptor woke it. Says whether to watch again.
     pub(super) fn serve(&self) -> bool {
-        let mut guard = self.guard(self.state.lock());
+        let mut guard = Guard::new(self.state.lock());
         if guard.state.needs_service() {
             guard.catch_up();
         }
         guard.state.served = guard.state.needs_service();
+        guard.ops.needs_care |= guard.state.served;
         guard.state.served
     }
 
@@ -105,7 +96,7 @@ impl Cell {
             return false;
         }
         let Some(state) = self.state.try_lock() else { return false };
-        let mut guard = self.guard(state);
+        let mut guard = Guard::new(state);
         let state = &mut **guard.state;
         state.presence =
             if state.presence == Presence::Active { Presence::Quiet } else { Presence::Away };
@@ -131,14 +122,18 @@ impl State {
     }
 }
 
-impl Guard<'_> {
+impl<'a> Guard<'a> {
+    #[inline(always)]
+    fn new(state: Held<'a, State>) -> Self {
+        Self { state: ManuallyDrop::new(state) }
+    }
+
     /// Makes progress for the application.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         // Only the lock's holder writes this.
-        self.cell
-            .progress_calls
-            .store(self.cell.progress_calls.load(Relaxed).wrapping_add(1), Relaxed);
+        let calls = &self.state.progress_calls;
+        calls.store(calls.load(Relaxed).wrapping_add(1), Relaxed);
         self.state.engine.progress()
     }
 
@@ -150,7 +145,14 @@ impl Guard<'_> {
     /// Whether letting go of the lock is all that dropping the guard does.
     #[inline(always)]
     pub(super) fn unlocks_plainly(&self) -> bool {
-        !self.state.served && self.state.sleepers.is_empty() && !self.ops.has_chores()
+        !self.ops.needs_care
+    }
+
+    /// Drops a guard that [`Guard::unlocks_plainly`].
+    #[inline(always)]
+    pub(super) fn unlock_plainly(self) {
+        // SAFETY: the guard is not used or dropped again.
+        unsafe { ManuallyDrop::drop(&mut ManuallyDrop::new(self).state) }
     }
 
     fn catch_up(&mut self) {
@@ -164,7 +166,9 @@ impl Guard<'_> {
 
     /// Says whether the service thread must be told to watch the engine, and counts it as told.
     pub fn request_service(&mut self) -> bool {
-        self.state.needs_service() && !std::mem::replace(&mut self.state.served, true)
+        let needed = self.state.needs_service();
+        self.ops.needs_care |= needed;
+        needed && !std::mem::replace(&mut self.state.served, true)
     }
 
     /// Has `bell` rung at the next event, if the transports could be armed.
@@ -173,6 +177,7 @@ impl Guard<'_> {
         let (armed, events) = (self.arm(), self.events());
         if armed {
             self.state.sleepers.push((Arc::clone(bell), events));
+            self.ops.needs_care = true;
         }
         armed
     }
@@ -191,14 +196,16 @@ impl Guard<'_> {
 /// Takes the guard's parts by value, so that a guard can live in registers.
 #[cold]
 #[inline(never)]
-fn unlock_with_care(mut state: Held<'_, State>, poller: &Poller) {
+fn unlock_with_care(mut state: Held<'_, State>) {
     let State { engine, sleepers, served, .. } = &mut *state;
     sleepers
         .extract_if(.., |(_, events)| *events != engine.events())
         .for_each(|(bell, _)| bell.ring());
-    if (*served || !sleepers.is_empty()) && !engine.arm() {
-        poller.kick();
+    let watched = *served || !sleepers.is_empty();
+    if watched && !engine.arm() {
+        engine.poller().kick();
     }
+    engine.ops.needs_care = watched;
     let (to_wake, to_drop) = engine.ops.take_chores();
     drop(state);
     to_wake.into_iter().for_each(std::task::Waker::wake);
@@ -212,7 +219,7 @@ impl Drop for Guard<'_> {
         // SAFETY: the field is not used again.
         let state = unsafe { ManuallyDrop::take(&mut self.state) };
         if !plainly {
-            unlock_with_care(state, &self.cell.poller);
+            unlock_with_care(state);
         }
     }
 }

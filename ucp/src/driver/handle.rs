@@ -12,7 +12,7 @@ use super::cell::Guard;
 use super::{Bell, Cell, Service};
 use crate::context::Resources;
 use crate::engine::{Engine, OpId, Report, Started};
-use crate::{Address, Error, Result};
+use crate::{Address, Error, Result, WorkerOptions};
 
 /// The progress calls that a waiter makes before it lets other threads have the lock.
 const SPINS_PER_LOCK: usize = 32;
@@ -23,6 +23,7 @@ const YIELD_AFTER: Duration = Duration::from_micros(10);
 pub(crate) struct Handle {
     cell: Arc<Cell>,
     birth: Birth,
+    spin: Duration,
     pub address: Address,
     pub resources: Arc<Resources>,
     service: Arc<Service>,
@@ -33,7 +34,7 @@ impl Handle {
     pub fn new(
         resources: &Arc<Resources>,
         service: &Arc<Service>,
-        background: bool,
+        WorkerOptions { background, spin }: WorkerOptions,
     ) -> Result<Self> {
         if background || resources.config.service_thread {
             service.start()?;
@@ -44,6 +45,7 @@ impl Handle {
         let handle = Self {
             cell,
             birth: Birth::now(),
+            spin: spin.unwrap_or(resources.config.wait_spin),
             address,
             resources: Arc::clone(resources),
             service: Arc::clone(service),
@@ -104,7 +106,7 @@ impl Handle {
             if left.is_zero() {
                 return guard;
             }
-            guard = if idle >= self.resources.config.wait_spin {
+            guard = if idle >= self.spin {
                 self.sleep(guard, left)
             } else {
                 drop(guard);
@@ -114,6 +116,12 @@ impl Handle {
                 self.cell.lock()
             };
         }
+    }
+
+    /// Advances the worker until `op` has ended.
+    #[inline(never)]
+    pub fn wait_for_end<'a>(&'a self, guard: Guard<'a>, op: OpId) -> Guard<'a> {
+        self.wait_until(guard, None, |engine| engine.ops.has_ended(op))
     }
 
     /// Sleeps until something happens, for at most `longest`.
@@ -155,8 +163,11 @@ impl Handle {
             Started::Done(word) => return Ok(Report { word, ..Report::EMPTY }),
             Started::Running(op) => *borrow.op.insert(op),
         };
-        let mut guard = self.wait_until(guard, None, |engine| engine.ops.has_ended(op));
+        let mut guard = self.wait_for_end(guard, op);
         borrow.op = None;
+        if let Some(report) = guard.ops.collect_success(op) {
+            return Ok(report);
+        }
         let mut report = Report::EMPTY;
         guard.ops.collect(op, &mut report).error.map_or(Ok(report), Err)
     }
@@ -175,7 +186,7 @@ impl Drop for Borrow<'_> {
             let mut guard = self.handle.cell.lock();
             if guard.ops.running(op).is_some() {
                 guard.cancel(op);
-                guard = self.handle.wait_until(guard, None, |engine| engine.ops.has_ended(op));
+                guard = self.handle.wait_for_end(guard, op);
             }
             guard.abandon(op, Box::new(()));
         }

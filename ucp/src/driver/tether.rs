@@ -102,14 +102,19 @@ impl Tether {
     /// `guard` is the worker's lock, and this is the only cut of this tether and its copies.
     #[inline(always)]
     pub unsafe fn cut(self, mut guard: Guard<'_>) {
-        let plain = guard.unlocks_plainly() && guard.tethers().keeper.is_none();
+        if guard.unlocks_plainly()
+            && (guard.tethers().count > 1 || guard.tethers().keeper.is_none())
+        {
+            guard.tethers().count -= 1;
+            return guard.unlock_plainly();
+        }
         // Whoever drops the last handle needs the lock, but can have it as soon as it is free. So an
         // unlock that goes on using the worker needs a reference of its own.
         // SAFETY: the tether is not cut yet.
-        let own = (!plain).then(|| unsafe { self.share() });
+        let _own = unsafe { self.share() };
         let tethers = guard.tethers();
         tethers.count -= 1;
-        if own.is_some() && tethers.count == 0 {
+        if tethers.count == 0 {
             tethers.keeper = None;
         }
         drop(guard);

@@ -55,10 +55,9 @@ unsafe impl Handler for Dispatch<'_> {
         let Holder::Peer(key) = self.route(connection).1 else {
             return self.message_without_session(connection, message);
         };
-        self.engine.on_message(key, message).unwrap_or_else(|error| {
-            self.engine.lose_peer(key, error);
-            Flow::More
-        })
+        self.engine
+            .land_at_once(key, message)
+            .unwrap_or_else(|| self.engine.on_message(key, message))
     }
 
     fn descriptor(&mut self, connection: ConnectionId, descriptor: OwnedFd) {
@@ -127,8 +126,16 @@ impl Engine {
         }
     }
 
-    #[inline]
-    fn on_message(&mut self, key: PeerKey, message: &[u8]) -> Result<Flow> {
+    #[inline(never)]
+    fn on_message(&mut self, key: PeerKey, message: &[u8]) -> Flow {
+        self.read_message(key, message).unwrap_or_else(|error| {
+            self.lose_peer(key, error);
+            Flow::More
+        })
+    }
+
+    #[inline(always)]
+    fn read_message(&mut self, key: PeerKey, message: &[u8]) -> Result<Flow> {
         let mut reader = Reader(message);
         let header: Header = reader.value()?;
         self.peers.open(key)?.liveness.heard = true;

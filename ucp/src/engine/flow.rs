@@ -81,6 +81,19 @@ impl Flow {
         })
     }
 
+    /// Accounts for an eager message that is received as it arrives. If that takes more than
+    /// counting, because credit is lacking or due, it does nothing and gives false.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, charge: usize) -> bool {
+        let plain = charge <= self.granted && self.freed + charge < self.window / 8;
+        if plain {
+            self.granted -= charge;
+            self.freed += charge;
+            self.received += 1;
+        }
+        plain
+    }
+
     pub(super) fn admit_announcement(&mut self) -> Result<()> {
         self.announcements_left = self
             .announcements_left

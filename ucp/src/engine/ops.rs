@@ -21,6 +21,12 @@ impl OpId {
     fn slot(self) -> usize {
         self.0 as u32 as usize
     }
+
+    /// The id of the slot's next operation.
+    #[inline]
+    fn next(self) -> Self {
+        Self(self.0.wrapping_add(1 << 32))
+    }
 }
 
 pub(crate) struct Op {
@@ -38,6 +44,8 @@ pub(crate) struct Op {
     pub claims: bool,
     /// Whether it is a get, whose layout the peer's reply may fill.
     pub awaits_reply: bool,
+    /// Whether it is a receive that has only ever waited for bytes, in one run of host memory.
+    pub is_plain: bool,
     pub stage: Stage,
     pub report: Report,
     pub error: Option<Error>,
@@ -57,6 +65,16 @@ impl Op {
     #[inline]
     pub fn takes_bytes(&self) -> bool {
         !self.gated && !self.claims && self.error.is_none()
+    }
+
+    /// Ends a plain receive, unless a future awaits it. Then it gives false, and must be released.
+    #[inline(always)]
+    pub fn end_quietly(&mut self) -> bool {
+        let quiet = self.waker.is_none();
+        if quiet {
+            (self.parts, self.stage) = (0, Stage::Moving);
+        }
+        quiet
     }
 }
 
@@ -142,18 +160,27 @@ pub(crate) struct Ops {
     /// worker, so the driver deals with them once it has let go of the lock.
     to_wake: Vec<Waker>,
     to_drop: Vec<Box<dyn Send>>,
+    /// Whether there may be more to do than to let go of the lock: those chores, or the driver's own.
+    /// Every call looks at this, so it is one flag.
+    pub needs_care: bool,
 }
 
 impl Ops {
     /// A new operation with one part.
     #[inline(always)]
     pub fn insert(&mut self, layout: Layout) -> OpId {
+        self.open(layout).0
+    }
+
+    /// As [`Ops::insert`], for a caller that goes on to fill it in.
+    #[inline(always)]
+    pub fn open(&mut self, layout: Layout) -> (OpId, &mut Op) {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let op = &mut self[id];
         (op.layout, op.parts, op.report) = (layout, 1, Report::EMPTY);
         (op.given_up, op.gated, op.claims, op.awaits_reply) = (false, false, false, false);
-        op.flushed_by = None;
-        id
+        (op.is_plain, op.flushed_by) = (false, None);
+        (id, op)
     }
 
     #[cold]
@@ -168,6 +195,7 @@ impl Ops {
             gated: false,
             claims: false,
             awaits_reply: false,
+            is_plain: false,
             stage: Stage::Moving,
             report: Report::EMPTY,
             error: None,
@@ -183,15 +211,8 @@ impl Ops {
 
     fn remove(&mut self, id: OpId) {
         let op = &mut self[id];
-        (op.error, op.arrival, op.notification) = (None, None, None);
-        self.recycle(id);
-    }
-
-    #[inline(always)]
-    fn recycle(&mut self, id: OpId) {
-        let next = OpId(id.0.wrapping_add(1 << 32));
-        self[id].id = next;
-        self.free.push(next);
+        (op.id, op.error, op.arrival, op.notification) = (id.next(), None, None, None);
+        self.free.push(id.next());
     }
 
     /// An operation that could not start.
@@ -238,12 +259,14 @@ impl Ops {
 
     /// Collects an operation if it has succeeded and leaves only a report.
     #[inline(always)]
-    pub fn collect_success(&mut self, id: OpId) -> Option<&Report> {
-        if !matches!(self[id], Op { parts: 0, error: None, claims: false, .. }) {
+    pub fn collect_success(&mut self, id: OpId) -> Option<Report> {
+        let op = &mut self.ops[id.slot()];
+        if !matches!(op, Op { parts: 0, error: None, claims: false, .. }) {
             return None;
         }
-        self.recycle(id);
-        Some(&self.ops[id.slot()].report)
+        op.id = id.next();
+        self.free.push(id.next());
+        Some(op.report)
     }
 
     /// Collects an operation that has ended.
@@ -266,7 +289,7 @@ impl Ops {
     pub fn wake_on_end(&mut self, id: OpId, waker: &Waker) {
         if self[id].waker.as_ref().is_none_or(|known| !known.will_wake(waker)) {
             match self[id].waker.replace(waker.clone()) {
-                Some(old) => self.to_drop.push(Box::new(old)),
+                Some(old) => self.drop_later(old),
                 None => self.awaited += 1,
             }
         }
@@ -276,6 +299,7 @@ impl Ops {
         if let Some(waker) = self[id].waker.take() {
             self.awaited -= 1;
             self.to_wake.push(waker);
+            self.needs_care = true;
         }
     }
 
@@ -306,6 +330,7 @@ impl Ops {
         if matches!(self[id], Op { parts: 0, set_aside: 0, unowned: Some(_), .. }) {
             let keep = self[id].unowned.take().map(|unowned| unowned.keep);
             self.to_drop.extend(keep);
+            self.needs_care = true;
             self.remove(id);
         }
     }
@@ -313,11 +338,7 @@ impl Ops {
     /// Drops `value` once the lock is free.
     pub fn drop_later(&mut self, value: impl Send + 'static) {
         self.to_drop.push(Box::new(value));
-    }
-
-    #[inline]
-    pub fn has_chores(&self) -> bool {
-        !(self.to_wake.is_empty() && self.to_drop.is_empty())
+        self.needs_care = true;
     }
 
     pub fn take_chores(&mut self) -> (Vec<Waker>, Vec<Box<dyn Send>>) {

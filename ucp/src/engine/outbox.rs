@@ -99,7 +99,7 @@ impl Outgoing {
                     if range.start == 0 { frame.header } else { Header::new(Kind::More, 0) };
                 let last = range.end == total;
                 let posted =
-                    send_parts(interface, connection, &header, body, payload, token_if(last))?;
+                    send_parts(interface, connection, header, body, payload, token_if(last))?;
                 if posted != Posted::Busy {
                     *written = range.end;
                 }
@@ -161,24 +161,21 @@ pub(super) unsafe fn bytes<'a>(span: Span) -> &'a [u8] {
 }
 
 /// Sends one transport message of three parts.
-#[inline]
+#[inline(always)]
 pub(super) fn send_parts(
     interface: &mut Interface,
     connection: ConnectionId,
-    header: &Header,
+    header: Header,
     body: &[u8],
     payload: &[u8],
     token: Token,
 ) -> uct::Result<Posted> {
+    let words = header.words();
     if body.is_empty() || payload.is_empty() {
-        return interface.send(
-            connection,
-            header.as_bytes(),
-            if body.is_empty() { payload } else { body },
-            token,
-        );
+        let rest = if body.is_empty() { payload } else { body };
+        return interface.send(connection, words.as_bytes(), rest, token);
     }
-    let mut joined = SmallVec::<[u8; 128]>::from_slice(header.as_bytes());
+    let mut joined = SmallVec::<[u8; 128]>::from_slice(words.as_bytes());
     joined.extend_from_slice(body);
     interface.send(connection, &joined, payload, token)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use uct::Flow;
+use zerocopy::FromBytes;
 
 use super::intake::{Take, taken};
 use super::ops::cancelled;
@@ -116,22 +117,41 @@ impl Engine {
         data: Option<(Layout, Gate)>,
     ) -> Result<OpId> {
         let (layout, gate) = data.unwrap_or((Layout::EMPTY, None));
+        let filter = filter(tags, from);
+        let matcher = match queue {
+            Queue::Tagged => &mut self.tagged,
+            Queue::Active => &mut self.active,
+        };
+        if layout.host_span().is_some()
+            && gate.is_none()
+            && !matcher.has_messages()
+            && from.is_none_or(|handle| self.peers.get(handle.key).is_some())
+        {
+            let (id, op) = self.ops.open(layout);
+            (op.claims, op.is_plain) = (data.is_none(), data.is_some());
+            op.stage = Stage::Posted(queue, matcher.post(filter, id));
+            return Ok(id);
+        }
         let op = self.new_op(layout, gate, Self::resume_receive)?;
         self.ops[op].claims = data.is_none();
+        self.match_or_post(op, queue, tags, from);
+        Ok(op)
+    }
+
+    #[inline(never)]
+    fn match_or_post(&mut self, op: OpId, queue: Queue, tags: Tags, from: Option<&PeerRef>) {
         let filter = filter(tags, from);
         if self.matcher(queue).has_messages() && self.match_queued(op, queue, filter, from) {
-            return Ok(op);
+            return;
         }
         if let Some(Err(error)) = from.map(|handle| self.peers.live(handle)) {
             self.release_with(op, Err(error));
         } else {
             self.ops[op].stage = Stage::Posted(queue, self.matcher(queue).post(filter, op));
         }
-        Ok(op)
     }
 
     /// Gives a new receive the oldest queued message that it accepts, if there is one.
-    #[inline(never)]
     fn match_queued(
         &mut self,
         op: OpId,
@@ -180,6 +200,35 @@ impl Engine {
         let arrival = self.tagged.take_message(filter(tags, from))?;
         self.left_queue(&arrival);
         Some(Box::new(arrival))
+    }
+
+    /// Deals with the commonest frame of all, a whole tagged message for the oldest receive, in as few
+    /// steps as possible. It gives `None`, having changed nothing, if anything is out of the ordinary.
+    #[inline(always)]
+    pub(super) fn land_at_once(&mut self, key: PeerKey, message: &[u8]) -> Option<Flow> {
+        let (words @ [_, tag], payload) = <[u64; 2]>::read_from_prefix(message).ok()?;
+        if words != Header::eager(Channel::Tagged, tag, 0, payload.len()).words() {
+            return None;
+        }
+        let session = self.peers.session(key)?;
+        let id = self.tagged.first_receive(tag, session.id)?;
+        let (op, length) = (&mut self.ops[id], payload.len());
+        if !op.is_plain
+            || length > op.layout.len()
+            || !session.flow.pass(Channel::Tagged.charge(length))
+        {
+            return None;
+        }
+        // SAFETY: a plain receive's layout is one run of host memory, and the payload fits.
+        unsafe { ucs::bytes::copy(payload, op.layout.start() as *mut u8) };
+        op.report = Report { word: tag, length, sender: session.id, protocol: ProtocolId::EAGER };
+        session.liveness.heard = true;
+        session.tally.received(ProtocolId::EAGER, 1, length);
+        self.tagged.drop_first_receive();
+        if !op.end_quietly() {
+            self.release(id);
+        }
+        Some(self.appetite(Channel::Tagged, Some(id)))
     }
 
     #[inline(always)]

@@ -57,7 +57,7 @@ impl Engine {
             let sent = send_parts(
                 interface,
                 session.route.connection,
-                &frame,
+                frame,
                 header,
                 unsafe { bytes(payload) },
                 self.tokens.next(),

@@ -112,12 +112,24 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
 
     #[inline]
     pub fn has_receives(&self) -> bool {
-        self.posted.front().is_some()
+        !self.posted.is_empty()
     }
 
     #[inline]
     pub fn has_messages(&self) -> bool {
-        self.unexpected.front().is_some()
+        !self.unexpected.is_empty()
+    }
+
+    /// The oldest receive of all, if it accepts a message.
+    #[inline(always)]
+    pub fn first_receive(&self, tag: u64, sender: WorkerId) -> Option<R> {
+        let (filter, receive) = self.posted.front()?;
+        filter.accepts(tag, sender).then_some(*receive)
+    }
+
+    #[inline(always)]
+    pub fn drop_first_receive(&mut self) {
+        self.posted.pop_front();
     }
 
     /// Takes the oldest receive that accepts a message, if `suits` it.
@@ -128,14 +140,10 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
         sender: WorkerId,
         suits: impl FnOnce(R) -> bool,
     ) -> Option<R> {
-        let (filter, receive) = self.posted.front()?;
-        if filter.accepts(tag, sender) {
-            return if suits(*receive) {
-                self.posted.pop_front().map(|(_, receive)| receive)
-            } else {
-                None
-            };
+        if let Some(receive) = self.first_receive(tag, sender) {
+            return suits(receive).then(|| self.drop_first_receive()).map(|()| receive);
         }
+        self.posted.front()?;
         let (number, receive) = self.search_receives(tag, sender)?;
         if suits(receive) { self.withdraw(Ticket(number)) } else { None }
     }

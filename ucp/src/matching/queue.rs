@@ -1,6 +1,9 @@
 //! A first-in, first-out queue that can also be searched by key.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+
+/// Keeps a short queue from moving its items often.
+const FEWEST_PLACES: usize = 64;
 
 pub(super) trait Keyed {
     /// A major and a minor key.
@@ -10,8 +13,10 @@ pub(super) trait Keyed {
 /// Items in order of arrival, numbered. They are indexed only once a search needs it, so a queue
 /// that is always taken from the front never pays for the index.
 pub(super) struct Queue<T> {
-    /// Sorted by number. Removing from the middle leaves a hole; neither end is ever one.
-    items: VecDeque<(u64, Option<T>)>,
+    /// Sorted by number, from `head` on. Removing from the middle leaves a hole; neither end is ever
+    /// one. A `VecDeque` would do, but its wrapping is a tenth of a short message's cost.
+    items: Vec<(u64, Option<T>)>,
+    head: usize,
     holes: usize,
     next: u64,
     /// The keys and numbers of the items numbered below `indexed_below`.
@@ -24,7 +29,14 @@ pub(super) struct Indexed<'a, T>(&'a Queue<T>);
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), holes: 0, next: 0, index: BTreeSet::new(), indexed_below: 0 }
+        Self {
+            items: Vec::new(),
+            head: 0,
+            holes: 0,
+            next: 0,
+            index: BTreeSet::new(),
+            indexed_below: 0,
+        }
     }
 }
 
@@ -33,19 +45,41 @@ impl<T: Keyed> Queue<T> {
     pub fn push(&mut self, item: T) -> u64 {
         let number = self.next;
         self.next += 1;
-        self.items.push_back((number, Some(item)));
+        if self.items.len() == self.items.capacity() {
+            self.make_room();
+        }
+        self.items.push((number, Some(item)));
         number
+    }
+
+    /// Reclaims the places before the head, if moving the items is paid for by as many pops.
+    #[cold]
+    fn make_room(&mut self) {
+        if self.head >= self.items.len() / 4 * 3 {
+            self.items.drain(..std::mem::take(&mut self.head));
+        }
+        self.items.reserve(FEWEST_PLACES);
+    }
+
+    fn queued(&self) -> &[(u64, Option<T>)] {
+        &self.items[self.head..]
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.head == self.items.len()
     }
 
     #[inline]
     pub fn front(&self) -> Option<&T> {
-        self.items.front()?.1.as_ref()
+        self.items.get(self.head)?.1.as_ref()
     }
 
     #[inline(always)]
     pub fn pop_front(&mut self) -> Option<T> {
-        let (number, item) = self.items.pop_front()?;
-        let item = item?;
+        let (number, place) = self.items.get_mut(self.head)?;
+        let (number, item) = (*number, place.take()?);
+        self.head += 1;
         if number < self.indexed_below || self.holes > 0 {
             self.tidy(number, item.key());
         }
@@ -57,7 +91,7 @@ impl<T: Keyed> Queue<T> {
     }
 
     pub fn remove(&mut self, number: u64) -> Option<T> {
-        if self.items.front()?.0 == number {
+        if self.queued().first()?.0 == number {
             return self.pop_front();
         }
         let position = self.position(number)?;
@@ -68,12 +102,14 @@ impl<T: Keyed> Queue<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.items.iter().filter_map(|(number, item)| Some((*number, item.as_ref()?)))
+        self.queued().iter().filter_map(|(number, item)| Some((*number, item.as_ref()?)))
     }
 
     pub fn indexed(&mut self) -> Indexed<'_, T> {
-        for (number, item) in
-            self.items.iter().rev().take_while(|(number, _)| *number >= self.indexed_below)
+        for (number, item) in self.items[self.head..]
+            .iter()
+            .rev()
+            .take_while(|(number, _)| *number >= self.indexed_below)
         {
             self.index
                 .extend(item.as_ref().map(T::key).map(|(major, minor)| (major, minor, *number)));
@@ -84,28 +120,27 @@ impl<T: Keyed> Queue<T> {
 
     fn position(&self, number: u64) -> Option<usize> {
         // Until holes are squeezed out, numbers are consecutive.
-        let guess = usize::try_from(number.checked_sub(self.items.front()?.0)?).ok()?;
-        if self.items.get(guess).is_some_and(|item| item.0 == number) {
-            return Some(guess);
+        let queued = self.queued();
+        let guess = usize::try_from(number.checked_sub(queued.first()?.0)?).ok()?;
+        if queued.get(guess).is_some_and(|item| item.0 == number) {
+            return Some(self.head + guess);
         }
-        self.items.binary_search_by_key(&number, |item| item.0).ok()
+        queued.binary_search_by_key(&number, |item| item.0).ok().map(|index| self.head + index)
     }
 
     /// Restores the invariants after an item was taken.
     #[inline(never)]
     fn tidy(&mut self, number: u64, (major, minor): (u64, u64)) {
         self.index.remove(&(major, minor, number));
-        while self
-            .items
-            .pop_front_if(|item| item.1.is_none())
-            .or_else(|| self.items.pop_back_if(|item| item.1.is_none()))
-            .is_some()
-        {
-            self.holes -= 1;
-        }
-        if self.holes > self.items.len() / 2 {
+        let is_hole = |item: &&(u64, Option<T>)| item.1.is_none();
+        let leading = self.queued().iter().take_while(is_hole).count();
+        self.head += leading;
+        let trailing = self.queued().iter().rev().take_while(is_hole).count();
+        self.items.truncate(self.items.len() - trailing);
+        self.holes -= leading + trailing;
+        if self.holes > self.queued().len() / 2 {
             self.items.retain(|item| item.1.is_some());
-            self.holes = 0;
+            (self.head, self.holes) = (0, 0);
         }
     }
 }

@@ -21,8 +21,9 @@ pub struct Layout {
     /// The address means nothing for a list of several runs.
     span: Span,
     shape: Shape,
-    /// The two facts about its class that a small message needs.
+    /// The facts that a small message needs.
     on_host: bool,
+    is_host_span: bool,
     exportable: bool,
     /// Whether the operation owns the memory, and so can set it aside.
     pub(crate) owned: bool,
@@ -42,6 +43,8 @@ pub type Gate = Option<(MemoryType, Precedent)>;
 
 // SAFETY: the pointers lead to `Sync` values that outlive the operation.
 unsafe impl Send for Layout {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Layout {}
 
 impl Layout {
     pub(crate) const EMPTY: Self = Self::heap(1, 0);
@@ -52,6 +55,7 @@ impl Layout {
             span: Span { address, length },
             shape: Shape::Heap,
             on_host: true,
+            is_host_span: true,
             exportable: false,
             owned: false,
         }
@@ -63,6 +67,7 @@ impl Layout {
             span,
             shape,
             on_host: class.is_host(),
+            is_host_span: class.is_host() && !matches!(shape, Shape::List(_)),
             exportable: class.has(Traits::EXPORTABLE),
             owned: false,
         }
@@ -102,6 +107,12 @@ impl Layout {
         self.span.length
     }
 
+    /// The address of its first byte, if it is one run.
+    #[inline]
+    pub(crate) fn start(&self) -> usize {
+        self.span.address
+    }
+
     #[inline]
     pub(crate) fn is_host(&self) -> bool {
         self.on_host
@@ -127,7 +138,7 @@ impl Layout {
     /// The bytes, if they are one run of host memory.
     #[inline]
     pub(crate) fn host_span(&self) -> Option<Span> {
-        (self.on_host && !matches!(self.shape, Shape::List(_))).then_some(self.span)
+        self.is_host_span.then_some(self.span)
     }
 
     pub(crate) fn resolve(&self) -> Result<Arc<Runs>> {

@@ -75,6 +75,8 @@ pub struct Region(Arc<Registered>);
 
 struct Registered {
     exposed: Arc<Exposed>,
+    /// All of `exposed`, at hand for small messages.
+    layout: Layout,
     directory: Arc<Directory>,
     birth: Birth,
 }
@@ -116,6 +118,7 @@ impl Directory {
         });
         self.0.insert(exposed.id, Arc::clone(&exposed));
         Ok(Region(Arc::new(Registered {
+            layout: Layout::list(&exposed.runs),
             exposed,
             directory: Arc::clone(self),
             birth: Birth::now(),
@@ -295,8 +298,10 @@ impl Region {
 
     #[inline]
     pub(super) fn layout(&self) -> Result<Layout> {
-        self.buffer().parts().0.check_process()?;
-        Ok(Layout::list(&self.0.exposed.runs))
+        if self.0.birth.inherited() {
+            self.buffer().parts().0.check_process()?;
+        }
+        Ok(self.0.layout)
     }
 }
 

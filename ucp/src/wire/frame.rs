@@ -125,6 +125,18 @@ impl Header {
             .with_length(header + payload)
     }
 
+    /// The header as two words. A processor stalls if it reads a word that it has just written in
+    /// parts, so the first is put together in a register.
+    #[inline(always)]
+    pub fn words(self) -> [u64; 2] {
+        let parts = [self.kind.into(), self.detail.into(), self.extra.into(), self.length.into()];
+        let [kind, detail, extra, length]: [u64; 4] = parts;
+        match cfg!(target_endian = "little") {
+            true => [kind | detail << 8 | extra << 16 | length << 32, self.word],
+            false => zerocopy::transmute!(self),
+        }
+    }
+
     #[inline]
     pub fn kind(&self) -> Result<Kind> {
         Kind::try_read_from_bytes(&[self.kind])

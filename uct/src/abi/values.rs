@@ -91,11 +91,13 @@ pub(crate) fn call(function: impl FnOnce(Output) -> Status) -> Result<Posted> {
     posted(status).ok_or_else(|| failure(status, &mut reason))
 }
 
-#[inline]
+#[inline(always)]
 fn posted(status: Status) -> Option<Posted> {
-    [Posted::Done, Posted::Pending, Posted::Busy]
-        .into_iter()
-        .find(|&posted| posted as Status == status)
+    match status {
+        _ if status == Posted::Done as Status => Some(Posted::Done),
+        _ if status == Posted::Pending as Status => Some(Posted::Pending),
+        _ => (status == Posted::Busy as Status).then_some(Posted::Busy),
+    }
 }
 
 #[cold]
@@ -114,7 +116,7 @@ impl Reason {
     }
 
     /// As [`call`].
-    #[inline]
+    #[inline(always)]
     pub fn call(&mut self, function: impl FnOnce(Output) -> Status) -> Result<Posted> {
         let status = function(self.0);
         // SAFETY: the context is the vector that `self` owns, and the callee is done with it.

@@ -95,7 +95,7 @@ impl Interface {
     }
 
     /// Sends `header` and `payload` as one message.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         connection: ConnectionId,
