@@ -184,7 +184,9 @@ impl Peer {
                  seccomp profile that allows process_vm_readv and process_vm_writev"
             }
             Some(libc::ENOSYS) => "the kernel or a seccomp profile leaves out process_vm_readv",
-            _ => return Error::system("copy between processes", cause),
+            Some(libc::ENOMEM) => return Error::system("copy between processes", cause),
+            // The arguments are sound, and a filter can give any error.
+            _ => "a seccomp profile or a sandbox refuses process_vm_readv or process_vm_writev",
         };
         let reason = format!("cannot reach the memory of process {}: {cause}; {hint}", self.pid);
         Error::new(ErrorKind::Unreachable, reason)
