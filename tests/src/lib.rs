@@ -20,9 +20,12 @@ pub mod chaos;
 pub mod cuda;
 mod job;
 mod launch;
+pub mod leaving;
 mod link;
+pub mod loss;
 pub mod machine;
 pub mod model;
+pub mod network;
 pub mod pattern;
 mod rank;
 #[cfg(doctest)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// Debian's packages for the suites that need root, each with a command that proves it present.
-const PACKAGES: &[(&str, &str)] = &[("iproute2", "ip -V")];
+const PACKAGES: &[(&str, &str)] = &[("iproute2", "ip -V"), ("nftables", "nft --version")];
 
 pub const INSTALL: &str = "apt-get install --yes --no-install-recommends";
 

@@ -4,4 +4,9 @@ mod chaos;
 #[path = "../ucp/fixture.rs"]
 #[expect(dead_code, reason = "it serves several suites")]
 mod fixture;
+mod idling;
+mod leaving;
+mod memory;
+mod phases;
+mod seccomp;
 mod thawing;

@@ -1,29 +1,30 @@
 //! A receiver that thaws after a blocking send has failed never reports the reused buffer's bytes.
 
+use std::ffi::c_int;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
-use std::time::Duration;
 
 use ucxide::{Buffer, ErrorKind, Memory};
-use ucxide_tests::{Job, Rank, machine, pattern};
+use ucxide_tests::{Job, Rank, pattern};
 
 use crate::fixture::*;
 
 /// The receiver reads the sender's memory by itself, wherever the transports let it.
 fn reading() -> Job {
-    Job::pair().set("UCX_RNDV_SCHEME", "get_zcopy").set_on(0, "UCX_KEEPALIVE_TIMEOUT", "1s")
+    Job::pair().set("UCX_RNDV_SCHEME", "get_zcopy")
 }
 
-/// Rank 0's part: a send of pattern 1, which may fail, and then other bytes in its buffer.
+/// Rank 0's part: a send of pattern 1, which fails, and then other bytes in its buffer.
 fn send_and_reuse(
     rank: &Rank,
     buffer: &mut Buffer,
     send: impl FnOnce(&Buffer) -> ucxide::Result<()>,
-) -> bool {
-    let sent = send(buffer).is_ok();
+) {
+    send(buffer).unwrap_err();
     pattern::fill_at(2, 0, buffer.as_mut_slice().unwrap());
     rank.thaw(1);
     rank.barrier();
-    sent
 }
 
 /// Connects the lane for reading and has the sender vouch for its memory, just before the freeze.
@@ -31,30 +32,6 @@ fn warm_up(rank: &Rank, buffer: &mut Buffer) {
     match rank.index() {
         0 => rank.endpoint().send(0, buffer).unwrap(),
         _ => drop(rank.endpoint().recv(0, buffer).unwrap()),
-    }
-}
-
-#[test]
-fn a_receive_that_was_posted_before_the_freeze_fails() {
-    for (memory, streams) in [(Memory::HEAP, false), (Memory::HOST, false), (Memory::HEAP, true)] {
-        reading().run(|rank| {
-            let (endpoint, mut buffer) = (rank.endpoint(), filled(rank, memory, 1, LONG));
-            warm_up(rank, &mut buffer);
-            if rank.index() == 0 {
-                rank.hear(1);
-                rank.freeze(1);
-                let send = |buffer: &_| {
-                    if streams { endpoint.write(buffer) } else { endpoint.send(1, buffer) }
-                };
-                return assert!(!send_and_reuse(rank, &mut buffer, send));
-            }
-            let (receive, read) =
-                (endpoint.start_recv(1, buffer), endpoint.start_read_exact(vec![0; LONG]));
-            rank.tell(0, &[]);
-            fails(receive.wait(), ErrorKind::PeerLost);
-            fails(read.wait(), ErrorKind::PeerLost);
-            rank.barrier();
-        });
     }
 }
 
@@ -76,35 +53,56 @@ fn a_message_that_was_claimed_before_an_abort_fails() {
                     rank.passive_hear(1);
                     endpoint.abort();
                 });
-                assert!(!send_and_reuse(rank, &mut buffer, |buffer| endpoint.send(1, buffer)));
+                send_and_reuse(rank, &mut buffer, |buffer| endpoint.send(1, buffer));
             });
         });
     }
 }
 
+/// Has this process freeze itself when it first touches the page in the middle of `bytes`.
+fn set_trap(bytes: &mut [u8]) {
+    static PAGE: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn spring(_: c_int) {
+        // SAFETY: both calls suit a signal handler, and the page gets its rights back.
+        unsafe {
+            libc::raise(libc::SIGSTOP);
+            libc::mprotect(PAGE.load(SeqCst) as *mut _, 1, libc::PROT_READ | libc::PROT_WRITE);
+        }
+    }
+    let middle = bytes.as_mut_ptr() as usize + bytes.len() / 2;
+    PAGE.store(middle.next_multiple_of(rustix::param::page_size()), SeqCst);
+    // SAFETY: the page lies within the bytes, and whatever touches it goes on after the handler.
+    unsafe {
+        libc::signal(libc::SIGSEGV, spring as *const () as usize);
+        assert_eq!(libc::mprotect(PAGE.load(SeqCst) as *mut _, 1, libc::PROT_NONE), 0);
+    }
+}
+
 #[test]
-fn a_receiver_that_is_frozen_in_mid_copy_gets_the_bytes_or_an_error() {
-    let length = machine::size(64 << 20);
-    for memory in MEMORIES {
-        reading().set_on(0, "UCX_KEEPALIVE_TIMEOUT", "2s").run(|rank| {
-            let (endpoint, mut buffer) = (rank.endpoint(), filled(rank, memory, 1, length));
-            rank.barrier();
-            if rank.index() == 1 {
-                while endpoint.recv(1, &mut buffer).is_ok() {
-                    // The end is copied last.
-                    pattern::check_at(1, length - 64, &buffer.as_slice().unwrap()[length - 64..]);
-                }
-                return rank.barrier();
+fn a_receiver_that_freezes_in_mid_copy_until_the_send_times_out_gets_an_error() {
+    for streams in [false, true] {
+        reading().over("mm").set_on(0, "UCX_KEEPALIVE_TIMEOUT", "2s").run(|rank| {
+            let (endpoint, mut buffer) = (rank.endpoint(), filled(rank, Memory::HOST, 1, LONG));
+            warm_up(rank, &mut buffer);
+            if rank.index() == 0 {
+                let send = |buffer: &_| {
+                    if streams { endpoint.write(buffer) } else { endpoint.send(1, buffer) }
+                };
+                return send_and_reuse(rank, &mut buffer, send);
             }
-            thread::scope(|scope| {
-                scope.spawn(|| {
-                    thread::sleep(Duration::from_millis(50));
-                    rank.freeze(1);
-                });
-                let send =
-                    |buffer: &_| std::iter::repeat(()).try_for_each(|()| endpoint.send(1, buffer));
-                send_and_reuse(rank, &mut buffer, send);
-            });
+            let mut sink = vec![0; LONG];
+            set_trap(&mut sink);
+            let result = if streams {
+                endpoint.read_exact(&mut sink)
+            } else {
+                endpoint.recv(1, &mut sink).map(drop)
+            };
+            fails(result, ErrorKind::PeerLost);
+            assert!(
+                !sink.contains(&0) && sink != pattern::bytes(1, LONG),
+                "it read no reused bytes"
+            );
+            rank.barrier();
         });
     }
 }

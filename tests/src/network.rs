@@ -1,0 +1,62 @@
+//! Two hosts, as network namespaces that are joined only to each other. This needs root.
+
+use std::fs;
+use std::os::unix::process::parent_id;
+use std::process::Command;
+
+use crate::{Job, Rank};
+
+/// Gives each rank of a pair a network of its own, which [`join`] then wires up.
+pub fn apart(pair: Job) -> Job {
+    let pair = pair.within(0, "unshare --net").within(1, "unshare --net");
+    pair.set("UCX_NET_DEVICES", "all").unconnected()
+}
+
+/// Lays the cable `eth0` between the two. Both ranks call it.
+pub fn join(rank: &Rank) {
+    if rank.index() == 0 {
+        configure(&format!("ip link add eth0 type veth peer name eth0 netns {}", rank.pid(1)));
+    }
+    rank.barrier();
+    configure(&format!("ip address add 10.0.0.{}/24 dev eth0", rank.index() + 1));
+    configure("ip link set lo up");
+    bring_up(rank, &["eth0"]);
+}
+
+/// Adds a device that leads to no other host, as a container bridge does.
+pub fn add_bridge(rank: &Rank, address: &str) {
+    configure("ip link add docker0 type veth peer name container0");
+    configure(&format!("ip address add {address} dev docker0"));
+    bring_up(rank, &["docker0", "container0"]);
+}
+
+fn bring_up(rank: &Rank, devices: &[&str]) {
+    devices.iter().for_each(|device| drop(configure(&format!("ip link set {device} up"))));
+    rank.until(|| configure(&format!("ip link show {}", devices[0])).contains("state UP"));
+}
+
+/// Has this host's firewall drop every packet that comes in, so that neither side gets an error.
+pub fn cut() {
+    configure(
+        "nft add table inet cut ; \
+         add chain inet cut arrivals { type filter hook input priority 0 ; policy drop ; }",
+    );
+}
+
+/// Undoes [`cut`].
+pub fn mend() {
+    configure("nft delete table inet cut");
+}
+
+fn configure(line: &str) -> String {
+    let network = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).unwrap();
+    assert_ne!(
+        network("self"),
+        network(&parent_id().to_string()),
+        "the network is not the rank's own"
+    );
+    let mut words = line.split_whitespace();
+    let output = Command::new(words.next().unwrap()).args(words).output().expect(line);
+    assert!(output.status.success(), "{line}: {}", output.stderr.escape_ascii());
+    String::from_utf8(output.stdout).unwrap()
+}

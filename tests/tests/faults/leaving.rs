@@ -1,0 +1,118 @@
+//! Handles go in any order, on any thread and at exit, with transfers in flight.
+
+use std::cell::RefCell;
+use std::sync::{Barrier, Mutex};
+use std::{fs, process, thread};
+
+use ucxide::{Context, ErrorKind, Foreign, Memory};
+use ucxide_tests::leaving::{Handle, see_off, set_out};
+use ucxide_tests::model::Dice;
+use ucxide_tests::usage::Usage;
+use ucxide_tests::{Job, machine, pattern};
+
+use crate::fixture::*;
+
+/// However slow the machine, what was sent has time to arrive.
+fn pair() -> Job {
+    Job::pair().unconnected().set("UCX_CLOSE_TIMEOUT", "30s").set("UCX_KEEPALIVE_INTERVAL", "inf")
+}
+
+fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+#[test]
+fn handles_that_threads_drop_in_any_order_finish_their_sends_and_leave_nothing() {
+    pair().run(|rank| {
+        let (mut dice, before, threads_before) = (Dice(1), Usage::now(), threads());
+        for round in 0..machine::count(24) {
+            let memory = MEMORIES[round % 2];
+            if rank.index() == 1 {
+                assert_eq!(see_off(rank, memory), (true, ErrorKind::Closed));
+                continue;
+            }
+            let mut handles = set_out(rank, memory);
+            dice.shuffle(&mut handles);
+            let count = dice.pick(&[1, 2, handles.len()]);
+            let (start, each) = (&Barrier::new(count), handles.len() / count);
+            thread::scope(|scope| {
+                for _ in 0..count {
+                    let share = handles.split_off(handles.len() - each);
+                    scope.spawn(move || drop((start.wait(), share)));
+                }
+            });
+            // The one that stays is this thread's, for sleeping.
+            rank.until(|| {
+                let now = Usage::now();
+                now.descriptors <= before.descriptors + 1
+                    && now.shared_mappings == 0
+                    && threads() == threads_before
+            });
+        }
+    });
+}
+
+#[test]
+fn a_process_exits_with_transfers_in_flight_and_a_thread_in_a_blocking_call() {
+    for memory in MEMORIES {
+        pair().sides(
+            |rank| {
+                let worker = rank.worker().clone();
+                thread::spawn(move || worker.recv(0, &mut [0]));
+                let _handles = set_out(rank, memory);
+                process::exit(0);
+            },
+            |rank| assert_eq!(see_off(rank, memory).1, ErrorKind::PeerLost),
+        );
+    }
+}
+
+#[test]
+fn handles_are_dropped_by_thread_local_destructors_and_exit_handlers() {
+    thread_local!(static LOCAL: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) });
+    static GLOBAL: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+    extern "C" fn drop_global() {
+        GLOBAL.lock().unwrap().clear();
+    }
+    pair().sides(
+        |rank| {
+            // Made before the library's own thread-locals, so that it outlives them.
+            let keep = || LOCAL.with_borrow_mut(|local| *local = set_out(rank, Memory::HEAP));
+            thread::scope(|scope| scope.spawn(keep).join().unwrap());
+            *GLOBAL.lock().unwrap() = set_out(rank, Memory::HOST);
+            // SAFETY: the handler is an ordinary function.
+            assert_eq!(unsafe { libc::atexit(drop_global) }, 0);
+            process::exit(0);
+        },
+        |rank| {
+            MEMORIES
+                .into_iter()
+                .for_each(|memory| assert_eq!(see_off(rank, memory), (true, ErrorKind::Closed)))
+        },
+    );
+}
+
+#[test]
+fn the_service_thread_drops_the_last_handles_with_a_buffer_that_owns_them() {
+    pair().sides(
+        |rank| {
+            let (before, context) = (threads(), Context::new().unwrap());
+            let worker = context.worker().unwrap();
+            let endpoint = worker.connect(&rank.addresses(&worker)[1]).unwrap();
+            let mut bytes = pattern::bytes(1, LONG);
+            let foreign =
+                Foreign::new(bytes.as_mut_ptr(), LONG).owner((bytes, worker, endpoint.clone()));
+            // SAFETY: the buffer owns the bytes.
+            drop(endpoint.start_send(1, unsafe { context.adopt(foreign) }.unwrap()));
+            drop((endpoint, context));
+            rank.barrier();
+            rank.until(|| threads() == before);
+        },
+        |rank| {
+            let endpoint = rank.worker().connect(&rank.addresses(rank.worker())[0]).unwrap();
+            rank.barrier();
+            pattern::check(1, &endpoint.start_recv(1, vec![0; LONG]).wait().unwrap().0);
+            fails(endpoint.recv(2, &mut []), ErrorKind::Closed);
+        },
+    );
+}

@@ -1,0 +1,4 @@
+//! Peers in containers and on other hosts, as namespaces that the tests make.
+
+mod containers;
+mod links;
