@@ -7,8 +7,8 @@ use cuda_driver_sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
 use cuda_driver_sys::CUresult::CUDA_ERROR_NOT_READY;
 use cuda_driver_sys::CUstream;
 use cuda_driver_sys::CUstream_flags::{CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING};
-use uct::{Error, ErrorKind, Piece, Result};
-use uct_gpu::driver::{Callback, ContextHandle, Devices, Event, Kernel, Module, Stream, Work};
+use uct::{Piece, Result};
+use uct_gpu::driver::{Callback, ContextHandle, Event, Kernel, Module, Stream, Work};
 
 use crate::api::Cuda;
 use crate::status::{Failure, Status};
@@ -64,24 +64,13 @@ unsafe impl Work for Cuda {
         Ok(unsafe { self.cuEventRecord(event.raw() as _, stream.raw() as _) }?)
     }
 
-    fn capture(&self, stream: &Stream) -> Result<(Event, u32)> {
-        // An event can be recorded only in a stream of its own context.
+    fn context_of(&self, stream: &Stream) -> Result<ContextHandle> {
         let mut context = ptr::null_mut();
         // SAFETY: the handle and the output are valid, and a context outlives its streams.
-        let previous = unsafe {
+        unsafe {
             self.cuStreamGetCtx(stream.raw() as _, &mut context)?;
-            self.enter(&ContextHandle::new(context as usize))?
-        };
-        let no_device = || Error::new(ErrorKind::Invalid, "the stream belongs to no device");
-        let captured = self.current_device().ok_or_else(no_device).and_then(|ordinal| {
-            let event = self.create_event()?;
-            self.record(&event, stream).inspect_err(|_| {
-                // SAFETY: the event is not used again.
-                let _ = unsafe { self.destroy_event(&event) };
-            })?;
-            Ok((event, ordinal))
-        });
-        self.leave(previous).and(captured)
+            Ok(ContextHandle::new(context as usize))
+        }
     }
 
     fn is_done(&self, event: &Event) -> Result<bool> {

@@ -10,7 +10,7 @@ use hip_sys::hiprt::{
     hipStreamNonBlocking,
 };
 use uct::{Error, ErrorKind, Piece, Result};
-use uct_gpu::driver::{Callback, Devices, Event, Stream, Work};
+use uct_gpu::driver::{Callback, ContextHandle, Devices, Event, Stream, Work};
 
 use crate::loader::Hip;
 use crate::status::{Failure, Status};
@@ -71,20 +71,11 @@ unsafe impl Work for Hip {
         Ok(unsafe { self.hipEventRecord(event.raw() as _, stream.raw() as _) }?)
     }
 
-    fn capture(&self, stream: &Stream) -> Result<(Event, u32)> {
-        // An event can be recorded only in a stream of its own device.
+    fn context_of(&self, stream: &Stream) -> Result<ContextHandle> {
         // SAFETY: the handle is valid.
         let ordinal = u32::try_from(unsafe { (self.hipGetStreamDeviceId)(stream.raw() as _) })
             .map_err(|_| Error::new(ErrorKind::Invalid, "the stream belongs to no device"))?;
-        let previous = self.enter(&self.retain_context(ordinal)?)?;
-        let captured = self.create_event().and_then(|event| {
-            self.record(&event, stream).inspect_err(|_| {
-                // SAFETY: the event is not used again.
-                let _ = unsafe { self.destroy_event(&event) };
-            })?;
-            Ok((event, ordinal))
-        });
-        self.leave(previous).and(captured)
+        self.retain_context(ordinal)
     }
 
     fn is_done(&self, event: &Event) -> Result<bool> {

@@ -220,7 +220,7 @@ unsafe impl Work for Fake {
     }
 
     refuse! {
-        [] capture(&Stream) -> (Event, u32);
+        [] context_of(&Stream) -> ContextHandle;
         [unsafe] copy(&Stream, Piece) -> ();
     }
 }

@@ -17,7 +17,23 @@ use uct::{Error, ErrorKind, Result};
 pub use work::{Callback, Work};
 
 /// A vendor's driver. It lives as long as the process.
-pub trait Driver: Devices + Work + Memory + Sharing + Send + Sync {}
+pub trait Driver: Devices + Work + Memory + Sharing + Send + Sync {
+    /// Makes an event for all that is in a stream of the application, which may belong to any
+    /// context, and gives that stream's device. A default stream is the current context's.
+    fn capture(&self, stream: &Stream) -> Result<(Event, u32)> {
+        // An event can be recorded only in a stream of its own context.
+        let previous = self.enter(&self.context_of(stream)?)?;
+        let no_device = || Error::new(ErrorKind::Invalid, "the stream belongs to no device");
+        let captured = self.current_device().ok_or_else(no_device).and_then(|ordinal| {
+            let event = self.create_event()?;
+            // SAFETY: the event is not used again.
+            self.record(&event, stream)
+                .inspect_err(|_| drop(unsafe { self.destroy_event(&event) }))?;
+            Ok((event, ordinal))
+        });
+        self.leave(previous).and(captured)
+    }
+}
 
 impl<T: Devices + Work + Memory + Sharing + Send + Sync> Driver for T {}
 

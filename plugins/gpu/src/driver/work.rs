@@ -2,7 +2,7 @@
 
 use uct::{Piece, Result};
 
-use super::{Event, Kernel, Module, Stream, lacks};
+use super::{ContextHandle, Event, Kernel, Module, Stream, lacks};
 
 /// What a driver's thread runs on reaching a point in a stream. It must not call the driver.
 pub type Callback = Box<dyn FnOnce() + Send>;
@@ -40,9 +40,9 @@ pub unsafe trait Work {
     /// Makes the event stand for all that is in the stream now.
     fn record(&self, event: &Event, stream: &Stream) -> Result<()>;
 
-    /// Makes an event for all that is in a stream of the application, which may belong to any
-    /// context, and gives that stream's device. A default stream is the current context's.
-    fn capture(&self, stream: &Stream) -> Result<(Event, u32)>;
+    /// The context of a stream of the application, for use while that stream lives. A default
+    /// stream's is the current one, and any other needs none to be entered.
+    fn context_of(&self, stream: &Stream) -> Result<ContextHandle>;
 
     /// Whether the event's work is done.
     fn is_done(&self, event: &Event) -> Result<bool>;
