@@ -16,8 +16,6 @@ use crate::runtime::{Buffer, Completion, Context, Device, Lease};
 const LONGEST_ENTRY: u64 = 64 << 10;
 /// The entries of one list, and so of one launch.
 const ENTRIES: usize = 16 << 10;
-/// With this many lists in flight on a device, the next launch waits for the oldest.
-const MOST_LISTS: usize = 32;
 
 /// Queues `pieces`, of which `kernel` says that a kernel can address them. If the last thing queued
 /// has a completion already, this gives it. After a failure none of the pieces is in flight.
@@ -31,8 +29,8 @@ pub(super) unsafe fn enqueue(
     pieces: &[Piece],
     kernel: bool,
 ) -> Result<Option<Completion>> {
-    let state = (kernel && route.repays_launch(pieces))
-        .then(|| device.state(|| Gather::load(device.context())));
+    let state =
+        (kernel && route.repays_launch(pieces)).then(|| device.state(|| Gather::load(device)));
     let gather = state.as_deref().and_then(Option::as_ref);
     let queued = device.context().run(|driver| {
         for piece in pieces.iter().filter(|piece| gather.is_none() || !route.is_small(piece)) {
@@ -74,16 +72,22 @@ struct Gather {
     context: Arc<Context>,
     module: Module,
     kernel: Kernel,
+    most_lists: usize,
     /// The least recently launched first. They are kept, since freeing one stalls the device.
     lists: Mutex<VecDeque<Buffer>>,
 }
 
 impl Gather {
-    fn load(context: &Arc<Context>) -> Option<Self> {
+    fn load(device: &Device) -> Option<Self> {
+        let (context, most_lists) = (device.context(), device.sizes.lists);
         match context.run(|driver| driver.load_gather()) {
-            Ok((module, kernel)) => {
-                Some(Self { context: Arc::clone(context), module, kernel, lists: Mutex::default() })
-            }
+            Ok((module, kernel)) => Some(Self {
+                context: Arc::clone(context),
+                module,
+                kernel,
+                most_lists,
+                lists: Mutex::default(),
+            }),
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 log::debug!("GPU {} has no gather kernel: {error}", context.ordinal());
                 None
@@ -128,7 +132,7 @@ impl Gather {
 
     fn idle_list(&self, lease: &Lease<'_>) -> Result<Buffer> {
         let mut lists = self.lists.lock();
-        let full = lists.len() >= MOST_LISTS;
+        let full = lists.len() >= self.most_lists;
         let oldest = lists.pop_front_if(|oldest| full || oldest.is_idle());
         drop(lists);
         match oldest {

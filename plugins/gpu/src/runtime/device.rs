@@ -9,7 +9,7 @@ use ucs::memory::MemoryKind;
 use uct::{Error, ErrorKind, Result};
 
 use super::relays::Relays;
-use super::{Buffer, Completion, Context, Options, StreamPool};
+use super::{Buffer, Completion, Context, Options, Sizes, StreamPool};
 use crate::driver::{Callback, Driver, Event, Properties};
 
 /// A device that is in use.
@@ -20,6 +20,7 @@ pub struct Device {
     relays: Relays,
     context: Arc<Context>,
     properties: Properties,
+    pub(crate) sizes: Sizes,
 }
 
 impl Device {
@@ -30,12 +31,18 @@ impl Device {
         options: &Options,
     ) -> Result<Self> {
         let context = Arc::new(Context::retain(driver, ordinal)?);
+        let sizes = Sizes::new(&properties, options);
         Ok(Self {
             state: Mutex::default(),
-            streams: Arc::new(StreamPool::new(Arc::clone(&context), options, &properties)),
-            relays: Relays::new(Arc::clone(&context)),
+            streams: Arc::new(StreamPool::new(
+                Arc::clone(&context),
+                sizes.streams,
+                options.blocking_streams,
+            )),
+            relays: Relays::new(Arc::clone(&context), sizes.streams),
             context,
             properties,
+            sizes,
         })
     }
 

@@ -6,6 +6,7 @@ mod context;
 mod device;
 mod pool;
 mod relays;
+mod sizes;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ pub use context::{Context, Guard};
 pub use device::Device;
 use parking_lot::Mutex;
 pub use pool::{Counts, Lease, StreamPool, Ticket};
+pub(crate) use sizes::Sizes;
 use uct::{Error, ErrorKind, Result};
 
 use crate::driver::{Driver, Properties};

@@ -11,14 +11,11 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use uct::Result;
 
-use super::{Completion, Context, Options};
-use crate::driver::{Properties, Stream, released};
+use super::{Completion, Context};
+use crate::driver::{Stream, released};
 
 /// How long a free stream is kept for a ticket whose holder does not come for it.
 const PATIENCE: Duration = Duration::from_millis(1);
-
-/// Up, down and within: the smallest device can copy all three ways at once.
-const ROUTES: usize = 3;
 
 /// A device's streams, each made on first need.
 pub struct StreamPool {
@@ -56,10 +53,7 @@ pub struct Counts {
 }
 
 impl StreamPool {
-    pub(super) fn new(context: Arc<Context>, options: &Options, device: &Properties) -> Self {
-        // Copies within a device run on its multiprocessors, so more streams would only queue.
-        let useful = (device.multiprocessors as usize).max(ROUTES);
-        let (limit, blocking) = (options.max_streams.get().min(useful), options.blocking_streams);
+    pub(super) fn new(context: Arc<Context>, limit: usize, blocking: bool) -> Self {
         Self { context, limit, blocking, state: Mutex::default(), returned: Condvar::new() }
     }
 

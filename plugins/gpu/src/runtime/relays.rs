@@ -13,18 +13,17 @@ use uct::Result;
 use super::Context;
 use crate::driver::{Driver, Stream, released};
 
-/// How many are kept for reuse. The driver destroys the others when their work is done.
-const KEPT: usize = 8;
-
 pub(super) struct Relays {
     context: Arc<Context>,
+    /// How many are kept for reuse. The driver destroys the others when their work is done.
+    limit: usize,
     /// The oldest first.
     kept: Mutex<VecDeque<Stream>>,
 }
 
 impl Relays {
-    pub fn new(context: Arc<Context>) -> Self {
-        Self { context, kept: Mutex::default() }
+    pub fn new(context: Arc<Context>, limit: usize) -> Self {
+        Self { context, limit, kept: Mutex::default() }
     }
 
     /// Lets `queue` fill an empty stream, in the context.
@@ -36,7 +35,7 @@ impl Relays {
             let stream = reused.map_or_else(|| driver.create_stream(false), Ok)?;
             let result = queue(driver, &stream);
             kept.push_back(stream);
-            if kept.len() > KEPT
+            if kept.len() > self.limit
                 && let Some(oldest) = kept.pop_front()
             {
                 // SAFETY: the list was its only owner.

@@ -223,3 +223,16 @@ fn a_device_sizes_its_pool_of_streams_and_aligns_its_buffers() {
     let buffer = runtime.device(0).unwrap().allocate(MemoryKind::PLAIN, 257).unwrap();
     assert_eq!(buffer.span().length, 512);
 }
+
+#[test]
+fn a_small_device_keeps_fewer_streams_for_waits() {
+    let (fake, runtime) = start(Options::default());
+    let destroyed = || fake.releases().into_iter().filter(|&what| what == "stream").count();
+    for (ordinal, kept) in [(0, 8), (1, 4)] {
+        let (device, before) = (runtime.device(ordinal).unwrap(), destroyed());
+        let (work, completion) = occupy(fake, device.streams());
+        (0..10).for_each(|_| device.notify(&completion, Box::new(|| ())).unwrap());
+        assert_eq!(destroyed() - before, 10 - kept);
+        fake.finish(work);
+    }
+}
