@@ -16,8 +16,18 @@ use crate::{prerequisites, rdma};
 
 const DOC_TESTS: &str = "doc tests";
 const EXAMPLE_RUNS: &str = "examples";
-/// The GPU transfer tests that do not call the CUDA driver themselves.
-const ANY_VENDOR: &[&str] = &["empty::", "lists::", "matrix::", "mixes::", "one_process::"];
+/// The GPU transfer tests that need nothing that is CUDA's alone.
+const ANY_VENDOR: &[&str] = &[
+    "cancelling::",
+    "empty::",
+    "lists::",
+    "matrix::",
+    "mixes::",
+    "one_process::",
+    "ordering::",
+    "release::",
+    "settings::",
+];
 
 /// Runs the suites that have `word` in their name.
 pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
@@ -88,10 +98,19 @@ fn on_hip(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()> {
         let (releases, filters) = match suite.needs {
             Needs::SimulatedHip => (&["5", "6", "7"][..], &[][..]),
             _ if suite.name == "tests/gpu_transfers" => (&["5", "6"][..], ANY_VENDOR),
+            _ if suite.name == "tests/ucp" => (&["5", "6"][..], &["--skip", "particular::"][..]),
             _ => continue,
         };
         for release in releases {
             let mut command = stage.with_simulated_hip(suite.command(), release)?;
+            if suite.name == "tests/ucp" {
+                // One release maps the memory, and the other stages it.
+                let transports = if *release == "5" { "sm,hip" } else { "tcp,hip_copy" };
+                command
+                    .env("UCXIDE_TEST_TRANSPORTS", transports)
+                    .env("UCXIDE_TEST_MEMORIES", "hip:0;hip:1");
+                command.env("UCXIDE_TEST_MAX_SIZE", "262144").env("UCXIDE_TEST_MAX_COUNT", "50");
+            }
             run(
                 tally,
                 &format!("{} on simulated ROCm {release}", suite.name),

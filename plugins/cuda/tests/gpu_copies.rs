@@ -5,8 +5,9 @@ mod fixture;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use fixture::application::{call, get, use_device};
+use fixture::application::use_device;
 use fixture::{Gpu, alone, pages, pattern, piece};
+use test_driver::{call, get};
 use ucs::memory::MemoryKind;
 use uct::{CopyFlags, Posted, Precedent, Token};
 

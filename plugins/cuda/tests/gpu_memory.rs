@@ -5,8 +5,9 @@ mod fixture;
 use std::os::fd::AsFd;
 use std::{env, io, thread};
 
-use fixture::application::{call, get, map_chunk, use_device};
+use fixture::application::{map_chunk, use_device};
 use fixture::{Gpu, alone, assert_passes, pages, pattern, piece, this_test_with};
+use test_driver::{call, get};
 use ucs::memory::{MemoryFlags, MemoryKind};
 use uct::{CopyFlags, ErrorKind, RegisterRequest, Span};
 

@@ -4,8 +4,10 @@ mod fixture;
 
 use std::time::Duration;
 
-use fixture::application::{call, calls, fail, get, hold, live, map_chunk, use_device};
+use fixture::application::{map_chunk, use_device};
 use fixture::{Gpu, alone, pages, pattern, piece};
+use test_driver::simulator::{calls, fail, hold, live};
+use test_driver::{call, get};
 use ucs::memory::{MemoryFlags, MemoryKind};
 use uct::{Allocation, CopyFlags, ErrorKind, Piece, Posted, Token};
 
@@ -293,5 +295,21 @@ fn a_driver_with_no_device_says_so() {
         let error = Gpu::open(&[]).copy.devices().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::NoDevice);
         assert!(error.to_string().contains("CUDA_ERROR_NO_DEVICE"), "{error}");
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_device_with_little_memory_keeps_few_lists_in_flight() {
+    // The device is slow enough that each launch would otherwise pin a list of its own.
+    alone(&[("SIM_CUDA_MEMORY", "268435456"), ("SIM_CUDA_DELAY_US", "50000")], || {
+        const COUNT: usize = 5 * (16 << 10);
+        let mut gpu = Gpu::open(&[]);
+        let (_allocation, pieces) = blocks(&mut gpu, COUNT);
+        let before = live(c"allocations");
+        assert_eq!(cost(|| gpu.post(&pieces, CopyFlags::KERNEL, 1)), (5, 0));
+        assert!(live(c"allocations") <= before + 2);
+        gpu.finish(1);
+        assert!(gpu.read(pieces[0].destination as usize, 64 * COUNT) == pattern(COUNT, 64 * COUNT));
     });
 }

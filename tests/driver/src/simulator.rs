@@ -1,8 +1,8 @@
-//! The controls of the simulated driver. They act on the whole process.
+//! The controls of the simulated drivers. They act on the whole process.
 
 use std::ffi::CStr;
 
-use super::raw;
+use crate::raw;
 
 /// Has the next `times` calls of a function give `status`: all of them if negative, none if zero.
 pub fn fail(function: &CStr, status: usize, times: isize) {
@@ -22,6 +22,11 @@ pub fn live(what: &CStr) -> usize {
 /// Stops or resumes all streams.
 pub fn hold(on: bool) {
     raw("simCudaHold", &[on.into()]);
+}
+
+/// Lets a NIC, and the CPU too, reach the plain device allocation that holds `pointer`.
+pub fn open_to_peers(pointer: *mut u8) {
+    raw("simCudaOpenToPeers", &[pointer as usize]);
 }
 
 /// Whether the driver that the loader finds is the simulated one.

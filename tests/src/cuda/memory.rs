@@ -2,12 +2,12 @@
 
 use ucxide::{Buffer, Context, Foreign, MemoryKind};
 
-use super::{DriverContext, call, get};
+use super::{DriverContext, call, copy, either, get, synchronize};
 
 /// The size of a VMM chunk.
 pub const CHUNK: usize = 2 << 20;
 
-/// A way to allocate.
+/// A way to allocate. Chunks need CUDA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// `cuMemAlloc`.
@@ -55,12 +55,12 @@ impl Allocation {
     pub fn new(kind: Kind, length: usize) -> Self {
         let context = DriverContext::current().expect("the thread has a context");
         let address = match kind {
-            Kind::Device => get("cuMemAlloc_v2", &[length]),
-            Kind::Pinned => get("cuMemAllocHost_v2", &[length]),
-            Kind::Managed => get("cuMemAllocManaged", &[length, 1]),
+            Kind::Device => get(either("cuMemAlloc_v2", "hipMalloc"), &[length]),
+            Kind::Pinned => get(either("cuMemAllocHost_v2", "hipHostMalloc"), &[length]),
+            Kind::Managed => get(either("cuMemAllocManaged", "hipMallocManaged"), &[length, 1]),
             Kind::Pool => {
-                let address = get("cuMemAllocAsync", &[length, 0]);
-                call("cuStreamSynchronize", &[0]);
+                let address = get(either("cuMemAllocAsync", "hipMallocAsync"), &[length, 0]);
+                synchronize(0);
                 address
             }
             Kind::Vmm | Kind::PrivateVmm => {
@@ -128,8 +128,8 @@ impl Allocation {
 
     fn copy(&self, destination: usize, source: usize, length: usize) {
         self.context.run(|| {
-            call("cuMemcpyAsync", &[destination, source, length, 0]);
-            call("cuStreamSynchronize", &[0]);
+            copy(destination, source, length, 0);
+            synchronize(0);
         });
     }
 
@@ -158,8 +158,10 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         self.context.run(|| match self.kind {
-            Kind::Device | Kind::Managed | Kind::Pool => call("cuMemFree_v2", &[self.address]),
-            Kind::Pinned => call("cuMemFreeHost", &[self.address]),
+            Kind::Device | Kind::Managed | Kind::Pool => {
+                call(either("cuMemFree_v2", "hipFree"), &[self.address])
+            }
+            Kind::Pinned => call(either("cuMemFreeHost", "hipHostFree"), &[self.address]),
             Kind::Vmm | Kind::PrivateVmm => {
                 self.chunks().for_each(|chunk| call("cuMemUnmap", &[chunk, CHUNK]));
                 call("cuMemAddressFree", &[self.address, self.length.next_multiple_of(CHUNK)]);

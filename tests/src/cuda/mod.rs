@@ -1,56 +1,51 @@
-//! The CUDA driver as an application calls it, with no help from the code under test.
+//! An application's own contexts, streams and memory, made with no help from the code under test.
+//!
+//! They are named as in CUDA, and are HIP's if the GPU under test is AMD's.
 
 mod memory;
-pub mod simulator;
 mod stream;
 pub mod trial;
 
-use std::sync::LazyLock;
-
-use libloading::Library;
+use test_driver::{call, get, is_hip};
 
 pub use memory::{Allocation, CHUNK, Kind};
 pub use stream::{Stall, Stream};
+pub use test_driver::simulator;
 
-static DRIVER: LazyLock<Library> = LazyLock::new(|| {
-    // SAFETY: loading the driver is harmless.
-    unsafe { Library::new("libcuda.so.1") }.expect("a CUDA driver is on the library path")
-});
-
-/// Calls a function whose arguments are all integers or pointers, which the caller keeps valid.
-fn raw(name: &str, arguments: &[usize]) -> usize {
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
-    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    // SAFETY: such arguments travel in registers, where a function ignores those it does not take.
-    unsafe { DRIVER.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e) }
+/// Of the names that CUDA and HIP have for one function, that of the GPU under test.
+fn either(cuda: &'static str, hip: &'static str) -> &'static str {
+    if is_hip() { hip } else { cuda }
 }
 
-/// Makes a call that must succeed.
-fn call(name: &str, arguments: &[usize]) {
-    assert_eq!(raw(name, arguments) as u32, 0, "{name}");
+/// Queues a copy between any two kinds of memory.
+fn copy(destination: usize, source: usize, length: usize, stream: usize) {
+    const BY_ADDRESS: usize = 4;
+    match is_hip() {
+        true => call("hipMemcpyAsync", &[destination, source, length, BY_ADDRESS, stream]),
+        false => call("cuMemcpyAsync", &[destination, source, length, stream]),
+    }
 }
 
-/// Makes a call whose first argument is an output, and gives that.
-fn get(name: &str, arguments: &[usize]) -> usize {
-    let mut output = 0_usize;
-    call(name, &[&[&raw mut output as usize], arguments].concat());
-    output
+fn synchronize(stream: usize) {
+    call(either("cuStreamSynchronize", "hipStreamSynchronize"), &[stream]);
 }
 
-/// A `CUcontext`, which is never destroyed.
+/// A `CUcontext`, which is never destroyed. With HIP it is the ordinal of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DriverContext(usize);
 
 impl DriverContext {
     /// Starts the driver, and makes a device's primary context current.
     pub fn primary(device: u32) -> Self {
-        call("cuInit", &[0]);
-        let context = Self(get("cuDevicePrimaryCtxRetain", &[device as usize]));
+        call(either("cuInit", "hipInit"), &[0]);
+        let device = device as usize;
+        let context =
+            Self(if is_hip() { device } else { get("cuDevicePrimaryCtxRetain", &[device]) });
         context.enter();
         context
     }
 
-    /// Starts the driver, and makes a new context of device 0 current.
+    /// Starts the driver, and makes a new CUDA context of device 0 current.
     pub fn create() -> Self {
         call("cuInit", &[0]);
         Self(get("cuCtxCreate_v2", &[0, 0]))
@@ -58,29 +53,31 @@ impl DriverContext {
 
     /// This thread's context.
     pub fn current() -> Option<Self> {
-        Some(get("cuCtxGetCurrent", &[])).filter(|&context| context != 0).map(Self)
+        let context = get(either("cuCtxGetCurrent", "hipGetDevice"), &[]);
+        (is_hip() || context != 0).then_some(Self(context))
     }
 
     /// Makes it this thread's context.
     pub fn enter(self) {
-        call("cuCtxSetCurrent", &[self.0]);
+        call(either("cuCtxSetCurrent", "hipSetDevice"), &[self.0]);
     }
 
     /// Runs `work` in this context, and restores the thread's own.
     fn run<T>(self, work: impl FnOnce() -> T) -> T {
-        call("cuCtxPushCurrent_v2", &[self.0]);
+        let own = Self::current().unwrap_or(Self(0));
+        self.enter();
         let result = work();
-        get("cuCtxPopCurrent_v2", &[]);
+        own.enter();
         result
     }
 }
 
-/// Whether anything in this process has loaded the driver. Asking does not load it.
+/// Whether anything in this process has loaded CUDA's driver. Asking does not load it.
 pub fn is_loaded() -> bool {
     std::fs::read_to_string("/proc/self/maps").unwrap().contains("/libcuda.so")
 }
 
-/// The free and the total bytes of the current context's device.
+/// The free and the total bytes of the current CUDA context's device.
 pub fn memory_info() -> (usize, usize) {
     let mut total = 0_usize;
     (get("cuMemGetInfo_v2", &[&raw mut total as usize]), total)

@@ -4,9 +4,10 @@ use std::ffi::c_void;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use ucxide::{After, Buffer, MemoryType};
+use ucxide::{After, Buffer};
 
-use super::{call, get};
+use super::{call, copy, either, get, synchronize};
+use crate::machine;
 
 /// A stream that is not ordered with the null stream, and an event to record in it.
 #[derive(Debug)]
@@ -22,7 +23,10 @@ pub struct Stall(Sender<()>);
 impl Stream {
     /// Makes one in this thread's context.
     pub fn create() -> Self {
-        Self { stream: get("cuStreamCreate", &[1]), event: get("cuEventCreate", &[2]) }
+        Self {
+            stream: get(either("cuStreamCreate", "hipStreamCreateWithFlags"), &[1]),
+            event: get(either("cuEventCreate", "hipEventCreateWithFlags"), &[2]),
+        }
     }
 
     /// Queues work that ends when the result is dropped. It gives up after a while, so that a call
@@ -33,7 +37,8 @@ impl Stream {
         }
         let (sender, receiver) = mpsc::channel::<()>();
         let receiver = Box::into_raw(Box::new(receiver));
-        call("cuLaunchHostFunc", &[self.stream, wait as *const () as usize, receiver as usize]);
+        let launch = either("cuLaunchHostFunc", "hipLaunchHostFunc");
+        call(launch, &[self.stream, wait as *const () as usize, receiver as usize]);
         Stall(sender)
     }
 
@@ -44,7 +49,7 @@ impl Stream {
     pub unsafe fn copy(&self, destination: &Buffer, source: &Buffer) {
         assert_eq!(destination.len(), source.len());
         let (to, from) = (destination.as_ptr() as usize, source.as_ptr() as usize);
-        call("cuMemcpyAsync", &[to, from, source.len(), self.stream]);
+        copy(to, from, source.len(), self.stream);
     }
 
     /// `buffer`, after the work that is queued, named by the stream or `by_event`.
@@ -52,21 +57,22 @@ impl Stream {
     /// # Safety
     /// The stream outlives the posting of the result.
     pub unsafe fn then<B>(&self, by_event: bool, buffer: B) -> After<B> {
+        let vendor = machine::gpu().memory_type();
         if by_event {
-            call("cuEventRecord", &[self.event, self.stream]);
+            call(either("cuEventRecord", "hipEventRecord"), &[self.event, self.stream]);
             // SAFETY: the caller keeps the handle valid.
-            return unsafe { After::event(MemoryType::CUDA, self.event as *mut c_void, buffer) };
+            return unsafe { After::event(vendor, self.event as *mut c_void, buffer) };
         }
         // SAFETY: the caller keeps the handle valid.
-        unsafe { After::stream(MemoryType::CUDA, self.stream as *mut c_void, buffer) }
+        unsafe { After::stream(vendor, self.stream as *mut c_void, buffer) }
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        call("cuStreamSynchronize", &[self.stream]);
-        call("cuEventDestroy_v2", &[self.event]);
-        call("cuStreamDestroy_v2", &[self.stream]);
+        synchronize(self.stream);
+        call(either("cuEventDestroy_v2", "hipEventDestroy"), &[self.event]);
+        call(either("cuStreamDestroy_v2", "hipStreamDestroy"), &[self.stream]);
     }
 }
 

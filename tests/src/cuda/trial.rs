@@ -1,8 +1,20 @@
 //! Steps that GPU tests share. Both ranks of a pair take each one together.
 
-use ucxide::{Access, Buffer, Memory, Region, RemoteKey};
+use ucxide::{Access, Buffer, Memory, MemoryKind, Region, RemoteKey};
 
-use crate::{Rank, pattern};
+use super::is_hip;
+use crate::{Rank, machine, pattern};
+
+/// The kinds of GPU memory that Ucxide allocates and that a peer can map.
+pub fn mappable() -> Vec<Memory> {
+    let gpu = machine::gpu();
+    if is_hip() { vec![gpu] } else { vec![gpu, gpu.with_kind(MemoryKind::VMM)] }
+}
+
+/// A kind that Ucxide allocates and that is always staged.
+pub fn unmappable() -> Memory {
+    machine::gpu().with_kind(if is_hip() { MemoryKind::MANAGED } else { MemoryKind::POOL })
+}
 
 /// Sends the pattern of `seed` from the buffer of rank `from` to the other's, which a request owns,
 /// and checks it. Both ranks get the protocol's name.

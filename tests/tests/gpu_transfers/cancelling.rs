@@ -3,10 +3,11 @@
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
-use ucxide::{Buffer, Endpoint, ErrorKind, Memory, MemoryKind};
-use ucxide_tests::cuda::trial::{carry, zeros};
+use ucxide::{Buffer, Endpoint, ErrorKind};
+use ucxide_tests::cuda::trial::{carry, unmappable, zeros};
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind, Stream};
-use ucxide_tests::{Rank, pattern};
+use ucxide_tests::machine::gpu;
+use ucxide_tests::{Rank, machine, pattern};
 
 use crate::{LONG, over_each, over_shm, pair};
 
@@ -26,12 +27,12 @@ fn reuse(buffer: &mut Buffer) {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn cancelled_requests_leave_their_buffers_alone_and_the_endpoint_working() {
     over_shm().run(|rank| {
         DriverContext::primary(0);
         let (endpoint, stream) = (rank.endpoint(), Stream::create());
-        let mut buffer = zeros(rank, Memory::CUDA, LONG);
+        let mut buffer = zeros(rank, gpu(), LONG);
         carry(rank, 0, 1, &mut buffer);
 
         let mut receive = endpoint.start_recv(2, buffer);
@@ -52,24 +53,23 @@ fn cancelled_requests_leave_their_buffers_alone_and_the_endpoint_working() {
         let mut buffer = failure.into_buffer().unwrap().into_inner();
         reuse(&mut buffer);
         rank.barrier();
-        carry(rank, 0, 2, &mut zeros(rank, Memory::CUDA, LONG));
-        carry(rank, 1, 2, &mut zeros(rank, Memory::CUDA, LONG));
+        carry(rank, 0, 2, &mut zeros(rank, gpu(), LONG));
+        carry(rank, 1, 2, &mut zeros(rank, gpu(), LONG));
         assert!(endpoint.probe(3).unwrap().is_none());
         pattern::check_buffer(REUSED, &buffer);
     });
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn a_transfer_that_is_aborted_at_any_point_writes_nothing_afterwards() {
-    const LENGTH: usize = 24 << 20;
+    let length = machine::size(24 << 20);
     over_each(pair(true), |rank| {
-        let pool = Memory::CUDA.with_kind(MemoryKind::POOL);
         let mut interrupted = 0;
-        for memory in [Memory::CUDA, pool] {
+        for memory in [gpu(), unmappable()] {
             for (aborting, steps) in [(0, 0), (1, 0), (0, 3), (1, 3), (0, 30), (1, 30)] {
                 let (endpoint, own) = (reconnect(rank), rank.index() as u64);
-                let buffer = pattern::buffer(rank.context(), memory, own, LENGTH);
+                let buffer = pattern::buffer(rank.context(), memory, own, length);
                 let interfere = |test: &mut dyn FnMut() -> bool| {
                     if rank.index() == aborting && !(0..steps).any(|_| test()) {
                         endpoint.abort();
@@ -103,14 +103,13 @@ fn a_transfer_that_is_aborted_at_any_point_writes_nothing_afterwards() {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn a_sink_that_a_frozen_peer_may_write_is_kept_until_that_peer_answers() {
     over_shm().set("UCX_RNDV_SCHEME", "put_zcopy").run(|rank| {
         DriverContext::primary(0);
         let endpoint = rank.endpoint();
         if rank.index() == 0 {
-            let send =
-                endpoint.start_send(0, pattern::buffer(rank.context(), Memory::CUDA, 1, LONG));
+            let send = endpoint.start_send(0, pattern::buffer(rank.context(), gpu(), 1, LONG));
             rank.barrier();
             return drop(send.wait());
         }
@@ -135,7 +134,7 @@ fn a_sink_that_a_frozen_peer_may_write_is_kept_until_that_peer_answers() {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn a_dropped_send_keeps_its_memory_until_it_has_been_received() {
     over_shm().run(|rank| {
         DriverContext::primary(0);

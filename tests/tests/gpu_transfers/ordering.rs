@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
-use ucxide::{Buffer, Memory, MemoryKind, Owned, Request, Tags, Wakeup};
-use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
+use ucxide::{Buffer, Owned, Request, Tags, Wakeup};
+use ucxide_tests::cuda::trial::{carry, contents, expose, unmappable, zeros};
 use ucxide_tests::cuda::{DriverContext, Stall, Stream};
+use ucxide_tests::machine::gpu;
 use ucxide_tests::{Rank, pattern};
 
 use crate::{LONG, over_each, over_shm, pair};
@@ -30,7 +31,7 @@ fn for_each_way(case: impl Fn(&Rank, &Stream, bool, [Buffer; 2], &Buffer)) {
         DriverContext::primary(0);
         // A driver may wait for every stream before it frees or unmaps, so all buffers share one
         // allocation that outlives the stalls.
-        let (stream, mut arena) = (Stream::create(), zeros(rank, Memory::CUDA, 8 * LONG));
+        let (stream, mut arena) = (Stream::create(), zeros(rank, gpu(), 8 * LONG));
         for (length, by_event) in [(8, false), (8, true), (LONG, false), (LONG, true)] {
             eprintln!("{length} bytes, by event: {by_event}");
             let [mut buffer, written, other] = [0, 1, 2].map(|seed| {
@@ -46,7 +47,7 @@ fn for_each_way(case: impl Fn(&Rank, &Stream, bool, [Buffer; 2], &Buffer)) {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn a_send_waits_for_the_gpu_and_holds_later_sends_back() {
     for_each_way(|rank, stream, by_event, [mut buffer, _], written| {
         let endpoint = rank.endpoint();
@@ -72,7 +73,7 @@ fn a_send_waits_for_the_gpu_and_holds_later_sends_back() {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn a_receive_waits_for_the_gpu_and_keeps_its_place_in_the_order() {
     for_each_way(|rank, stream, by_event, [buffer, other], written| {
         let endpoint = rank.endpoint();
@@ -96,7 +97,7 @@ fn a_receive_waits_for_the_gpu_and_keeps_its_place_in_the_order() {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn a_put_and_its_notification_wait_for_the_gpu() {
     for_each_way(|rank, stream, by_event, [buffer, other], written| {
         let endpoint = rank.endpoint();
@@ -134,14 +135,14 @@ fn sleep_on<B: Owned, O>(wakeup: &mut Wakeup, mut request: Request<B, O>) -> O {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn every_gpu_completion_wakes_a_sleeper() {
     over_each(pair(true).set("UCX_SERVICE_THREAD", "n"), |rank| {
         let (endpoint, mut wakeup) = (rank.endpoint(), rank.worker().wakeup().unwrap());
-        // Device memory is mapped, and pool memory is staged in more pieces than a pipeline holds.
-        let pool = Memory::CUDA.with_kind(MemoryKind::POOL);
+        // Device memory is mapped, and the other is staged in more pieces than a pipeline holds.
+        let staged = unmappable();
         for (memory, length, rounds) in
-            [(Memory::CUDA, LONG, 100), (pool, LONG, 50), (pool, 20 * LONG, 2)]
+            [(gpu(), LONG, 100), (staged, LONG, 50), (staged, 20 * LONG, 2)]
         {
             let mut buffer = pattern::buffer(rank.context(), memory, rank.index() as u64, length);
             for round in 0..rounds {
@@ -158,13 +159,13 @@ fn every_gpu_completion_wakes_a_sleeper() {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn waiting_for_the_gpu_takes_under_a_hundredth_of_a_core() {
     const WATCHED: Duration = Duration::from_secs(3);
     let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
     over_shm().run(|rank| {
         DriverContext::primary(0);
-        let (stream, mut buffer) = (Stream::create(), zeros(rank, Memory::CUDA, LONG));
+        let (stream, mut buffer) = (Stream::create(), zeros(rank, gpu(), LONG));
         carry(rank, 0, 1, &mut buffer);
         let stall = stream.stall();
         // SAFETY: the stream outlives the call.

@@ -1,9 +1,10 @@
 //! A peer's mapping does not keep freed memory alive.
 
-use ucxide::{Buffer, Memory, MemoryKind};
+use ucxide::Buffer;
 use ucxide_tests::Rank;
-use ucxide_tests::cuda::trial::{carry, expose, zeros};
+use ucxide_tests::cuda::trial::{carry, expose, mappable, zeros};
 use ucxide_tests::cuda::{self, Allocation, CHUNK, DriverContext, Kind, simulator};
+use ucxide_tests::machine::gpu;
 
 use crate::{LONG, over_shm};
 
@@ -19,7 +20,7 @@ fn check_return<T>(
     let length = if simulator::is_in_use() { 2 * CHUNK } else { cuda::memory_info().1 / 4 };
     let (mut buffer, owner) = match rank.index() {
         0 => Some(allocate(length)).map(|(buffer, owner)| (buffer, Some(owner))).unwrap(),
-        _ => (zeros(rank, Memory::CUDA, LONG), None),
+        _ => (zeros(rank, gpu(), LONG), None),
     };
     buffer.split_off(LONG).unwrap();
     let region = if by_key {
@@ -49,12 +50,12 @@ fn check_return<T>(
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn memory_that_a_peer_has_mapped_returns_when_it_is_freed() {
     over_shm().set("UCX_RNDV_SCHEME", "get_zcopy").run(|rank| {
         DriverContext::primary(0);
         for by_key in [false, true] {
-            for memory in [Memory::CUDA, Memory::CUDA.with_kind(MemoryKind::VMM)] {
+            for memory in mappable() {
                 eprintln!("{memory}, by key: {by_key}");
                 check_return(rank, by_key, |length| (zeros(rank, memory, length), ()), drop);
             }

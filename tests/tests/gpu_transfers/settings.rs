@@ -1,19 +1,22 @@
 //! Turning a cache or the gather kernel off changes no result.
 
-use ucxide::{Memory, MemoryKind};
+use ucxide::Memory;
 use ucxide_tests::Rank;
-use ucxide_tests::cuda::trial::{carry, zeros};
+use ucxide_tests::cuda::trial::{carry, mappable, zeros};
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
+use ucxide_tests::machine::gpu;
 use ucxide_tests::model::Game;
 
 use crate::lists::hand_over_a_cache;
 use crate::{LONG, over_shm};
 
+/// `GPU` in `setting` stands for the vendor.
 fn without(setting: &str, check: impl Fn(&Rank)) {
-    over_shm().set(setting, "n").run(|rank| {
+    let vendor = gpu().memory_type().to_string().to_uppercase();
+    over_shm().set(&setting.replace("GPU", &vendor), "n").run(|rank| {
         DriverContext::primary(0);
         check(rank);
-        let memories = vec![Memory::HOST, Memory::CUDA, Memory::CUDA.with_kind(MemoryKind::VMM)];
+        let memories = [vec![Memory::HOST], mappable()].concat();
         Game { memories, longest: LONG, rounds: 10 }.play(rank, 300);
         assert_eq!(rank.endpoint().counters().fallbacks, 0);
     });
@@ -21,7 +24,7 @@ fn without(setting: &str, check: impl Fn(&Rank)) {
 
 /// Each transfer of foreign memory maps it anew.
 fn map_each_time(rank: &Rank) {
-    for kind in [Kind::Device, Kind::Vmm] {
+    for kind in [Kind::Device, Kind::Vmm].into_iter().take(mappable().len()) {
         let mut buffer = Allocation::new(kind, LONG).adopt(rank.context());
         for seed in 0..4 {
             let before = rank.endpoint().counters().mapping_misses;
@@ -34,22 +37,22 @@ fn map_each_time(rank: &Rank) {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn transfers_work_without_the_memtype_cache() {
     without("UCX_MEMTYPE_CACHE", map_each_time);
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn transfers_work_without_the_ipc_cache() {
-    without("UCX_CUDA_IPC_CACHE", map_each_time);
+    without("UCX_GPU_IPC_CACHE", map_each_time);
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn host_buffers_are_staged_without_the_registration_cache() {
     without("UCX_RCACHE_ENABLE", |rank| {
-        let mut buffer = zeros(rank, [Memory::HOST, Memory::CUDA][rank.index()], 4 * LONG);
+        let mut buffer = zeros(rank, [Memory::HOST, gpu()][rank.index()], 4 * LONG);
         for from in 0..2 {
             assert_eq!(carry(rank, from, from as u64, &mut buffer), "shared staging");
         }
@@ -57,7 +60,7 @@ fn host_buffers_are_staged_without_the_registration_cache() {
 }
 
 #[test]
-#[ignore = "needs a CUDA driver: run cargo xtask test"]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
 fn lists_move_without_the_gather_kernel() {
-    without("UCX_CUDA_COPY_KERNEL", |rank| hand_over_a_cache(rank, [Memory::CUDA; 2]));
+    without("UCX_GPU_COPY_KERNEL", |rank| hand_over_a_cache(rank, [gpu(); 2]));
 }

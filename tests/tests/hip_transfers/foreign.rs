@@ -1,42 +1,14 @@
 //! Memory and streams that the application made with HIP.
 
-use std::sync::LazyLock;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use libloading::Library;
+use test_driver::{call, get, status};
 use ucxide::{After, Buffer, Foreign, Memory, MemoryType};
 use ucxide_tests::cuda::trial::{carry, zeros};
 use ucxide_tests::{Job, Rank, pattern};
 
 pub const LONG: usize = 1 << 20;
-
-/// Calls a function whose arguments are all integers or pointers, which the test keeps valid.
-fn raw(name: &str, arguments: &[usize]) -> u32 {
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> u32;
-    // SAFETY: loading the simulator is harmless.
-    static RUNTIME: LazyLock<Library> =
-        LazyLock::new(|| unsafe { Library::new("libamdhip64.so.7") }.unwrap());
-    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    // SAFETY: such arguments travel in registers, where a function ignores those it does not take.
-    unsafe { RUNTIME.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e) }
-}
-
-fn call(name: &str, arguments: &[usize]) {
-    assert_eq!(raw(name, arguments), 0, "{name}");
-}
-
-/// Makes a call whose first argument is an output, and gives that.
-fn get(name: &str, arguments: &[usize]) -> usize {
-    let mut output = 0_usize;
-    call(name, &[&[&raw mut output as usize], arguments].concat());
-    output
-}
-
-/// How many allocations of other processes this one has mapped.
-pub fn imports() -> u8 {
-    raw("simCudaLive", &[c"imports".as_ptr() as usize]) as u8
-}
 
 /// Each test frees the memory only after it has dropped the buffer.
 fn adopt(rank: &Rank, address: usize) -> Buffer {
@@ -49,7 +21,7 @@ fn on_two_devices(body: impl Fn(&Rank)) {
     Job::pair().over("sm").also("hip").run(|rank| {
         call("hipSetDevice", &[rank.index()]);
         body(rank);
-        assert_eq!((raw("hipGetLastError", &[]), get("hipGetDevice", &[])), (0, rank.index()));
+        assert_eq!((status("hipGetLastError", &[]), get("hipGetDevice", &[])), (0, rank.index()));
     });
 }
 
@@ -73,20 +45,6 @@ fn each_kind_arrives_when_it_follows_another_at_the_same_address() {
             rank.barrier();
             call(if allocate == "hipHostMalloc" { "hipHostFree" } else { "hipFree" }, &[address]);
         }
-    });
-}
-
-#[test]
-#[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
-fn a_peer_closes_its_mapping_of_memory_that_is_freed() {
-    on_two_devices(|rank| {
-        let address = get("hipMalloc", &[LONG]);
-        let mut buffer = adopt(rank, address);
-        carry(rank, 0, 1, &mut buffer);
-        assert_ne!(rank.gather(&[imports()]).concat(), [0, 0], "nothing was mapped");
-        drop(buffer);
-        call("hipFree", &[address]);
-        rank.until(|| imports() == 0);
     });
 }
 

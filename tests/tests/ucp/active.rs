@@ -23,7 +23,8 @@ fn the_receiver_sees_the_header_chooses_a_buffer_and_replies() {
                 incoming.payload().into_iter().for_each(|payload| pattern::check(2, payload));
                 assert!(length != SHORT || incoming.payload().is_some());
                 assert!(length != LONG || incoming.payload().is_none());
-                let (reply, buffer) = (incoming.reply(), zeros(rank, MEMORIES[header % 2], length));
+                let (reply, buffer) =
+                    (incoming.reply(), zeros(rank, memories()[header % 2], length));
                 let (buffer, message) = incoming.start_recv(buffer).wait().unwrap();
                 assert_eq!((message.tag(), message.len()), (u32::MAX.into(), length));
                 pattern::check_buffer(2, &buffer);

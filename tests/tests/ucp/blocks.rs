@@ -38,7 +38,7 @@ fn assert_pages_hold(region: &Region, background: u64, bytes: &[u8]) {
 
 #[test]
 fn a_prepared_strided_list_is_put_to_pages_again_and_again_and_read_back() {
-    let cases = || MEMORIES.into_iter().flat_map(|here| MEMORIES.map(|there| (here, there)));
+    let cases = || memories().into_iter().flat_map(|here| memories().map(|there| (here, there)));
     Job::pair().sides(
         |rank| {
             for (_, memory) in cases() {
@@ -82,7 +82,9 @@ fn lists_are_sent_and_received_under_every_scheme() {
     let jobs = schemes.map(|scheme| Job::pair().set("UCX_RNDV_SCHEME", scheme));
     for job in jobs.into_iter().chain([Job::pair().set("UCX_RNDV_THRESH", "inf")]) {
         job.run(|rank| {
-            for (from, to) in MEMORIES.into_iter().flat_map(|from| MEMORIES.map(|to| (from, to))) {
+            for (from, to) in
+                memories().into_iter().flat_map(|from| memories().map(|to| (from, to)))
+            {
                 let size = PAGES * PAGE;
                 let (source, sink) = (local(rank, from, 1, size), local(rank, to, 9, size));
                 let (mut outgoing, mut incoming) = (Blocks::new(), Blocks::new());
@@ -99,13 +101,15 @@ fn lists_are_sent_and_received_under_every_scheme() {
 }
 
 #[test]
-fn one_list_spans_several_regions_of_heap_and_library_memory() {
+fn one_list_spans_several_regions_and_of_heap_and_library_memory() {
+    // The blocks of one list lie on one device.
+    let memories = if is_host(usual()) { MEMORIES } else { [usual(); 2] };
     const LAYERS: usize = 6;
     for length in [5, 30_000] {
         Job::pair().sides(
             |rank| {
                 let layers: Vec<_> = (0..LAYERS)
-                    .map(|layer| zeros(rank, MEMORIES[layer % 2], 4 * length))
+                    .map(|layer| zeros(rank, memories[layer % 2], 4 * length))
                     .map(|buffer| expose(rank, buffer, Access::ReadWrite))
                     .collect();
                 rank.barrier();
@@ -119,7 +123,7 @@ fn one_list_spans_several_regions_of_heap_and_library_memory() {
             |rank| {
                 let (mut here, mut there, mut all) = (Blocks::new(), Blocks::new(), Vec::new());
                 for layer in 0..LAYERS {
-                    let region = local(rank, MEMORIES[layer / 3], layer as u64, 2 * length);
+                    let region = local(rank, memories[layer / 3], layer as u64, 2 * length);
                     here.push(&region, 0, 2 * length).unwrap();
                     there.push_pages(&hear_key(rank), length, [3, 1]).unwrap();
                     all.extend(contents(&region));
@@ -138,7 +142,7 @@ fn a_hundred_thousand_small_blocks_are_one_operation() {
     let count = machine::size(1_600_000) / 16;
     Job::pair().sides(
         |rank| {
-            for memory in MEMORIES {
+            for memory in memories() {
                 let region = expose(rank, zeros(rank, memory, count * 24), Access::ReadWrite);
                 rank.barrier();
                 let mut model = vec![0; count * 24];
@@ -147,7 +151,7 @@ fn a_hundred_thousand_small_blocks_are_one_operation() {
             }
         },
         |rank| {
-            for (done, memory) in (1..).zip(MEMORIES) {
+            for (done, memory) in (1..).zip(memories()) {
                 let (source, key) = (local(rank, memory, 1, count * 16), hear_key(rank));
                 let (mut here, mut there) = (Blocks::new(), Blocks::new());
                 here.push_pages(&source, 16, 0..count).unwrap();
@@ -189,7 +193,7 @@ fn gets_and_atomics_notify_too_and_a_payload_may_be_long() {
 #[test]
 fn a_block_that_does_not_fit_leaves_its_list_as_it_was() {
     Job::new(1).once().run(|rank| {
-        let (region, mut blocks) = (local(rank, Memory::HOST, 1, 100), Blocks::new());
+        let (region, mut blocks) = (local(rank, usual(), 1, 100), Blocks::new());
         blocks.push(&region, 0, 10).unwrap();
         let clone = blocks.clone();
         fails(blocks.push(&region, 91, 10), ErrorKind::OutOfBounds);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ucxide::{ErrorKind, Foreign, Memory};
+use ucxide::{ErrorKind, Foreign};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
@@ -35,9 +35,8 @@ fn a_cancelled_or_dropped_receive_leaves_the_message_for_the_next() {
 fn a_long_send_that_nobody_has_matched_is_taken_back() {
     Job::pair().sides(
         |rank| {
-            let mut sends = [1, 2, 3].map(|seed| {
-                Some(rank.endpoint().start_send(1, filled(rank, Memory::HOST, seed, LONG)))
-            });
+            let mut sends = [1, 2, 3]
+                .map(|seed| Some(rank.endpoint().start_send(1, filled(rank, usual(), seed, LONG))));
             let mut middle = sends[1].take().unwrap();
             middle.cancel();
             let failure = middle.wait().unwrap_err();
@@ -62,7 +61,7 @@ fn when_both_sides_cancel_in_a_race_they_agree_on_what_moved() {
     Job::pair().run(|rank| {
         let endpoint = rank.endpoint();
         for round in 0..machine::count(120) as u64 {
-            let (length, memory) = (LENGTHS[round as usize % 3], MEMORIES[round as usize % 2]);
+            let (length, memory) = (LENGTHS[round as usize % 3], memories()[round as usize % 2]);
             let dawdle = |steps| (0..steps).for_each(|_| _ = rank.worker().progress());
             if rank.index() == 0 {
                 let mut send = endpoint.start_send(round, filled(rank, memory, round, length));
@@ -75,7 +74,7 @@ fn when_both_sides_cancel_in_a_race_they_agree_on_what_moved() {
                         (false, failure.into_buffer().unwrap())
                     }
                 };
-                buffer.as_mut_slice().unwrap().fill(0);
+                overwrite(&mut buffer, 0);
                 endpoint.flush().unwrap();
                 rank.exchange(&[sent.into()]);
             } else {
@@ -153,7 +152,7 @@ fn an_abort_in_mid_transfer_hands_back_buffers_that_nothing_touches_again() {
             let worker = rank.context().worker().unwrap();
             let endpoint = worker.connect(&rank.addresses(&worker)[rank.peer()]).unwrap();
             endpoint.flush().unwrap();
-            let memory = MEMORIES[round / 2 % 2];
+            let memory = memories()[round / 2 % 2];
             let (source, sink) = (filled(rank, memory, 1, length), zeros(rank, memory, length));
             rank.barrier();
             let (receive, send) = (endpoint.start_recv(1, sink), endpoint.start_send(1, source));
@@ -162,15 +161,15 @@ fn an_abort_in_mid_transfer_hands_back_buffers_that_nothing_touches_again() {
                 endpoint.abort();
             }
             let source = send.wait().map_or_else(|failure| failure.into_buffer(), Some);
-            source.into_iter().for_each(|mut source| source.as_mut_slice().unwrap().fill(0));
+            source.into_iter().for_each(|mut source| overwrite(&mut source, 0));
             let mut sink = receive.wait().map_or_else(
                 |failure| failure.into_buffer(),
                 |(sink, _)| Some(sink).inspect(|sink| pattern::check_buffer(1, sink)),
             );
-            sink.iter_mut().for_each(|sink| sink.as_mut_slice().unwrap().fill(7));
+            sink.iter_mut().for_each(|sink| overwrite(sink, 7));
             drop((endpoint, worker));
             rank.barrier();
-            sink.iter().for_each(|sink| assert_all(sink.as_slice().unwrap(), 7));
+            sink.iter().for_each(|sink| assert_all(&sink.to_vec().unwrap(), 7));
         }
     });
 }

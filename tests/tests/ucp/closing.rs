@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::{fs, process};
 
-use ucxide::{Access, Context, ErrorKind, Memory};
+use ucxide::{Access, Context, ErrorKind};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
@@ -157,11 +157,10 @@ fn handles_are_dropped_in_any_order_and_leave_no_descriptor_or_thread() {
             let context = Context::new().unwrap();
             let worker = context.worker().unwrap();
             let endpoint = worker.connect(&rank.addresses(&worker)[rank.peer()]).unwrap();
-            let buffer = pattern::buffer(&context, Memory::HOST, 1, LONG);
+            let buffer = pattern::buffer(&context, usual(), 1, LONG);
             let region = context.register(buffer, Access::ReadWrite).unwrap();
             let key = ucxide::RemoteKey::from_bytes(&rank.exchange(&region.key().to_bytes()));
-            let got =
-                endpoint.start_get(context.allocate(Memory::HOST, 64).unwrap(), &key.unwrap());
+            let got = endpoint.start_get(context.allocate(usual(), 64).unwrap(), &key.unwrap());
             let got = got.wait().unwrap();
             endpoint.send(1, &[1]).unwrap();
             let mut handles: Vec<Box<dyn Any>> = vec![

@@ -7,7 +7,7 @@ use crate::fixture::*;
 
 fn every_operation(rank: &Rank) {
     let (worker, endpoint) = (rank.worker(), rank.endpoint());
-    for memory in MEMORIES {
+    for memory in memories() {
         let none = || zeros(rank, memory, 0);
         let sends = [
             endpoint.start_send(1, none()),

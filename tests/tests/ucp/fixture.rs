@@ -4,7 +4,8 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use ucxide::{
-    Access, Buffer, Context, Error, ErrorKind, Memory, Region, RemoteKey, Result, Settings,
+    Access, Buffer, Context, Error, ErrorKind, Memory, MemoryType, Region, RemoteKey, Result,
+    Settings,
 };
 use ucxide_tests::{Rank, machine, pattern};
 
@@ -14,6 +15,7 @@ pub const SHORT: usize = 24;
 pub const LONG: usize = (1 << 20) + 3;
 /// One message, several messages, and a rendezvous.
 pub const LENGTHS: [usize; 3] = [SHORT, 20_001, LONG];
+/// For what is particular to host memory. Other tests use [`memories`].
 pub const MEMORIES: [Memory; 2] = [Memory::HEAP, Memory::HOST];
 /// How long a test watches for something that must not happen.
 pub const GLANCE: Duration = Duration::from_millis(30);
@@ -23,12 +25,34 @@ pub fn patience() -> Duration {
     machine::time(Duration::from_secs(30))
 }
 
+/// The memories of a test that suits any, as `UCXIDE_TEST_MEMORIES` names them: `hip:0;hip:1`, say.
+pub fn memories() -> [Memory; 2] {
+    let Ok(names) = std::env::var("UCXIDE_TEST_MEMORIES") else { return MEMORIES };
+    let (first, second) = names.split_once(';').expect("UCXIDE_TEST_MEMORIES names two memories");
+    [first, second].map(|name| name.parse().unwrap())
+}
+
+/// The memory of a test that needs only one.
+pub fn usual() -> Memory {
+    memories()[1]
+}
+
+/// Atomics need a region in such memory.
+pub fn is_host(memory: Memory) -> bool {
+    memory.memory_type() == MemoryType::HOST
+}
+
 pub fn zeros(rank: &Rank, memory: Memory, length: usize) -> Buffer {
     rank.context().allocate(memory, length).unwrap()
 }
 
 pub fn filled(rank: &Rank, memory: Memory, seed: u64, length: usize) -> Buffer {
     pattern::buffer(rank.context(), memory, seed, length)
+}
+
+/// Sets every byte of a buffer of any memory.
+pub fn overwrite(buffer: &mut Buffer, value: u8) {
+    buffer.write(0, &vec![value; buffer.len()]).unwrap();
 }
 
 /// Makes a region, and tells every other rank its key.

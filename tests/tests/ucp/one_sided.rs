@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ucxide::{Access, Atomic, ErrorKind, Memory, WorkerOptions};
+use ucxide::{Access, Atomic, ErrorKind, WorkerOptions};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
@@ -10,7 +10,7 @@ use crate::fixture::*;
 #[test]
 fn puts_and_gets_touch_exactly_their_bytes() {
     let cases = || {
-        let pairs = MEMORIES.into_iter().flat_map(|here| MEMORIES.map(|there| (here, there)));
+        let pairs = memories().into_iter().flat_map(|here| memories().map(|there| (here, there)));
         pairs.flat_map(|(here, there)| [1, SHORT, 20_001, 200_000, LONG].map(|l| (here, there, l)))
     };
     Job::pair().sides(
@@ -29,7 +29,7 @@ fn puts_and_gets_touch_exactly_their_bytes() {
                 assert_eq!((key.len(), key.access()), (length + 20, Access::ReadWrite));
                 let got = endpoint.start_get(zeros(rank, memory, length), key.at(20)).wait();
                 let mut buffer = got.unwrap();
-                pattern::check_at(1, 20, buffer.as_slice().unwrap());
+                pattern::check_at(1, 20, &buffer.to_vec().unwrap());
                 endpoint.put(&filled(rank, memory, 2, length), key.at(13)).unwrap();
                 endpoint.get(&mut buffer, key.at(13)).unwrap();
                 pattern::check_buffer(2, &buffer);
@@ -45,14 +45,14 @@ fn a_flush_waits_for_every_put_whose_request_was_dropped() {
     let count = machine::count(1000);
     Job::pair().sides(
         |rank| {
-            for memory in MEMORIES {
+            for memory in memories() {
                 let region = expose(rank, zeros(rank, memory, count * PIECE), Access::Write);
                 rank.barrier();
                 pattern::check(1, &contents(&region));
             }
         },
         |rank| {
-            for _ in MEMORIES {
+            for _ in memories() {
                 let key = hear_key(rank);
                 for (index, piece) in pattern::bytes(1, key.len()).chunks(PIECE).enumerate() {
                     drop(rank.endpoint().start_put(piece.to_vec(), key.at(index * PIECE)));
@@ -68,7 +68,7 @@ fn a_flush_waits_for_every_put_whose_request_was_dropped() {
 fn a_fence_keeps_short_operations_behind_a_long_put() {
     Job::pair().sides(
         |rank| {
-            for memory in MEMORIES {
+            for memory in memories() {
                 let region = expose(rank, zeros(rank, memory, LONG), Access::ReadWrite);
                 rank.worker().recv(1, &mut [0]).unwrap();
                 pattern::check(1, &contents(&region));
@@ -80,7 +80,7 @@ fn a_fence_keeps_short_operations_behind_a_long_put() {
             }
         },
         |rank| {
-            for _ in MEMORIES {
+            for memory in memories() {
                 let (key, endpoint) = (hear_key(rank), rank.endpoint());
                 drop(endpoint.start_put(pattern::bytes(1, LONG), &key));
                 endpoint.fence().unwrap();
@@ -93,7 +93,10 @@ fn a_fence_keeps_short_operations_behind_a_long_put() {
                 endpoint.fence().unwrap();
                 endpoint.fence().unwrap();
                 drop(endpoint.start_put(vec![9; 4], &key));
-                endpoint.atomic(Atomic::Swap(0x0808_0808u32), key.at(4)).unwrap();
+                match is_host(memory) {
+                    true => endpoint.atomic(Atomic::Swap(0x0808_0808u32), key.at(4)).unwrap(),
+                    false => drop(endpoint.start_put(vec![8; 4], key.at(4))),
+                }
                 endpoint.flush().unwrap();
                 pattern::check(1, &old.wait().unwrap());
                 rank.barrier();
@@ -111,14 +114,14 @@ fn a_target_that_makes_no_calls_is_served_by_the_service_thread_or_by_background
                 let worker = rank.context().worker_with(options).unwrap();
                 rank.addresses(&worker);
                 let regions =
-                    MEMORIES.map(|m| expose(rank, zeros(rank, m, LONG), Access::ReadWrite));
+                    memories().map(|m| expose(rank, zeros(rank, m, LONG), Access::ReadWrite));
                 rank.passive_barrier();
                 regions.iter().for_each(|region| pattern::check(1, &contents(region)));
             },
             |rank| {
                 let endpoint = rank.worker().connect(&rank.addresses(rank.worker())[0]).unwrap();
-                for key in MEMORIES.map(|_| hear_key(rank)) {
-                    for held in 0..machine::count(200) as u64 {
+                for (memory, key) in memories().map(|memory| (memory, hear_key(rank))) {
+                    for held in (0..machine::count(200) as u64).filter(|_| is_host(memory)) {
                         assert_eq!(endpoint.fetch_atomic(Atomic::Add(1), &key).unwrap(), held);
                     }
                     endpoint.put(&pattern::bytes(1, LONG), &key).unwrap();
@@ -152,17 +155,17 @@ fn with_no_thread_an_access_waits_for_the_target_to_make_progress() {
 
 #[test]
 fn a_buffer_that_is_deregistered_under_fire_is_never_written_again() {
-    let cases = || MEMORIES.into_iter().flat_map(|memory| [(memory, 8), (memory, LONG)]);
+    let cases = || memories().into_iter().flat_map(|memory| [(memory, 8), (memory, LONG)]);
     Job::pair().sides(
         |rank| {
             for (memory, length) in cases() {
                 let region = expose(rank, zeros(rank, memory, length), Access::Write);
                 rank.barrier();
                 let mut buffer = region.deregister(patience()).unwrap();
-                assert_all(buffer.as_slice().unwrap(), 1);
-                buffer.as_mut_slice().unwrap().fill(7);
+                assert_all(&buffer.to_vec().unwrap(), 1);
+                overwrite(&mut buffer, 7);
                 rank.barrier();
-                assert_all(buffer.as_slice().unwrap(), 7);
+                assert_all(&buffer.to_vec().unwrap(), 7);
             }
         },
         |rank| {
@@ -184,7 +187,7 @@ fn a_buffer_that_is_deregistered_under_fire_is_never_written_again() {
 fn deregistering_a_region_that_is_in_use_times_out_and_still_kills_its_key() {
     Job::new(1).once().run(|rank| {
         let endpoint = rank.worker().connect(&rank.worker().address()).unwrap();
-        let region = expose(rank, filled(rank, Memory::HOST, 1, 64), Access::ReadWrite);
+        let region = expose(rank, filled(rank, usual(), 1, 64), Access::ReadWrite);
         let (clone, key) = (region.clone(), region.key());
         pattern::check(1, &endpoint.start_get(vec![0; 64], &key).wait().unwrap());
         fails(region.deregister(Duration::ZERO), ErrorKind::TimedOut);
@@ -199,7 +202,7 @@ fn regions_come_and_go_without_end() {
     Job::pair().sides(
         |rank| {
             for seed in 0..count {
-                let buffer = filled(rank, MEMORIES[seed as usize % 2], seed, 100);
+                let buffer = filled(rank, memories()[seed as usize % 2], seed, 100);
                 let region = rank.context().register(buffer, Access::Read).unwrap();
                 rank.endpoint().send(0, &region.key().to_bytes()).unwrap();
                 rank.endpoint().recv(0, &mut []).unwrap();

@@ -18,7 +18,7 @@ fn watchful(job: Job, rank: usize, timeout: Duration) -> Job {
 fn every_request_fails(rank: &Rank, cut_off: impl Fn()) {
     let (endpoint, key) = (rank.endpoint(), hear_key(rank));
     rank.freeze(0);
-    let buffer = |length| zeros(rank, Memory::HOST, length);
+    let buffer = |length| zeros(rank, usual(), length);
     let transfers: [Request<Buffer>; 6] = [
         endpoint.start_send(1, buffer(LONG)),
         endpoint.start_send_sync(1, buffer(SHORT)),
@@ -77,14 +77,15 @@ fn every_request_to_a_frozen_peer_fails_and_the_two_can_reconnect() {
 
 #[test]
 fn a_peer_that_is_killed_in_mid_stream_leaves_only_whole_messages_and_other_peers_working() {
-    for (survivor_sends, memory) in [true, false].into_iter().flat_map(|s| MEMORIES.map(|m| (s, m)))
+    for (survivor_sends, memory) in
+        [true, false].into_iter().flat_map(|s| memories().map(|m| (s, m)))
     {
         Job::new(3).run(|rank| {
             let stream = |peer, sends| -> ucxide::Result<()> {
                 let (endpoint, mut buffer) = (rank.endpoint_to(peer), zeros(rank, memory, LONG));
                 for seed in 0.. {
                     if sends {
-                        pattern::fill_at(seed, 0, buffer.as_mut_slice().unwrap());
+                        buffer.write(0, &pattern::bytes(seed, LONG))?;
                         endpoint.send(0, &buffer)?;
                     } else {
                         buffer = endpoint.start_recv(0, buffer).wait()?.0;
@@ -118,7 +119,7 @@ fn a_peer_that_is_killed_in_mid_stream_leaves_only_whole_messages_and_other_peer
 #[test]
 fn a_long_message_whose_sender_has_died_fails_and_writes_nothing() {
     Job::pair().sides(
-        |rank| rank.endpoint().send(1, &filled(rank, Memory::HEAP, 1, LONG)).unwrap(),
+        |rank| rank.endpoint().send(1, &filled(rank, memories()[0], 1, LONG)).unwrap(),
         |rank| {
             let (incoming, mut bytes) =
                 (rank.worker().start_claim(1).wait().unwrap(), vec![0; LONG]);

@@ -14,7 +14,10 @@ fn transfer(rank: &Rank, source: Memory, sink: Memory, length: usize) {
     let (endpoint, seed) = (rank.endpoint(), length as u64);
     if rank.index() == 0 {
         let mut buffer = zeros(rank, source, length + 3).split_off(3).unwrap();
-        pattern::fill_at(seed, 0, buffer.as_mut_slice().unwrap());
+        match buffer.as_mut_slice() {
+            Some(bytes) => pattern::fill_at(seed, 0, bytes),
+            None => buffer.write(0, &pattern::bytes(seed, length)).unwrap(),
+        }
         return endpoint.send(0, &buffer).unwrap();
     }
     let mut before = zeros(rank, sink, length + 2 * MARGIN);
@@ -22,7 +25,7 @@ fn transfer(rank: &Rank, source: Memory, sink: Memory, length: usize) {
     let after = buffer.split_off(length).unwrap();
     let (buffer, message) = endpoint.start_recv(0, buffer).wait().unwrap();
     pattern::check_buffer(seed, &buffer);
-    [before, after].iter().for_each(|margin| assert_all(margin.as_slice().unwrap(), 0));
+    [before, after].iter().for_each(|margin| assert_all(&margin.to_vec().unwrap(), 0));
     let explanation = endpoint.explain(Operation::Send, source, sink).unwrap();
     let explained = explanation.choice(length).unwrap().protocol;
     assert_eq!(message.protocol(), explained, "{length} bytes\n{explanation}");
@@ -37,7 +40,7 @@ fn thresholds(endpoint: &Endpoint, source: Memory, sink: Memory) -> BTreeSet<usi
 }
 
 pub fn transfer_at_thresholds(rank: &Rank) {
-    for (source, sink) in MEMORIES.into_iter().flat_map(|from| MEMORIES.map(|to| (from, to))) {
+    for (source, sink) in memories().into_iter().flat_map(|from| memories().map(|to| (from, to))) {
         for length in thresholds(rank.endpoint(), source, sink).into_iter().chain([LONG]) {
             transfer(rank, source, sink, length);
             rank.barrier();
@@ -72,7 +75,7 @@ fn lengths_near_each_power_of_two_arrive() {
         // Headers take up to some dozens of bytes, so a transport's limit lies a little below one.
         for power in (3..18).map(|shift| 1usize << shift) {
             for length in [0, 1, 8, 15, 16, 17, 24, 32, 33, 64].map(|less| power.abs_diff(less)) {
-                transfer(rank, Memory::HEAP, Memory::HEAP, length);
+                transfer(rank, memories()[0], memories()[0], length);
             }
             rank.barrier();
         }
@@ -82,7 +85,7 @@ fn lengths_near_each_power_of_two_arrive() {
 #[test]
 fn a_very_long_message_arrives() {
     let length = machine::size((256 << 20) + 1);
-    Job::pair().run(|rank| transfer(rank, Memory::HEAP, Memory::HOST, length));
+    Job::pair().run(|rank| transfer(rank, memories()[0], usual(), length));
 }
 
 #[test]
@@ -102,7 +105,7 @@ fn peers_with_different_settings_understand_each_other() {
 fn a_context_explains_what_an_endpoint_will_do() {
     Job::pair().run(|rank| {
         for operation in [Operation::Send, Operation::Put, Operation::Get] {
-            let (from, to) = (Memory::HOST, Memory::HEAP);
+            let (from, to) = (usual(), memories()[0]);
             let foreseen = rank.context().explain(operation, from, to, Proximity::SameHost);
             let actual = rank.endpoint().explain(operation, from, to);
             assert_eq!(foreseen.unwrap().to_string(), actual.unwrap().to_string());

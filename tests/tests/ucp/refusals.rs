@@ -8,22 +8,22 @@ use crate::fixture::*;
 const SIZE: usize = 2 << 20;
 
 /// Rank 0 exposes a region in each memory, which must survive what rank 1 tries.
-fn against_a_region(access: Access, attempt: impl Fn(&Rank, RemoteKey)) {
+fn against_a_region(access: Access, attempt: impl Fn(&Rank, RemoteKey, Memory)) {
     Job::pair().sides(
         |rank| {
-            for memory in MEMORIES {
+            for memory in memories() {
                 let mut buffer = filled(rank, memory, 1, 2 * SIZE);
                 let beyond = buffer.split_off(SIZE).unwrap();
                 let region = expose(rank, buffer, access);
                 rank.barrier();
                 pattern::check(1, &contents(&region));
-                pattern::check_at(1, SIZE, beyond.as_slice().unwrap());
+                pattern::check_at(1, SIZE, &beyond.to_vec().unwrap());
                 assert!(!rank.worker().start_recv_active(1).test());
             }
         },
         |rank| {
-            for _ in MEMORIES {
-                attempt(rank, hear_key(rank));
+            for memory in memories() {
+                attempt(rank, hear_key(rank), memory);
                 rank.endpoint().flush().unwrap();
                 rank.barrier();
             }
@@ -51,7 +51,13 @@ fn get_fails(rank: &Rank, key: &RemoteKey, offset: usize, kind: ErrorKind) {
 
 #[track_caller]
 fn atomic_fails(rank: &Rank, key: &RemoteKey, offset: usize, kind: ErrorKind) {
-    fails(rank.endpoint().fetch_atomic(Atomic::Swap(0u64), key.at(offset)), kind);
+    let result = rank.endpoint().fetch_atomic(Atomic::Swap(0u64), key.at(offset));
+    // GPU memory takes no atomic at all, which may be the first thing found.
+    let on_gpu = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported);
+    fails(
+        result,
+        if on_gpu && !memories().into_iter().all(is_host) { ErrorKind::Unsupported } else { kind },
+    );
 }
 
 /// A key that has the id of `key`, and claims this `length` and `access`.
@@ -65,7 +71,7 @@ fn forged(rank: &Rank, key: RemoteKey, length: usize, access: Access) -> RemoteK
 
 #[test]
 fn an_access_out_of_bounds_is_refused() {
-    against_a_region(Access::ReadWrite, |rank, key| {
+    against_a_region(Access::ReadWrite, |rank, key, _| {
         for offset in [SIZE - 4, SIZE + 1, usize::MAX - 7] {
             put_fails(rank, &key, offset, ErrorKind::OutOfBounds);
             get_fails(rank, &key, offset, ErrorKind::OutOfBounds);
@@ -76,7 +82,7 @@ fn an_access_out_of_bounds_is_refused() {
 
 #[test]
 fn a_key_that_overstates_its_length_gains_nothing() {
-    against_a_region(Access::ReadWrite, |rank, key| {
+    against_a_region(Access::ReadWrite, |rank, key, _| {
         let longer = forged(rank, key, 2 * SIZE, Access::ReadWrite);
         for offset in [SIZE - 8, SIZE] {
             put_fails(rank, &longer, offset, ErrorKind::OutOfBounds);
@@ -93,7 +99,7 @@ fn a_key_that_overstates_its_length_gains_nothing() {
 #[test]
 fn a_missing_right_is_refused_even_if_the_key_claims_it() {
     for access in [Access::Local, Access::Read, Access::Write] {
-        against_a_region(access, |rank, key| {
+        against_a_region(access, |rank, key, _| {
             for key in [key, forged(rank, key, SIZE, Access::ReadWrite)] {
                 if access != Access::Write {
                     put_fails(rank, &key, 0, ErrorKind::Forbidden);
@@ -109,8 +115,8 @@ fn a_missing_right_is_refused_even_if_the_key_claims_it() {
 
 #[test]
 fn a_key_to_a_region_that_the_peer_never_had_is_dead() {
-    against_a_region(Access::ReadWrite, |rank, key| {
-        let own = rank.context().register(zeros(rank, Memory::HOST, SIZE), Access::ReadWrite);
+    against_a_region(Access::ReadWrite, |rank, key, memory| {
+        let own = rank.context().register(zeros(rank, memory, SIZE), Access::ReadWrite);
         let (own, mut blocks) = (own.unwrap(), Blocks::new());
         put_fails(rank, &own.key(), 0, ErrorKind::DeadKey);
         get_fails(rank, &own.key(), 0, ErrorKind::DeadKey);
@@ -123,21 +129,26 @@ fn a_key_to_a_region_that_the_peer_never_had_is_dead() {
 
 #[test]
 fn lists_of_unequal_length_and_unaligned_atomics_are_refused() {
-    against_a_region(Access::ReadWrite, |rank, key| {
+    against_a_region(Access::ReadWrite, |rank, key, memory| {
         let mut blocks = Blocks::new();
         blocks.push_strided(&key, 0, 8, 16, 4).unwrap();
         for length in [0, 31, 33] {
             fails(rank.endpoint().put(&vec![0; length], &blocks), ErrorKind::InvalidInput);
             fails(rank.endpoint().get(&mut vec![0; length], &blocks), ErrorKind::InvalidInput);
         }
-        atomic_fails(rank, &key, 4, ErrorKind::InvalidInput);
-        fails(rank.endpoint().fetch_atomic(Atomic::Swap(0u32), key.at(2)), ErrorKind::InvalidInput);
+        if is_host(memory) {
+            atomic_fails(rank, &key, 4, ErrorKind::InvalidInput);
+            fails(
+                rank.endpoint().fetch_atomic(Atomic::Swap(0u32), key.at(2)),
+                ErrorKind::InvalidInput,
+            );
+        }
     });
 }
 
 #[test]
 fn a_flush_reports_once_the_failure_of_a_dropped_request() {
-    against_a_region(Access::Read, |rank, key| {
+    against_a_region(Access::Read, |rank, key, _| {
         let key = forged(rank, key, SIZE, Access::ReadWrite);
         drop(rank.endpoint().start_put(vec![0; 8], &key));
         fails(rank.endpoint().flush(), ErrorKind::Forbidden);
@@ -152,7 +163,7 @@ fn a_flush_reports_once_the_failure_of_a_dropped_request() {
 
 #[test]
 fn a_key_dies_with_its_region_whether_or_not_it_was_used() {
-    let cases = || MEMORIES.into_iter().flat_map(|memory| [(memory, false), (memory, true)]);
+    let cases = || memories().into_iter().flat_map(|memory| [(memory, false), (memory, true)]);
     Job::pair().sides(
         |rank| {
             for (memory, _) in cases() {
@@ -193,7 +204,7 @@ fn bytes_and_pointers_that_make_no_sense_are_refused() {
         // SAFETY: nothing is mapped there, so no buffer is made.
         let adopted = unsafe { rank.context().adopt(Foreign::new(64 as *mut u8, 8)) };
         fails(adopted, ErrorKind::Unsupported);
-        for memory in MEMORIES {
+        for memory in memories() {
             assert!(rank.context().allocate(memory, usize::MAX).is_err());
             assert!(rank.context().allocate(memory, 1 << 60).is_err());
         }

@@ -21,7 +21,7 @@ fn reads_need_not_be_cut_like_writes() {
             }
             let mut position = 0;
             for (turn, room) in [3, 500_000, 1, 2 * LONG, 9000].into_iter().cycle().enumerate() {
-                let buffer = zeros(rank, MEMORIES[turn / 2 % 2], room.min(total - position));
+                let buffer = zeros(rank, memories()[turn / 2 % 2], room.min(total - position));
                 let exact = turn % 2 == 0;
                 let read = match exact {
                     true => endpoint.start_read_exact(buffer),
@@ -29,7 +29,7 @@ fn reads_need_not_be_cut_like_writes() {
                 };
                 let (buffer, count) = read.wait().unwrap();
                 assert!(count > 0 && (!exact || count == buffer.len()));
-                pattern::check_at(1, position, &buffer.as_slice().unwrap()[..count]);
+                pattern::check_at(1, position, &buffer.to_vec().unwrap()[..count]);
                 position += count;
                 if position == total {
                     break;

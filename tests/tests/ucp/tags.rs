@@ -203,7 +203,7 @@ fn a_worker_sends_to_itself() {
     for job in [Job::new(1), Job::new(1).once().also("self")] {
         job.run(|rank| {
             let endpoint = rank.worker().connect(&rank.worker().address()).unwrap();
-            for (memory, length) in MEMORIES.into_iter().flat_map(|m| LENGTHS.map(|l| (m, l))) {
+            for (memory, length) in memories().into_iter().flat_map(|m| LENGTHS.map(|l| (m, l))) {
                 let send = endpoint.start_send_sync(1, filled(rank, memory, 4, length));
                 let receive = endpoint.start_recv(1, zeros(rank, memory, length));
                 let (buffer, message) = receive.wait().unwrap();
@@ -221,7 +221,7 @@ fn all_ranks_exchange_with_each_other_at_once() {
     Job::new(4).run(|rank| {
         let others = || (0..4).filter(|&other| other != rank.index());
         for round in 0..machine::count(12) {
-            let (length, memory) = (LENGTHS[round % 3], MEMORIES[round % 2]);
+            let (length, memory) = (LENGTHS[round % 3], memories()[round % 2]);
             let seed = |from: usize, to: usize| (round * 16 + from * 4 + to) as u64;
             let send = |to| {
                 let buffer = filled(rank, memory, seed(rank.index(), to), length);

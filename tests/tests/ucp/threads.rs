@@ -10,7 +10,7 @@ use crate::fixture::*;
 fn ping_pong(rank: &Rank, endpoint: &Endpoint, tag: u64) {
     for round in 0..machine::count(60) {
         let (seed, length) = (tag * 1000 + round as u64, [SHORT, 20_001, 300_000][round % 3]);
-        let memory = MEMORIES[round / 6 % 2];
+        let memory = memories()[round / 6 % 2];
         if rank.index() == round % 2 {
             endpoint.send(tag, &filled(rank, memory, seed, length)).unwrap();
         } else {

@@ -1,11 +1,11 @@
-//! The components as the protocol layer holds them, and the runtime as an application calls it.
+//! The components as the protocol layer holds them, and tests that need a process of their own.
 
 use std::ffi::OsStr;
 use std::process::Command;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::{env, thread};
 
-use libloading::Library;
+use test_driver::get;
 use ucs::settings::Settings;
 use uct::{Domain, Registry};
 use uct_hip as _;
@@ -21,29 +21,6 @@ pub fn open(component: &str, values: &[(&str, &str)]) -> Arc<Domain> {
 /// The major version that the simulator plays.
 pub fn rocm() -> usize {
     get("hipRuntimeGetVersion", &[]) / 10_000_000
-}
-
-/// Calls a function whose arguments are all integers or pointers, which the test keeps valid.
-pub fn status(name: &str, arguments: &[usize]) -> u32 {
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
-    // SAFETY: loading the simulator is harmless.
-    static RUNTIME: LazyLock<Library> =
-        LazyLock::new(|| unsafe { Library::new("libamdhip64.so.7") }.unwrap());
-    let [a, b, c, d] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    // SAFETY: such arguments travel in registers, where a function ignores those it does not take.
-    unsafe { RUNTIME.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d) }
-}
-
-/// Makes a call that must succeed.
-pub fn call(name: &str, arguments: &[usize]) {
-    assert_eq!(status(name, arguments), 0, "{name}");
-}
-
-/// Makes a call whose first argument is an output, and gives that.
-pub fn get(name: &str, arguments: &[usize]) -> usize {
-    let mut output = 0_usize;
-    call(name, &[&[&raw mut output as usize], arguments].concat());
-    output
 }
 
 const AGAIN: &str = "UCXIDE_TEST_AGAIN";

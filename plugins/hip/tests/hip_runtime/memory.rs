@@ -1,9 +1,10 @@
 //! Detection and sharing.
 
+use test_driver::{call, get, status};
 use ucs::memory::{MemoryFlags, MemoryKind};
 use uct::{ErrorKind, Span};
 
-use crate::fixture::{again, alone, argument, call, get, open, rocm, status};
+use crate::fixture::{again, alone, argument, open, rocm};
 
 #[test]
 #[ignore = "needs the simulated HIP runtime: run cargo xtask test"]

@@ -1,30 +1,12 @@
 //! Following the application's work.
 
-use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, Receiver};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use uct::{ConnectionId, Error, Flow, Handler, Link, Posted, Precedent, Result, Span, Token};
+use test_driver::{Outcomes, call, get, status};
+use uct::{Posted, Precedent, Token};
 
-use crate::fixture::{alone, call, get, open, rocm, status};
-
-struct Ended(Vec<u64>);
-
-// SAFETY: it places nothing.
-unsafe impl Handler for Ended {
-    fn connected(&mut self, _: ConnectionId, _: Link) {}
-    fn closed(&mut self, _: ConnectionId, _: Error) {}
-    fn message(&mut self, _: ConnectionId, _: &[u8]) -> Flow {
-        Flow::More
-    }
-    fn descriptor(&mut self, _: ConnectionId, _: OwnedFd) {}
-    fn place(&mut self, _: ConnectionId, _: &[u8], _: usize) -> Option<(&[Span], Token)> {
-        None
-    }
-    fn completed(&mut self, token: Token, result: Result<()>) {
-        self.0.push(result.map(|()| token.0).unwrap());
-    }
-}
+use crate::fixture::{alone, open, rocm};
 
 #[test]
 #[ignore = "needs the simulated HIP runtime: run cargo xtask test"]
@@ -46,7 +28,7 @@ fn following_a_stalled_stream_of_another_device_many_times_never_blocks() {
         call("hipSetDevice", &[0]);
 
         let (mut interface, mut ended) =
-            (open("hip_copy", &[]).interface().unwrap(), Ended(vec![]));
+            (open("hip_copy", &[]).interface().unwrap(), Outcomes::default());
         let precedents = [Precedent::Stream(stream), Precedent::Event(event)];
         for (token, precedent) in (1..=24).zip(precedents.into_iter().cycle()) {
             // SAFETY: the handles are valid.
@@ -76,7 +58,7 @@ fn following_a_stalled_stream_of_another_device_many_times_never_blocks() {
             }
             interface.progress(true, &mut ended).unwrap();
         }
-        ended.0.sort();
-        assert_eq!(ended.0, Vec::from_iter(1..=24));
+        ended.0.sort_by_key(|&(token, _)| token);
+        assert_eq!(ended.0, Vec::from_iter((1..=24).map(|token| (token, Ok(())))));
     });
 }
