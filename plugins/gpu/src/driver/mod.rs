@@ -26,9 +26,10 @@ pub trait Driver: Devices + Work + Memory + Sharing + Send + Sync {
         let no_device = || Error::new(ErrorKind::Invalid, "the stream belongs to no device");
         let captured = self.current_device().ok_or_else(no_device).and_then(|ordinal| {
             let event = self.create_event()?;
-            // SAFETY: the event is not used again.
-            self.record(&event, stream)
-                .inspect_err(|_| drop(unsafe { self.destroy_event(&event) }))?;
+            self.record(&event, stream).inspect_err(|_| {
+                // SAFETY: the event is not used again.
+                let _ = unsafe { self.destroy_event(&event) };
+            })?;
             Ok((event, ordinal))
         });
         self.leave(previous).and(captured)
