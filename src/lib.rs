@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 pub use ucp::*;
+#[doc(inline)]
+pub use ucxide_job as job;
 
 // A plugin registers itself only if something names its crate.
 #[cfg(feature = "cuda")]
@@ -15,4 +17,5 @@ use {uct_host as _, uct_tcp as _};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/jobs.md")]
 struct Manual;

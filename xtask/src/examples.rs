@@ -30,6 +30,16 @@ pub const EXAMPLES: &[Example] = &[
         on_host: None,
         on_gpu: Some("1048576 weights arrived in cuda memory"),
     },
+    Example {
+        name: "jacobi",
+        on_host: Some("200 steps by a job of 1 equal those of one process"),
+        on_gpu: None,
+    },
+    Example {
+        name: "peer_store",
+        on_host: None,
+        on_gpu: Some("in a job of 1, each rank read the 1048576 words that a kernel stored"),
+    },
 ];
 
 /// The command that runs an example, and ends it with its second process if it hangs.

@@ -4,6 +4,7 @@ mod build;
 mod bundle;
 mod configure;
 mod examples;
+mod jobs;
 mod modules;
 mod prerequisites;
 mod rdma;
@@ -27,7 +28,7 @@ Usage: cargo xtask COMMAND
 
   build        build `ucxide`, and the modules that configure.toml asks for, in target/release
   run ARGS...  build, then run `ucxide ARGS...`
-  prepare      as root, install the Debian packages that rc_verbs and its tests need
+  prepare      as root, install the Debian packages that rc_verbs, MPI and their tests need
   test [WORD]  run every test, or the suites with WORD in their name
   bench ARGS   build, find or install UCX, and compare; `bench --help` lists the arguments
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
@@ -64,7 +65,7 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         }
         [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
         ["build"] => drop(build::build(&Workspace::find()?)?),
-        ["prepare"] => rdma::prepare().map_err(anyhow::Error::msg)?,
+        ["prepare"] => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
         ["test"] => return test::test(&Workspace::find()?, ""),
         ["test", word] if !word.starts_with('-') => return test::test(&Workspace::find()?, word),
         ["bundle"] => bundle::bundle(&Workspace::find()?)?,

@@ -12,7 +12,7 @@ use crate::modules::MODULES;
 use crate::suite::{Needs, Suite, size, watch};
 use crate::tally::Tally;
 use crate::workspace::{Artifact, Workspace, compile, place, product};
-use crate::{prerequisites, rdma};
+use crate::{jobs, prerequisites, rdma};
 
 const DOC_TESTS: &str = "doc tests";
 const EXAMPLE_RUNS: &str = "examples";
@@ -65,6 +65,10 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
             Ok(()) => run(&mut tally, &suite.name, &mut stage.isolated(suite.command()))?,
             Err(reason) => tally.skipped(&suite.name, suite.size()?, reason),
         }
+    }
+    if let Some(suite) = suites.iter().find(|suite| suite.name == jobs::SUITE) {
+        let mut runs = jobs::Runs { workspace, stage: &stage, tally: &mut tally };
+        runs.all(suite, (packages, &artifacts), &namespaces)?;
     }
     for suite in &suites {
         let Some(arguments) = rdma::arguments(suite) else { continue };
@@ -146,7 +150,7 @@ fn run_examples(tally: &mut Tally, stage: &Stage, artifacts: &[Artifact]) -> Res
     Ok(())
 }
 
-fn run(tally: &mut Tally, name: &str, command: &mut Command) -> Result<()> {
+pub fn run(tally: &mut Tally, name: &str, command: &mut Command) -> Result<()> {
     println!("\n== {name}");
     let (succeeded, summaries) = watch(command)?;
     // Earlier summaries come from copies of the program that its tests start as peers.
@@ -163,7 +167,7 @@ fn library_path(folders: &[&PathBuf]) -> Result<OsString> {
 
 /// The program and its modules, laid out as when installed. In cargo's own directory the program
 /// would also find the built-in plugins as modules, and whatever earlier builds left.
-struct Stage {
+pub struct Stage {
     program: PathBuf,
     modules: PathBuf,
     /// Holds the simulated `libcuda.so.1` alone, away from every path that a linker searches.
@@ -203,7 +207,7 @@ impl Stage {
         command
     }
 
-    fn on_loopback(&self, command: Command) -> Command {
+    pub fn on_loopback(&self, command: Command) -> Command {
         let mut command = self.isolated(command);
         command.env("UCX_NET_DEVICES", "lo");
         command
@@ -225,7 +229,7 @@ impl Stage {
         Ok(command)
     }
 
-    fn with_simulated_driver(&self, command: Command) -> Result<Command> {
+    pub fn with_simulated_driver(&self, command: Command) -> Result<Command> {
         let path = library_path(&[&self.simulated_driver])?;
         let mut command = self.with_modules(command);
         command.env("LD_LIBRARY_PATH", path).env("UCXIDE_SIM_CUDA", &self.simulated_driver);

@@ -23,8 +23,9 @@
 //! - The IPC handle of freed memory still opens while its exporter lives, and shows other bytes.
 //! - Calls fail before `cuInit`, in a child forked after it, and without a context they need.
 //!
-//! The only kernel is `gather(const Piece *pieces, unsigned count)`, where a `Piece` is three 64-bit
-//! words: destination, source and length. It is found by name in PTX text, and emulated.
+//! Two kernels are found by name in PTX text, and emulated. One is `gather(const Piece *pieces,
+//! unsigned count)`, where a `Piece` is three 64-bit words: destination, source and length. The other
+//! is `push`, of the example `peer_store`.
 //!
 //! Each `cuMemAlloc` and each exportable `cuMemCreate` holds one file descriptor. Legacy IPC opens
 //! it through `/proc`, so both processes need the same user and pid namespace.

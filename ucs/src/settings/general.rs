@@ -1,10 +1,13 @@
 //! The settings that belong to no protocol and no plugin.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use log::LevelFilter;
 
-use super::{Declaration, DeviceList, ModuleList, Setting, TransportList, ValueError, parse};
+use super::{
+    Declaration, DeviceList, Limit, ModuleList, Setting, TransportList, ValueError, parse,
+};
 
 /// `UCX_TLS`.
 pub static TLS: Setting<TransportList> = Setting::new(
@@ -75,6 +78,56 @@ pub static WARN_UNUSED_ENV_VARS: Setting<bool> = Setting::new(
     "Whether to warn of UCX_* variables that are not settings, such as misspelt ones.",
 );
 
+/// `UCX_JOB_ADDRESS`.
+pub static JOB_ADDRESS: Setting<String> = Setting::new(
+    "UCX_JOB_ADDRESS",
+    "",
+    parse::text,
+    "Where the ranks of a job meet: rank 0's host, or host:port. What is left out follows from \
+     the launcher's variables.",
+);
+
+/// `UCX_JOB_SECRET`.
+pub static JOB_SECRET: Setting<String> = Setting::new(
+    "UCX_JOB_SECRET",
+    "",
+    parse::text,
+    "A long random text that all ranks of a job know. A job that spans hosts needs one.",
+);
+
+/// `UCX_JOB_RANK`.
+pub static JOB_RANK: Setting<Option<usize>> = Setting::new(
+    "UCX_JOB_RANK",
+    "auto",
+    launchers_count,
+    "This process's rank, from 0. With auto, the launcher says.",
+);
+
+/// `UCX_JOB_SIZE`.
+pub static JOB_SIZE: Setting<Option<usize>> = Setting::new(
+    "UCX_JOB_SIZE",
+    "auto",
+    launchers_count,
+    "The number of ranks in the job. With auto, the launcher says.",
+);
+
+/// `UCX_JOB_TIMEOUT`.
+pub static JOB_TIMEOUT: Setting<Duration> = Setting::new(
+    "UCX_JOB_TIMEOUT",
+    "10m",
+    |text| {
+        // A century stands for "never", and can be added to any reading of the clock.
+        const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+        Ok(match parse::time(text)? {
+            Limit::Auto => Duration::from_secs(600),
+            Limit::Infinite => NEVER,
+            Limit::Value(time) => time.min(NEVER),
+        })
+    },
+    "How long a rank waits for others that live but do not arrive: at the meeting, in a \
+     collective call, or in wait_until.",
+);
+
 /// Every setting of this module.
 pub const DECLARATIONS: &[Declaration] = &[
     TLS.declaration(),
@@ -86,6 +139,14 @@ pub const DECLARATIONS: &[Declaration] = &[
     LOG_FILE.declaration(),
     WARN_UNUSED_ENV_VARS.declaration(),
 ];
+
+fn launchers_count(text: &str) -> Result<Option<usize>, ValueError> {
+    match parse::count(text) {
+        Ok(Limit::Auto) => Ok(None),
+        Ok(Limit::Value(count)) => Ok(Some(count)),
+        _ => Err(ValueError::expected("a whole number or auto")),
+    }
+}
 
 fn log_level(text: &str) -> Result<LevelFilter, ValueError> {
     let text = text.to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Modules, and the one kernel that is emulated: `gather(const Piece *pieces, unsigned count)`.
+//! Modules, and the kernels that are emulated.
 
 use std::ffi::c_void;
 
@@ -7,13 +7,27 @@ use crate::entry::{In, Out, Text, call};
 use crate::memory::access::{Access, Engine, Spans};
 use crate::status::*;
 
-const KERNEL: &str = "gather";
 const MOST_THREADS_IN_A_BLOCK: u64 = 1024;
 
 /// A loaded module. Its handle also serves as the handle of its kernel.
 pub(crate) struct Module {
     pub(crate) context: Handle,
-    has_kernel: bool,
+    kernel: Option<Kernel>,
+}
+
+#[derive(Clone, Copy)]
+enum Kernel {
+    Gather,
+    Push,
+}
+
+impl Kernel {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Gather => "gather",
+            Self::Push => "push",
+        }
+    }
 }
 
 /// A `Piece` is three of these: destination, source and length.
@@ -34,19 +48,31 @@ fn gather(context: Handle, table: usize, count: usize) -> Result {
     Ok(())
 }
 
+/// Copies `length` bytes from `source` to `offset` past the base that is stored at `entry`.
+fn push(context: Handle, entry: usize, offset: usize, source: usize, length: usize) -> Result {
+    let reach = |address, length, access| {
+        driver::lock().reach(context, Engine::Kernel, address, length, access)
+    };
+    let base = reach(entry, WORD, Access::Read)?.to_vec();
+    let target = usize::from_ne_bytes(base.as_chunks().0[0]).wrapping_add(offset);
+    require(entry.is_multiple_of(WORD) && (target | source).is_multiple_of(4), ILLEGAL_ADDRESS)?;
+    reach(target, length, Access::Write)?.copy_from(&reach(source, length, Access::Read)?);
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleLoadData(module: Out<Handle>, image: Text) -> Status {
     call("cuModuleLoadData", || {
         let mut driver = driver::lock();
         let context = driver.current()?.handle;
         let ptx = image.get().ok().filter(|text| text.contains(".version")).ok_or(INVALID_IMAGE)?;
-        let has_kernel = ptx
-            .split(".entry")
-            .skip(1)
-            .any(|entry| entry.split('(').next().is_some_and(|name| name.trim() == KERNEL));
+        let kernel = ptx.split(".entry").skip(1).find_map(|entry| {
+            let name = entry.split('(').next()?.trim();
+            [Kernel::Gather, Kernel::Push].into_iter().find(|kernel| kernel.name() == name)
+        });
         let handle = driver::new_handle();
         module.set(handle)?;
-        driver.modules.insert(handle, Module { context, has_kernel });
+        driver.modules.insert(handle, Module { context, kernel });
         Ok(())
     })
 }
@@ -63,16 +89,26 @@ extern "C" fn cuModuleUnload(module: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: Text) -> Status {
     call("cuModuleGetFunction", || {
-        let has_kernel = driver::lock().modules.get(&module).ok_or(INVALID_HANDLE)?.has_kernel;
-        require(has_kernel && name.get()? == KERNEL, NOT_FOUND)?;
+        let kernel = driver::lock().modules.get(&module).ok_or(INVALID_HANDLE)?.kernel;
+        require(kernel.ok_or(NOT_FOUND)?.name() == name.get()?, NOT_FOUND)?;
         function.set(module)
     })
 }
 
-/// The `kernelParams` array of the kernel.
+/// The `kernelParams` array of `gather`.
 #[repr(C)]
-struct Parameters {
+struct GatherParameters {
     pieces: In<usize>,
+    count: In<u32>,
+}
+
+/// The same for `push`.
+#[repr(C)]
+struct PushParameters {
+    bases: In<usize>,
+    peer: In<u32>,
+    offset: In<usize>,
+    words: In<usize>,
     count: In<u32>,
 }
 
@@ -87,13 +123,13 @@ extern "C" fn cuLaunchKernel(
     block_z: u32,
     _shared_bytes: u32,
     stream: Handle,
-    parameters: Option<&Parameters>,
+    parameters: *const c_void,
     extra: *const c_void,
 ) -> Status {
     call("cuLaunchKernel", || {
         let mut driver = driver::lock();
         driver.current()?;
-        let context = driver.modules.get(&function).ok_or(INVALID_HANDLE)?.context;
+        let Module { context, kernel } = *driver.modules.get(&function).ok_or(INVALID_HANDLE)?;
         require(driver.stream_context(stream)? == context, INVALID_HANDLE)?;
         let threads = [block_x, block_y, block_z].map(u64::from);
         let threads = threads.into_iter().fold(1, u64::saturating_mul);
@@ -101,8 +137,25 @@ extern "C" fn cuLaunchKernel(
         require((1..=i32::MAX as u32).contains(&grid_x), INVALID_VALUE)?;
         require([grid_y, grid_z].iter().all(|size| (1..=65535).contains(size)), INVALID_VALUE)?;
         require(extra.is_null(), NOT_SUPPORTED)?;
-        let parameters = parameters.ok_or(INVALID_VALUE)?;
-        let (table, count) = (parameters.pieces.get()?, parameters.count.get()? as usize);
-        driver.submit(stream, Box::new(move || gather(context, table, count))).map(drop)
+        require(!parameters.is_null(), INVALID_VALUE)?;
+        match kernel.ok_or(INVALID_HANDLE)? {
+            Kernel::Gather => {
+                // SAFETY: the C caller passed a pointer for each of the kernel's parameters.
+                let GatherParameters { pieces, count } = unsafe { &*parameters.cast() };
+                let (table, count) = (pieces.get()?, count.get()? as usize);
+                driver.submit(stream, Box::new(move || gather(context, table, count))).map(drop)
+            }
+            Kernel::Push => {
+                // SAFETY: as above.
+                let PushParameters { bases, peer, offset, words, count } =
+                    unsafe { &*parameters.cast() };
+                let entry = bases.get()?.wrapping_add(peer.get()? as usize * WORD);
+                let (offset, source) = (offset.get()?, words.get()?);
+                // Each thread stores one word.
+                let length = 4 * (count.get()? as usize).min(grid_x as usize * block_x as usize);
+                let work = move || push(context, entry, offset, source, length);
+                driver.submit(stream, Box::new(work)).map(drop)
+            }
+        }
     })
 }

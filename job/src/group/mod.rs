@@ -1,0 +1,98 @@
+//! The ranks of a job.
+
+mod access;
+mod members;
+mod outstanding;
+mod waiting;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use ucp::{Context, Endpoint, Result, Worker};
+use ucs::settings::general::JOB_TIMEOUT;
+
+use self::members::Members;
+use self::outstanding::Outstanding;
+use crate::tree::{Seat, Tree};
+use crate::{Communicator, Launcher, invalid};
+
+/// The ranks of a job, as one of them sees them: endpoints by rank, collective calls, and access to
+/// [`Symmetric`](crate::Symmetric) arrays.
+///
+/// Clones share it, and any threads may use it. A rank *leaves* the job with the last of its clones,
+/// heaps and arrays, which fails what other ranks still wait for. So end with a [`Group::barrier`].
+#[derive(Clone)]
+pub struct Group(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub tree: Tree,
+    pub members: Members,
+    pub context: Context,
+    pub heaps_made: AtomicU64,
+    outstanding: Outstanding,
+}
+
+impl Group {
+    /// The group of the ranks that a [`Launcher`] finds. Collective.
+    pub fn join(context: &Context) -> Result<Self> {
+        Self::new(context, &Launcher::join(context)?)
+    }
+
+    /// The group of a communicator's ranks. It has no further use for the communicator. Collective.
+    pub fn new(context: &Context, communicator: &(impl Communicator + ?Sized)) -> Result<Self> {
+        let seat = Seat { rank: communicator.rank(), size: communicator.size() };
+        if seat.rank >= seat.size {
+            return Err(invalid(format!("a job of {} has no rank {}", seat.size, seat.rank)));
+        }
+        let timeout = JOB_TIMEOUT.get(context.settings())?;
+        let members = Members::introduce(context, communicator)?;
+        let tree = Tree::new(seat, timeout, |rank| members.endpoint(rank).cloned())?;
+        tree.agree("make a group", Ok(()))?;
+        Ok(Self(Arc::new(Shared {
+            tree,
+            members,
+            context: context.clone(),
+            heaps_made: AtomicU64::new(0),
+            outstanding: Outstanding::default(),
+        })))
+    }
+
+    /// This process's rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.0.tree.seat.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.0.tree.seat.size
+    }
+
+    /// The group's own worker. All tags are the program's, and so are active messages with ids
+    /// below `0xffff_ff00`.
+    pub fn worker(&self) -> &Worker {
+        &self.0.members.worker
+    }
+
+    /// The endpoint to `rank`, which may be this one. It connects on first use.
+    #[inline]
+    pub fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
+        self.0.members.endpoint(rank)
+    }
+
+    /// Waits until every rank has called it, and all their puts and atomics have arrived. Collective.
+    pub fn barrier(&self) -> Result<()> {
+        self.0.tree.agree("pass a barrier", self.quiet())
+    }
+
+    /// The bytes that each rank passes, by rank. Their lengths may differ. Collective.
+    pub fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.0.tree.gather("gather", Ok(bytes))
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Group(rank {} of {})", self.rank(), self.size())
+    }
+}

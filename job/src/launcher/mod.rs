@@ -1,0 +1,69 @@
+//! The communicator that needs only a launcher's environment variables.
+
+mod meeting;
+mod plan;
+mod variables;
+
+use std::fmt;
+
+use ucp::{Context, Result};
+use ucs::settings::general::JOB_TIMEOUT;
+
+use self::plan::Plan;
+use crate::tree::{self, Seat, Tree, note};
+use crate::{Communicator, about};
+
+/// The ranks that torchrun, srun or mpirun started, or a job of one if there is no launcher.
+///
+/// They meet at a listener of rank 0. On one host that needs no settings, and lets only the same
+/// user in. Across hosts it needs `UCX_JOB_SECRET`, and under mpirun `UCX_JOB_ADDRESS`.
+pub struct Launcher(Tree);
+
+impl Launcher {
+    /// Waits until all ranks have arrived, for at most `UCX_JOB_TIMEOUT`. If some do not, or two
+    /// have one rank, or they disagree about the job's size, all that came get an error.
+    pub fn join(context: &Context) -> Result<Self> {
+        let settings = context.settings();
+        let timeout = JOB_TIMEOUT.get(settings)?;
+        let Some(plan) = Plan::new(settings, &|name| std::env::var(name).ok())? else {
+            return Tree::new(Seat { rank: 0, size: 1 }, timeout, |_| Err(note::garbled()))
+                .map(Self);
+        };
+        let worker = if plan.same_user {
+            // Shared memory connects only the processes of one user.
+            Context::with_settings(settings.clone().set("UCX_TLS", "mm"))?.worker()?
+        } else {
+            context.worker()?
+        };
+        let addresses = meeting::meet(&worker, &plan, timeout)?;
+        let connect = |rank| {
+            let address = addresses.get(&rank).ok_or_else(note::garbled)?;
+            tree::connect(&worker, address).map_err(|error| about(rank, error))
+        };
+        Tree::new(plan.seat, timeout, connect).map(Self)
+    }
+}
+
+impl Communicator for Launcher {
+    fn rank(&self) -> usize {
+        self.0.seat.rank
+    }
+
+    fn size(&self) -> usize {
+        self.0.seat.size
+    }
+
+    fn barrier(&self) -> Result<()> {
+        self.0.agree("pass a barrier", Ok(()))
+    }
+
+    fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.0.gather("gather", Ok(bytes))
+    }
+}
+
+impl fmt::Debug for Launcher {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Launcher(rank {} of {})", self.rank(), self.size())
+    }
+}
