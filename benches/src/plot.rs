@@ -48,7 +48,8 @@ impl Panel {
             .build_cartesian_2d(0..largest, (least / 1.5..most * 1.5).log_scale())?;
         chart
             .configure_mesh()
-            .max_light_lines(0)
+            .max_light_lines(1)
+            .light_line_style(TRANSPARENT)
             .x_labels(8)
             .x_label_formatter(&|power| size_name(1 << power))
             .y_label_formatter(&|value| format!("{}", *value as f32))

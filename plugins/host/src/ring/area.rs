@@ -40,6 +40,12 @@ impl Area {
         }
     }
 
+    /// How much is free straight after the newest run.
+    pub fn free_after_end(&self) -> usize {
+        let oldest = self.runs.front().map(|run| run.1).filter(|&oldest| self.end <= oldest);
+        oldest.unwrap_or(DATA) - self.end
+    }
+
     /// Whether a run of `size` bytes would go far enough to be worth a cache miss on the credit.
     pub fn would_spread(&self, size: usize) -> bool {
         self.end % Self::STRIDE + size >= Self::STRIDE

@@ -2,7 +2,7 @@
 
 /// Starts taking ownership of a cache line, so that a later fence need not wait for it.
 #[inline(always)]
-pub fn prefetch_for_write<T>(line: &T) {
+pub fn prefetch_for_write<T>(line: *const T) {
     // SAFETY: a prefetch changes no memory, and is a no-op on the processors that lack it.
     #[cfg(target_arch = "x86_64")]
     unsafe {
@@ -14,12 +14,12 @@ pub fn prefetch_for_write<T>(line: &T) {
 
 /// Starts fetching a cache line that will be read.
 #[inline(always)]
-pub fn prefetch_for_read<T>(line: &T) {
+pub fn prefetch_for_read<T>(line: *const T) {
     // SAFETY: a prefetch changes no memory, and every x86-64 processor has this one.
     #[cfg(target_arch = "x86_64")]
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(line).cast());
+        _mm_prefetch::<_MM_HINT_T0>(line.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = line;

@@ -4,10 +4,12 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::prefetch::prefetch_for_read;
-use super::{Corrupt, DATA, INLINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
+use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots are consumed before they are given back.
 const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
+/// The same for bytes of the data area, unless the ring runs empty first.
+const DATA_BATCH: usize = DATA / 16;
 
 /// What a slot holds.
 #[derive(Debug, PartialEq, Eq)]
@@ -23,13 +25,16 @@ pub enum Entry<'a> {
 pub struct Reader {
     /// The number of entries read.
     position: u64,
-    /// The position at which credit is next returned.
+    /// The position at which credit was last returned, and that at which it may be due.
+    credited: u64,
     credit_due: u64,
+    /// The bytes of the data area that have been read since.
+    data_read: usize,
 }
 
 impl Default for Reader {
     fn default() -> Self {
-        Self { position: 0, credit_due: CREDIT_BATCH }
+        Self { position: 0, credited: 0, credit_due: CREDIT_BATCH, data_read: 0 }
     }
 }
 
@@ -48,8 +53,21 @@ impl Reader {
 
     /// Starts fetching the slot that lies `ahead` of the next.
     #[inline]
-    pub fn fetch(&self, ring: &Ring, ahead: u64) {
+    pub fn fetch_slot(&self, ring: &Ring, ahead: u64) {
         prefetch_for_read(ring.slot(self.position + ahead));
+    }
+
+    /// Starts fetching the bytes of the long message that lies `ahead` of the next, if that is one.
+    #[inline(never)]
+    pub fn fetch_message(&self, ring: &Ring, ahead: u64) {
+        let stamp = Stamp::unpack(ring.slot(self.position + ahead).stamp.load(Relaxed));
+        if stamp.length > INLINE {
+            let lines =
+                stamp.offset / LINE * LINE..DATA.min(stamp.offset + stamp.length.min(MAX_MESSAGE));
+            lines
+                .step_by(LINE)
+                .for_each(|at| prefetch_for_read(ring.data.get().cast::<u8>().wrapping_add(at)));
+        }
     }
 
     /// Whether more than `entries` seem to be waiting. It is a hint, which orders nothing.
@@ -70,8 +88,8 @@ impl Reader {
         let bytes = if length <= INLINE {
             ring.slot(self.position).bytes.get().cast::<u8>()
         } else if length <= MAX_MESSAGE && offset + length <= DATA {
-            // The data area holds few messages, so each is given back by itself.
             self.credit_due = self.position + 1;
+            self.data_read += length;
             ring.data.get().cast::<u8>().wrapping_add(offset)
         } else {
             return Err(Corrupt);
@@ -87,10 +105,15 @@ impl Reader {
     /// must be told. What is held back never keeps the longest message out of an empty ring.
     #[inline]
     pub fn return_credit(&mut self, ring: &Ring) -> bool {
-        if self.position < self.credit_due {
+        if self.position < self.credit_due
+            || (self.position < self.credited + CREDIT_BATCH
+                && self.data_read < DATA_BATCH
+                && !self.is_empty(ring))
+        {
             return false;
         }
-        self.credit_due = self.position + CREDIT_BATCH;
+        (self.credited, self.credit_due) = (self.position, self.position + CREDIT_BATCH);
+        self.data_read = 0;
         // Pairs with the acquire in `Writer::read_credit`.
         ring.credit.0.store(self.position, Release);
         ring.writer_away.0.take()

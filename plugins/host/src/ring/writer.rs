@@ -1,9 +1,11 @@
 //! The sending side of a ring.
 
-use std::ptr;
+mod stores;
+
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use ucs::bytes::copy_short;
+use stores::Stores;
+use ucs::bytes::{copy, copy_short};
 
 use super::area::Area;
 use super::prefetch::{prefetch_for_read, prefetch_for_write};
@@ -11,6 +13,8 @@ use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots ahead the writer takes cache lines back from the reader.
 const PREFETCH: u64 = 24;
+/// The same in bytes of the data area, at least.
+const PREFETCH_DATA: usize = 1 << 10;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
 
@@ -22,6 +26,7 @@ pub struct Writer {
     /// The credit when it was last read.
     credit: u64,
     area: Area,
+    stores: Stores,
 }
 
 impl Writer {
@@ -57,13 +62,25 @@ impl Writer {
         }
         let Some(start) = self.area.find(size) else { return Ok(false) };
         self.area.occupy(self.position, start, size);
+        let data = ring.data.get().cast::<u8>();
         // SAFETY: the run lies in the data area, holds the padded message, and is not in use.
+        // The padding puts a long payload at the start of a line.
         unsafe {
-            let bytes = ring.data.get().cast::<u8>().add(start + padding);
-            ptr::copy_nonoverlapping(header.as_ptr(), bytes, header.len());
-            ptr::copy_nonoverlapping(payload.as_ptr(), bytes.add(header.len()), payload.len());
+            let bytes = data.add(start + padding);
+            copy(header, bytes);
+            match payload.len() {
+                ..stores::SHORTEST => copy(payload, bytes.add(header.len())),
+                _ => self.stores.copy(payload, bytes.add(header.len())),
+            }
         }
         self.publish(ring, length, start + padding);
+        if payload.len() < stores::SHORTEST {
+            // A run like this one, further on. Earlier calls have seen to what lies between.
+            let ahead = PREFETCH_DATA.saturating_sub(size);
+            for at in (ahead..self.area.free_after_end().min(ahead + size)).step_by(LINE) {
+                prefetch_for_write(data.wrapping_add(start + size + at));
+            }
+        }
         Ok(true)
     }
 
@@ -129,6 +146,12 @@ impl Writer {
     #[inline]
     pub fn must_call_reader(&self, ring: &Ring) -> bool {
         ring.reader_away.0.take()
+    }
+
+    /// Whether that seems to be so. It takes no fence, so it can miss a reader that is just leaving.
+    #[inline]
+    pub fn reader_seems_away(&self, ring: &Ring) -> bool {
+        ring.reader_away.0.seems_raised()
     }
 
     /// Asks to be told of the next credit, or gives false if `length` bytes can be written now.

@@ -79,16 +79,26 @@ impl Channel {
         self.ending.get_or_insert(cause);
     }
 
-    /// Sends a message, or gives false for lack of room.
-    #[inline]
-    pub fn send(&mut self, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
-        let ring = &self.rings[self.outgoing()];
+    /// Writes a message, or gives false for lack of room. A peer that polls sees it at once; one that
+    /// does not needs [`Channel::alert_peer`].
+    #[inline(always)]
+    pub fn write(&mut self, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
         self.pacer.answered();
-        let written = self.writer.write(ring, header, payload)?;
-        if written && self.writer.must_call_reader(ring) {
+        self.writer.write(&self.rings[self.outgoing()], header, payload)
+    }
+
+    /// Calls the peer if it has stopped polling. This waits for all that was written to leave the core.
+    #[inline(always)]
+    pub fn alert_peer(&self) {
+        if self.writer.must_call_reader(&self.rings[self.outgoing()]) {
             self.call_peer();
         }
-        Ok(written)
+    }
+
+    /// Whether [`Channel::alert_peer`] is likely to find that it has.
+    #[inline(always)]
+    pub fn peer_seems_away(&self) -> bool {
+        self.writer.reader_seems_away(&self.rings[self.outgoing()])
     }
 
     /// Whether the ring has room for the marker of a descriptor.
@@ -102,11 +112,8 @@ impl Channel {
         if !self.socket.send(&[0], &[descriptor])? {
             return Ok(false);
         }
-        let ring = &self.rings[self.outgoing()];
-        self.writer.mark(ring);
-        if self.writer.must_call_reader(ring) {
-            self.call_peer();
-        }
+        self.writer.mark(&self.rings[self.outgoing()]);
+        self.alert_peer();
         Ok(true)
     }
 
@@ -144,21 +151,21 @@ impl Channel {
             // Credit goes back before the next message and not after the last, so that its cache
             // miss does not delay a reply.
             self.return_credit();
-            let flow = match self.reader.read(&self.rings[self.incoming()])? {
+            let (flow, length) = match self.reader.read(&self.rings[self.incoming()])? {
                 None => return self.ending.as_ref().map_or(Ok(()), |cause| Err(cause.clone())),
                 Some(Entry::Message(message)) => {
                     if self.pacer.in_conversation() {
                         self.writer.prepare(&self.rings[usize::from(!self.dialled)]);
                     }
-                    events.message(id, message)
+                    (events.message(id, message), message.len())
                 }
                 Some(Entry::Marker) => {
                     events.descriptor(id, self.next_descriptor()?);
-                    Flow::More
+                    (Flow::More, 0)
                 }
             };
             self.heard = true;
-            self.pacer.received(&self.reader, &self.rings[self.incoming()], alone);
+            self.pacer.received(&self.reader, &self.rings[self.incoming()], length, alone);
             if flow == Flow::Enough {
                 break;
             }

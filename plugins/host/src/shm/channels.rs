@@ -31,6 +31,8 @@ pub struct Channels {
     polled: Vec<usize>,
     /// The members whose `refused` is set.
     blocked: Vec<usize>,
+    /// The members whose peers are still to be alerted of the latest messages.
+    unalerted: Vec<usize>,
     polls: u32,
     /// When idle pages are next freed, on the monotonic clock.
     next_sweep: Duration,
@@ -79,6 +81,22 @@ impl Channels {
         let shortest = member.refused.map_or(length, |other| other.min(length));
         if member.refused.replace(shortest).is_none() {
             self.blocked.push(index);
+        }
+    }
+
+    /// Leaves alerting the peer of a channel to [`Channels::alert_peers`].
+    #[inline]
+    pub fn alert_later(&mut self, index: usize) {
+        if self.unalerted.last() != Some(&index) {
+            self.unalerted.push(index);
+        }
+    }
+
+    /// Catches up on the alerts that were left.
+    #[inline]
+    pub fn alert_peers(&mut self) {
+        while let Some(index) = self.unalerted.pop() {
+            self.get(index).inspect(|channel| channel.alert_peer());
         }
     }
 
@@ -135,6 +153,7 @@ impl Channels {
     /// Asks every peer for word of its next message, and of room where that is lacking. Gives false
     /// if either has come already; room is reported once for each refusal.
     pub fn prepare_to_sleep(&mut self) -> bool {
+        self.alert_peers();
         self.park(|_| true);
         let blocked = self.blocked.len();
         self.blocked.retain(|&index| {

@@ -211,6 +211,7 @@ impl Interface for ShmInterface {
             self.armed = false;
             self.bell.wake();
         }
+        self.channels.alert_peers();
         if signalled {
             self.serve_sockets(events)?;
         }
@@ -260,14 +261,22 @@ impl Messaging for ShmInterface {
         connection: ConnectionId,
         header: &[u8],
         payload: &[u8],
-        _: Token,
+        token: Token,
     ) -> Result<Posted> {
         let (index, length) = (connection.0 as usize, ring::message_length(header, payload)?);
         let Some(channel) = self.channels.get(index).filter(|channel| !channel.has_ended()) else {
             return Err(self.unusable(connection));
         };
-        match channel.send(header, payload) {
-            Ok(true) => return Ok(Posted::Done),
+        match channel.write(header, payload) {
+            // Nobody waits for these to be complete, so a burst of them can share one fence.
+            Ok(true) if token == Token::NONE && !channel.peer_seems_away() => {
+                self.channels.alert_later(index);
+                return Ok(Posted::Pending);
+            }
+            Ok(true) => {
+                channel.alert_peer();
+                return Ok(Posted::Done);
+            }
             Ok(false) => self.channels.note_refusal(index, length),
             Err(corrupt) => return Err(self.end(index, corrupt.into())),
         }

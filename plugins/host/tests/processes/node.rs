@@ -107,7 +107,7 @@ impl Node {
 
     pub fn send(&mut self, connection: ConnectionId, message: &[u8]) {
         self.wait(|node| {
-            let posted = node.interface.send(connection, &[], message, Token::NONE).unwrap();
+            let posted = node.interface.send(connection, &[], message, Token(1)).unwrap();
             (posted == Posted::Done).then_some(())
         });
     }
