@@ -14,6 +14,8 @@ use crate::workspace::{Workspace, compile, place, product, stdout_of};
 
 const MIB: f64 = 1024.0 * 1024.0;
 const LIMIT_MIB: f64 = 25.0;
+/// Each example takes 3 MiB, and the tests cover what the others do on a GPU.
+const EXAMPLE: &str = "peer_store";
 
 pub fn bundle(workspace: &Workspace) -> Result<()> {
     let built = build(workspace)?;
@@ -33,7 +35,7 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
     for suite in Suite::all(workspace, &tests) {
         bytes += place_stripped(&suite.program, &bundle.join("tests").join(suite.file_name()))?;
     }
-    for example in EXAMPLES.iter().filter(|example| example.on_gpu.is_some()) {
+    for example in EXAMPLES.iter().filter(|example| example.name == EXAMPLE) {
         let program = bundle.join("examples").join(example.name);
         bytes += place_stripped(product(&tests, example.name)?, &program)?;
         fs::write(program.with_extension("expected"), example.on_gpu.unwrap_or_default())?;
