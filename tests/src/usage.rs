@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 pub struct Usage {
     /// The KiB that `malloc` has handed out, to loaded modules too. It is 0 without glibc.
     pub heap_kib: usize,
-    /// The KiB in memory, shared ones included.
+    /// The KiB in memory, shared ones included, once `malloc` has given back what is free.
     pub resident_kib: usize,
     /// Open descriptors.
     pub descriptors: usize,
@@ -51,8 +51,8 @@ pub fn cpu_time() -> Duration {
 
 #[cfg(target_env = "gnu")]
 fn heap_bytes() -> usize {
-    // SAFETY: it only reads the allocator's counters. `mallinfo2` would need a newer glibc.
-    let info = unsafe { libc::mallinfo() };
+    // SAFETY: neither call touches memory that is in use. `mallinfo2` would need a newer glibc.
+    let (_, info) = unsafe { (libc::malloc_trim(0), libc::mallinfo()) };
     info.uordblks as u32 as usize + info.hblkhd as u32 as usize
 }
 

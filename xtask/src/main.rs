@@ -29,7 +29,9 @@ Usage: cargo xtask COMMAND
   build        build `ucxide`, and the modules that configure.toml asks for, in target/release
   run ARGS...  build, then run `ucxide ARGS...`
   prepare      as root, install the Debian packages that rc_verbs, MPI and their tests need
-  test [WORD]  run every test, or the suites with WORD in their name
+  test [WORD]  run every test but the long ones, or the suites with WORD in their name
+  test --long [WORD]
+               run the tests that take minutes or gibibytes, or those with WORD in their name
   bench ARGS   build, find or install UCX, and compare; `bench --help` lists the arguments
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
 
@@ -67,6 +69,8 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         ["build"] => drop(build::build(&Workspace::find()?)?),
         ["prepare"] => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
         ["test"] => return test::test(&Workspace::find()?, ""),
+        ["test", "--long"] => return test::long(&Workspace::find()?, ""),
+        ["test", "--long", word] => return test::long(&Workspace::find()?, word),
         ["test", word] if !word.starts_with('-') => return test::test(&Workspace::find()?, word),
         ["bundle"] => bundle::bundle(&Workspace::find()?)?,
         _ => bail!("`{}` is not a command\n\n{USAGE}", words.join(" ")),

@@ -27,6 +27,8 @@ pub enum Needs {
     Root,
     /// `rdma_*`: the Soft-RoCE guest.
     SoftRoce,
+    /// `long_*`: to be asked for with `--long`, and then root and the simulated driver.
+    Patience,
 }
 
 pub struct Suite {
@@ -56,6 +58,7 @@ impl Suite {
                     Some(("rocm", _)) => Needs::RealHip,
                     Some(("root", _)) => Needs::Root,
                     Some(("rdma", _)) => Needs::SoftRoce,
+                    Some(("long", _)) => Needs::Patience,
                     _ => Needs::Nothing,
                 },
                 program: artifact.path.clone(),

@@ -83,6 +83,9 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     if let Err(reason) = rdma::probe() {
         tally.skipped("plugins/rc_verbs", 1, reason);
     }
+    for suite in needing(Needs::Patience) {
+        tally.excused(&suite.name, suite.size()?, "they run under `cargo xtask test --long`");
+    }
     let gpu = prerequisites::real_gpu();
     for suite in needing(Needs::AnyDriver) {
         let name = format!("{} on the real driver", suite.name);
@@ -92,6 +95,28 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
         }
     }
 
+    println!("\n{tally}");
+    Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Runs the long tests that have `word` in their name, one at a time: they take gibibytes.
+pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
+    const ROOTLESS: [&str; 2] = ["--skip", "cut_link"];
+    let (namespaces, packages) = (prerequisites::network_namespaces(), rdma::buildable_packages());
+    let arguments = format!("build {packages} --profile test --lib --bins --test long_*");
+    let artifacts = compile(&mut workspace.cargo(&arguments))?;
+    let (stage, mut tally) = (Stage::new(workspace, &artifacts)?, Tally::new(false));
+    for suite in Suite::all(workspace, &artifacts) {
+        let mut command = stage.with_simulated_driver(suite.command())?;
+        command.args([word, "--test-threads=1", "--nocapture"]);
+        let count = |skipped: &[&str]| size(suite.command().arg(word).args(skipped));
+        ensure!(count(&[])? > 0, "no long test has {word} in its name");
+        if let (Err(reason), left @ 1..) = (&namespaces, count(&[])? - count(&ROOTLESS)?) {
+            tally.skipped(&suite.name, left, reason);
+            command.args(ROOTLESS);
+        }
+        run(&mut tally, &suite.name, &mut command)?;
+    }
     println!("\n{tally}");
     Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

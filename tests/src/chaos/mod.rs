@@ -171,6 +171,10 @@ impl Chaos {
         assert!(after.descriptors <= before.descriptors + handles, "descriptors leak");
         assert!(after.shared_mappings <= before.shared_mappings + handles, "mappings leak");
         assert!(after.heap_kib <= before.heap_kib + kib, "the heap grows");
+        assert!(
+            real_driver || after.resident_kib <= before.resident_kib + (64 << 10),
+            "memory grows"
+        );
         if let Some(Gauge { slack: Some(slack), read, .. }) = self.gauge {
             rank.until(|| real_driver || read() <= device_before + slack);
             assert!(read() <= device_before + slack, "device memory leaks");
