@@ -13,6 +13,8 @@ mod domains;
 mod driver;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod matching;
 mod memory;
 mod protocols;

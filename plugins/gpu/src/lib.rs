@@ -13,5 +13,7 @@ mod vendor;
 
 pub use copy::{CopyDomain, CopyInterface};
 pub use ipc::IpcDomain;
+#[cfg(fuzzing)]
+pub use ipc::fuzz;
 pub use settings::Settings;
 pub use vendor::{Costs, Vendor};

@@ -14,6 +14,8 @@ mod mapping;
 mod ring;
 mod shm;
 
+#[cfg(fuzzing)]
+pub use ring::fuzz;
 use uct::{ConnectionId, Error, ErrorKind, Result};
 
 uct::module!("host": loopback::Loopback, shm::Shm, cma::Cma);

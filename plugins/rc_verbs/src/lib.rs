@@ -19,4 +19,7 @@ mod settings;
 mod verbs;
 mod wireup;
 
+#[cfg(fuzzing)]
+pub use wireup::fuzz;
+
 uct::module!("rc_verbs": domain::RcVerbs);

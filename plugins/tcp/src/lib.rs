@@ -14,6 +14,8 @@ mod connection;
 mod dial;
 mod domain;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod greeting;
 mod inbox;
 mod interface;

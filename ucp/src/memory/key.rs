@@ -37,7 +37,7 @@ struct Packed {
 const MAGIC: [u8; 2] = *b"uk";
 
 impl RemoteKey {
-    pub(super) fn new(id: u64, length: usize, access: Access, class: Class) -> Self {
+    pub(crate) fn new(id: u64, length: usize, access: Access, class: Class) -> Self {
         Self { id, length, access, class }
     }
 

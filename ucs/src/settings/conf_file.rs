@@ -51,7 +51,7 @@ pub(super) fn parse<'a>(
 }
 
 /// Bytes that are not text become U+FFFD: harmless in a comment, refused elsewhere.
-fn decode(bytes: &[u8]) -> String {
+pub(super) fn decode(bytes: &[u8]) -> String {
     let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
         [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),

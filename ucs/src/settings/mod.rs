@@ -16,6 +16,8 @@
 mod audit;
 mod conf_file;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod general;
 mod lists;
 mod machine;

@@ -75,7 +75,7 @@ impl Key {
     }
 
     /// FNV-1a. It keeps stray bytes from the driver, whose handles we cannot check.
-    fn sum(&self) -> u64 {
+    pub(super) fn sum(&self) -> u64 {
         let step = |sum: u64, &byte: &u8| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         self.as_bytes()[size_of::<u64>()..].iter().fold(0xcbf2_9ce4_8422_2325, step)
     }

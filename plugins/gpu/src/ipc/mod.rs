@@ -1,6 +1,8 @@
 //! The component that maps one process's device memory into another.
 
 mod domain;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod key;
 mod mapping;
 

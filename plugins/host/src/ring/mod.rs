@@ -9,6 +9,8 @@
 
 mod area;
 mod flag;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod pacer;
 mod prefetch;
 mod reader;

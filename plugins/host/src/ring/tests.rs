@@ -11,8 +11,6 @@ use crate::mapping::Mapped;
 enum Step {
     Write { header: usize, payload: usize, times: usize },
     Read { times: usize },
-    SpoilStamp { ahead: u64, stamp: u64 },
-    SpoilCredit(u64),
 }
 
 fn honest_step() -> impl Strategy<Value = Step> {
@@ -25,22 +23,6 @@ fn honest_step() -> impl Strategy<Value = Step> {
         }),
         (1..200usize).prop_map(|times| Step::Read { times }),
     ]
-}
-
-fn any_step() -> impl Strategy<Value = Step> {
-    let plausible = (0..3u16, 0..2 * MAX_MESSAGE, 0..2 * DATA)
-        .prop_map(|(lap, length, offset)| Stamp { lap, length, offset }.pack());
-    prop_oneof![
-        4 => honest_step(),
-        2 => (0..4u64, prop_oneof![any::<u64>(), plausible])
-            .prop_map(|(ahead, stamp)| Step::SpoilStamp { ahead, stamp }),
-        1 => prop_oneof![any::<u64>(), 0..600u64].prop_map(Step::SpoilCredit),
-    ]
-}
-
-fn lies_in(ring: &Ring, message: &[u8]) -> bool {
-    let (start, range) = (std::ptr::from_ref(ring).addr(), message.as_ptr_range());
-    start <= range.start.addr() && range.end.addr() <= start + size_of::<Ring>()
 }
 
 fn parts() -> (Mapped<Ring>, Writer, Reader) {
@@ -77,32 +59,6 @@ proptest! {
                     prop_assert!(reader.read(&ring) == Ok(queued.pop_front().map(Entry::Message)));
                     reader.return_credit(&ring);
                 },
-                _ => unreachable!(),
-            }
-        }
-    }
-
-    #[test]
-    fn corruption_never_leads_outside_the_ring(steps in prop::collection::vec(any_step(), 1..40)) {
-        let (ring, mut writer, mut reader) = parts();
-        let (source, mut position) = (vec![7; MAX_MESSAGE], 0);
-        for step in steps {
-            match step {
-                Step::Write { header, payload, times } => for _ in 0..times {
-                    let _ = writer.write(&ring, &source[..header], &source[..payload]);
-                },
-                Step::Read { times } => for _ in 0..times {
-                    let Ok(Some(entry)) = reader.read(&ring) else { break };
-                    if let Entry::Message(message) = entry {
-                        prop_assert!(message.len() <= MAX_MESSAGE && lies_in(&ring, message));
-                    }
-                    position += 1;
-                    reader.return_credit(&ring);
-                },
-                Step::SpoilStamp { ahead, stamp } => {
-                    ring.slot(position + ahead).stamp.store(stamp, Relaxed);
-                }
-                Step::SpoilCredit(credit) => ring.credit.0.store(credit, Relaxed),
             }
         }
     }

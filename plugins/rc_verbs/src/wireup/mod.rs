@@ -11,6 +11,8 @@ mod address;
 mod agent;
 mod dial;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod line;
 mod listeners;
 mod mailbox;

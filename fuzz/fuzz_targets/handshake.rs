@@ -1,0 +1,7 @@
+//! The handshake.
+
+#![no_main]
+
+use ucxide_fuzzing::Target;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| Target::Parser(ucp::fuzz::handshake).run(input));

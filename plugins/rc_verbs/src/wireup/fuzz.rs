@@ -1,0 +1,45 @@
+//! The body of this crate's fuzz target, which its tests run on seeded cases.
+
+use uct::Rights;
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::frame::{End, Frame};
+use super::{Address, Card, Sink};
+use crate::fabric::{Locator, Pairing};
+use crate::memory::Key;
+
+/// All that a peer sends apart from messages: frames of the side channel, its address, its keys.
+pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
+    let card = Card { host: 5, ports: vec![Locator::new_zeroed(); 2] };
+    let (pairing, end) = (Pairing { local: 0, remote: 1 }, End::new_zeroed());
+    for valid in [
+        Frame::Hello { id: 9, card: card.clone(), pairing, end },
+        Frame::GrantRail { pairing, end, sink: Sink::new_zeroed() },
+    ] {
+        let bytes = spoil(&valid.to_bytes());
+        match Frame::parse(&bytes) {
+            Some(Frame::Refuse(reason)) => assert!(!reason.contains(char::is_control)),
+            Some(frame) => assert!(bytes.starts_with(&frame.to_bytes())),
+            None => {}
+        }
+    }
+
+    let routes = vec![([127, 0, 0, 1], 7).into()];
+    let bytes = spoil(&Address { id: 9, card, routes }.to_bytes());
+    if let Ok(address) = Address::parse(&bytes) {
+        assert!(bytes.starts_with(&address.to_bytes()));
+        assert!(!address.card.list().is_empty());
+    }
+
+    // The host, the address and the length; the rights, host memory and one door; that door.
+    let bytes = spoil(&[[5u64, 4096, 100].as_bytes(), &[3, 0, 1], &[1, 7, 0, 0, 0]].concat());
+    if let Ok(key) = Key::parse(&bytes, 5, 2, Rights::READ) {
+        assert!(key.doors.iter().all(|door| door.port < 2));
+        assert!(key.check_bounds(u64::MAX, 2).is_err());
+    }
+}
+
+#[test]
+fn spoilt_bytes_are_refused_or_read_as_they_stand() {
+    ucxide_fuzzing::Target::Parser(wireup).check(3000);
+}

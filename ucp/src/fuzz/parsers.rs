@@ -1,0 +1,95 @@
+//! Addresses, keys and handshakes that were changed on their way.
+
+use zerocopy::IntoBytes;
+
+use crate::memory::{Class, RunList};
+use crate::wire::{Card, Frame, Handshake, Header, Invitation, LaneAddress, Reader, Remote, Step};
+use crate::{Access, Address, Blocks, RemoteKey, WorkerId};
+
+type Spoiler<'a> = &'a mut dyn FnMut(&[u8]) -> Vec<u8>;
+
+fn worker(bits: u64) -> WorkerId {
+    WorkerId::from_bits(bits).unwrap()
+}
+
+fn lanes() -> Vec<LaneAddress> {
+    let lane = |name: &str, length| LaneAddress { name: name.into(), address: vec![3; length] };
+    vec![lane("near", 16), lane("far", 0)]
+}
+
+/// A worker's address: as bytes, as text, and as a listener hands it out.
+pub fn address(spoil: Spoiler<'_>) {
+    let valid = Address { worker: worker(9), secret: [7; 16], lanes: lanes() };
+    let bytes = valid.to_bytes();
+    // Chance would never get past the checksum.
+    let mut summed = spoil(&bytes[..bytes.len() - 4]);
+    summed.extend(&blake3::hash(&summed).as_bytes()[..4]);
+    let invitation = Invitation { listener: 4, address: valid.clone() }.seal(b"sesame", [1; 16]);
+    let read = [
+        Address::from_bytes(&summed),
+        Address::from_bytes(&spoil(&bytes)),
+        String::from_utf8_lossy(&spoil(valid.to_string().as_bytes())).parse(),
+        Invitation::open(&spoil(&invitation), b"sesame").map(|opened| opened.address),
+    ];
+    for address in read.into_iter().flatten() {
+        assert_eq!(address.to_string().parse::<Address>().unwrap(), address);
+        assert!(!format!("{address:?}").contains(char::is_control));
+    }
+}
+
+/// A remote key, and a peer's description of its memory.
+pub fn remote_key(spoil: Spoiler<'_>) {
+    let valid = RemoteKey::new(77, 4096, Access::Read, Class::LIBRARY);
+    if let Ok(key) = RemoteKey::from_bytes(&spoil(&valid.to_bytes())) {
+        assert_eq!(RemoteKey::from_bytes(&key.to_bytes()).unwrap(), key);
+        assert!(!format!("{key:?}").contains(char::is_control));
+        assert!(key.at(key.len()).check(1, Access::Local).is_err());
+        let mut blocks = Blocks::new();
+        blocks.push(&key, 0, key.len()).unwrap();
+        let twice = blocks.push(&key, 0, key.len()).is_ok();
+        assert_eq!(blocks.len(), key.len() << usize::from(twice));
+    }
+
+    let mut list = RunList::default().reopen(3);
+    (1..4).for_each(|run| list.push(run as u64 / 2, (run << 12..(run << 12) + 100).into()));
+    let mut valid = Remote::new(Class::LIBRARY, 0, list.finish());
+    valid.keys = [&1u64.to_le_bytes()[..], &[3, 0], b"key"].concat().into();
+    let frame = valid.append_to(Frame::new(crate::wire::Kind::Grant, 0));
+    if let Ok(remote) = Remote::read(Reader(&spoil(&frame.body))) {
+        let (length, seam) = (remote.list.len(), remote.list.len() / 3);
+        let halves = remote.list.spans(0..seam).chain(remote.list.spans(seam..length));
+        assert_eq!(halves.map(|span| span.range().len()).sum::<usize>(), length);
+        assert_eq!(remote.with_unique_owners().list.len(), length);
+    }
+}
+
+/// A handshake, each of whose frames may be changed.
+pub fn handshake(spoil: Spoiler<'_>) {
+    let card = |id| Card {
+        worker: worker(id),
+        host: [3; 16],
+        process: 5,
+        eager_window: 1 << 20,
+        max_announcements: 9,
+        answers_when_busy: true,
+        lanes: lanes(),
+    };
+    let (dialler, mut frame) = Handshake::dial([1; 16], [2; 16]);
+    let mut sides = [Handshake::accept([1; 16], [4; 16]), dialler];
+    // Whether a nonce or a proof has been changed, and whether anything has.
+    let (mut forged, mut changed) = (false, false);
+    for (turn, vouched) in [16, 48, 32, 0].into_iter().enumerate() {
+        let sent = [frame.header.as_bytes(), &frame.body].concat();
+        let (arrived, vouched) = (spoil(&sent), size_of::<Header>()..size_of::<Header>() + vouched);
+        forged |= arrived.get(vouched.clone()) != sent.get(vouched);
+        changed |= arrived != sent;
+        let step = sides[turn % 2].receive(&arrived, &card(turn as u64 + 1));
+        assert!(step.is_ok() || changed, "a valid frame was refused");
+        assert!(step.is_err() || !forged || turn == 0, "a forged proof was accepted");
+        match step {
+            Ok(Step::Reply(next) | Step::Proven(_, next)) => frame = next,
+            Ok(Step::Welcomed(theirs)) => assert!(changed || theirs == card(3)),
+            Err(_) => return,
+        }
+    }
+}
