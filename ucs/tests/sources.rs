@@ -110,6 +110,19 @@ fn a_line_that_is_not_understood_is_an_error_with_its_place() {
 }
 
 #[test]
+fn a_device_typed_as_prose_is_an_error_with_its_place() {
+    let devices = |value| {
+        let settings = load(format!("\nUCX_NET_DEVICES={value}")).unwrap();
+        ucs::settings::general::NET_DEVICES.get(&settings)
+    };
+    assert!(devices("eth0.100").unwrap().allows("eth0.100", None));
+    for value in ["lo.", "^docker0.", "\u{ff4c}\u{ff4f}", "eth0\u{ff0c}eth1", "eth0\u{200b}"] {
+        let error = devices(value).unwrap_err().to_string();
+        assert!(error.contains("/ucx.conf:2)"), "{error}");
+    }
+}
+
+#[test]
 fn a_conditional_section_applies_only_on_a_match() {
     let settings = load(
         "[a]\nCPU vendor=AMD\nCPU model=mil*\nUCX_A=1\n\

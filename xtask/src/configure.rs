@@ -22,8 +22,8 @@ type Fault = (usize, String);
 impl Configuration {
     pub fn read(root: &Path) -> Result<Self> {
         let path = root.join("configure.toml");
-        let text = std::fs::read_to_string(&path);
-        Self::parse(&text.with_context(|| format!("cannot read {}", path.display()))?)
+        let bytes = std::fs::read(&path);
+        Self::parse(bytes.with_context(|| format!("cannot read {}", path.display()))?)
     }
 
     pub fn wish(&self, module: &str) -> Wish {
@@ -35,11 +35,14 @@ impl Configuration {
         self.defaults.iter().map(|(name, value)| format!("{name}=\"{value}\"\n")).collect()
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(bytes: impl AsRef<[u8]>) -> Result<Self> {
+        let text = decode(bytes.as_ref()).replace("\r\n", "\n").replace('\r', "\n");
         let text = text.trim_start_matches('\u{feff}');
         Self::from_toml(text).map_err(|(offset, problem)| {
-            let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            anyhow!("configure.toml:{line}: {problem}")
+            let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+            // Quoted in this way, the line shows its no-break spaces and other invisible characters.
+            let found = text.lines().nth(line).unwrap_or_default();
+            anyhow!("configure.toml:{}: {problem}; the line is {found:?}", line + 1)
         })
     }
 
@@ -48,7 +51,7 @@ impl Configuration {
             .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().into()))?;
         // The version comes first: a later format may have keys that this one refuses.
         match document.get_ref().get("version") {
-            Some(version) if &text[version.span()] == "1" => {}
+            Some(version) if text[version.span()].trim_matches(['"', '\'']) == "1" => {}
             Some(version) => return Err(fault(version, "this checkout reads only version = 1")),
             None => return Err((0, "the file must begin with version = 1".into())),
         }
@@ -105,9 +108,22 @@ impl Configuration {
         if value.contains(|letter: char| letter == '"' || letter.is_control()) {
             return Err(format!("the value of {name} must be one line, with no quote inside"));
         }
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(format!("the value of {name} is not UTF-8 text; save the file as UTF-8"));
+        }
         self.defaults.insert(name.to_owned(), value.to_owned());
         Ok(())
     }
+}
+
+/// Bytes that are not text become U+FFFD: harmless in a comment, refused elsewhere.
+fn decode(bytes: &[u8]) -> String {
+    let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }
 
 fn fault<T>(place: &Spanned<T>, problem: &str) -> Fault {
@@ -129,11 +145,19 @@ mod tests {
     }
 
     #[test]
-    fn a_bom_and_crlf_change_nothing() {
+    fn the_file_means_the_same_however_it_was_saved() {
         let text = "version = 1\n[modules]\ncuda = 'No' # no GPUs\n\
                     [defaults]\nUCX_TLS = \"sm, tcp\"\nUCX_A = 8_192\nUCX_B = false\n";
-        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
-            let configuration = Configuration::parse(&text).unwrap();
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        for bytes in [
+            text.into(),
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            windows.into_bytes(),
+            text.replace('\n', "\r").into(),
+            text.replace("= 1\n", "= \"1\"  \n \n").into(),
+            [b"# caf\xe9\n", text.as_bytes()].concat(),
+        ] {
+            let configuration = Configuration::parse(bytes).unwrap();
             assert_eq!(configuration.wish("cuda"), Wish::No);
             assert_eq!(
                 configuration.site_defaults(),
@@ -147,6 +171,8 @@ mod tests {
         for (text, start) in [
             ("[modules]", "1: the file must begin with version = 1"),
             ("\nversion = 2\nnew = 1", "2: this checkout reads only"),
+            ("version = 1\r[defaults]\rexport UCX_TLS = 'tcp'", "3: "),
+            ("version = 1\n[defaults]\nUCX_A = '\u{fffd}'", "3: the value of UCX_A is not UTF-8"),
             ("version = 1\n[module]", "2: expected [modules]"),
             ("version = 1\n[modules]\ncuda = auto", "3: "),
             ("version = 1\n[modules]\ncuda = 'perhaps'", "3: cuda is \"perhaps\""),
@@ -158,5 +184,11 @@ mod tests {
             let error = Configuration::parse(text).unwrap_err().to_string();
             assert!(error.starts_with(&format!("configure.toml:{start}")), "{error}");
         }
+    }
+
+    #[test]
+    fn an_error_shows_what_an_editor_hides() {
+        let error = Configuration::parse("version\u{a0}= 1").unwrap_err().to_string();
+        assert!(error.ends_with(r#"the line is "version\u{a0}= 1""#), "{error}");
     }
 }

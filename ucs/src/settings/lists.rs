@@ -90,7 +90,10 @@ impl DevicePattern {
             }
             rest = after;
         }
-        if rest.contains(']') || text.contains(char::is_whitespace) {
+        // No device has full-width letters or a final period, and a list that denied one would be
+        // ignored without a word.
+        let is_name = text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.ends_with('.');
+        if rest.contains(']') || !is_name {
             return Err(malformed());
         }
         Ok(Self { ranges, ending: rest.to_owned() })
