@@ -22,7 +22,7 @@ const SPINS: u32 = 256;
 const YIELDS: u32 = 16;
 const NAP: Duration = Duration::from_micros(20);
 /// The turns in a row that earn a favour. They save about what withdrawing it costs.
-const TURNS_FOR_FAVOUR: u32 = 1024;
+pub(super) const TURNS_FOR_FAVOUR: u32 = 1024;
 
 pub(super) struct Lock<T> {
     bias: Bias,

@@ -13,6 +13,7 @@ mod handle;
 mod lock;
 mod service;
 mod tether;
+mod wait;
 
 pub(crate) use bell::Bell;
 pub(crate) use cell::{Cell, Guard};
