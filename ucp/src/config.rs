@@ -45,6 +45,9 @@ settings! {
     max_announcements: usize = "UCX_MAX_ANNOUNCEMENTS", "4000000",
         |text| within(parse::count(text)?, 4_000_000, 1, 1 << 30),
         "The most unreceived announcements that a worker takes from one peer. Further sends fail.";
+    max_requests: usize = "UCX_MAX_REQUESTS", "8000000",
+        |text| within(parse::count(text)?, 8_000_000, 1, 1 << 30),
+        "The most requests that a worker holds, ended or not. Further ones fail.";
     strict_paths: bool = "UCX_STRICT_PATHS", "n", parse::switch,
         "Fail a GPU transfer that cannot go by IPC or GPUDirect although the settings allow that, \
          instead of staging it with a warning.";

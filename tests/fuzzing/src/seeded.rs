@@ -18,6 +18,7 @@ impl Target {
             cases: number("UCXIDE_TEST_CASES").unwrap_or(cases),
             rng_seed: RngSeed::Fixed(number("UCXIDE_TEST_SEED").unwrap_or(1).into()),
             failure_persistence: None,
+            max_shrink_iters: 300,
             ..Config::default()
         };
         let longest = if matches!(self, Self::Parser(_)) { 64 } else { LONGEST };

@@ -85,7 +85,7 @@ impl Incoming {
 
     /// An active message's header.
     pub fn header(&self) -> &[u8] {
-        self.arrival.as_ref().map_or(&[], |arrival| &arrival.header)
+        self.arrival.as_ref().map_or(&[], |arrival| arrival.header())
     }
 
     /// The payload, if it was short enough to come along. That depends on the sender's settings and

@@ -4,6 +4,7 @@ use uct::Direction;
 
 use super::request::buffer_alone;
 use super::{Endpoint, Request, owned};
+use crate::engine::Engine;
 use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
 
 /// One-sided access to the peer's [`Region`](crate::Region)s.
@@ -66,14 +67,19 @@ impl Endpoint {
         })
     }
 
-    /// Carries out `atomic` at `target` without waiting. If it fails later, the next flush says so.
+    /// Carries out `atomic` at `target` and waits only while thousands of earlier operations are
+    /// waiting for their turn. If it fails later, the next flush says so.
     #[inline]
     pub fn atomic<'a, T: Word>(
         &self,
         atomic: Atomic<T>,
         target: impl Into<Target<'a>>,
     ) -> Result<()> {
-        self.start_fetch_atomic(atomic, target).detach()
+        if self.start_fetch_atomic(atomic, target).detach()? {
+            let has_room = |engine: &mut Engine| !engine.is_congested(&self.peer);
+            self.worker.wait_until(self.worker.lock()?, None, has_room);
+        }
+        Ok(())
     }
 
     /// Carries out `atomic` at `target`, and gives what the word held before.

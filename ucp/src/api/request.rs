@@ -137,10 +137,10 @@ impl<B: Owned, O> Request<B, O> {
         }
     }
 
-    /// Lets it go on by itself, unless it has failed already.
+    /// Lets it go on by itself, unless it has failed already. Says whether it is still running.
     #[inline]
-    pub(super) fn detach(self) -> Result<()> {
-        if self.is_running() { Ok(()) } else { Ok(self.wait().map(drop)?) }
+    pub(super) fn detach(self) -> Result<bool> {
+        if self.is_running() { Ok(true) } else { Ok(self.wait().map(|_| false)?) }
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use uct::Flow;
 
+use super::limits::out_of_memory;
 use super::ops::Report;
 use super::{Engine, OpId, PeerKey, Stage};
 use crate::protocols::ProtocolId;
@@ -77,7 +78,10 @@ impl Engine {
             .filter(fits)
             .ok_or_else(|| Error::violation("more of a frame than there is"))?;
         match &mut assembly.destination {
-            Destination::Gathered(body) => body.extend_from_slice(bytes),
+            Destination::Gathered(body) => {
+                body.try_reserve(bytes.len()).map_err(|_| out_of_memory("the peer's frame"))?;
+                body.extend_from_slice(bytes);
+            }
             // SAFETY: the assembly holds a part of the receive, whose buffer has room for the whole body.
             Destination::Receive { address, .. } => unsafe {
                 std::ptr::copy_nonoverlapping(

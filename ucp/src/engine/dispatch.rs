@@ -168,11 +168,7 @@ impl Engine {
             Kind::Credit => self.peers.open(key)?.flow.top_up(word as usize),
             Kind::Echo => self.post(key, Frame::answer(word, &Ok(0))),
             Kind::Answer => {
-                let value = body.value()?;
-                if let Some(op) = self.peers.open(key)?.awaited.remove(&word) {
-                    self.ops[op].report.word = value;
-                    self.release_with(op, body.outcome(header.detail));
-                }
+                self.on_answer(key, word, body.value()?, body.outcome(header.detail))?
             }
             Kind::Export => self.on_export(key, header, body)?,
             Kind::Release => self.peers.open(key)?.imports.forget(word),

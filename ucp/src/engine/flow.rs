@@ -1,7 +1,8 @@
 //! Credit, which bounds what a receiver buffers for a sender.
 
+use super::limits::MOST_QUESTIONS;
 use crate::wire::{Card, Channel};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The accounts of one session, in both directions.
 #[derive(Debug)]
@@ -12,13 +13,24 @@ pub(crate) struct Flow {
     granted: usize,
     freed: usize,
     window: usize,
-    /// The most offers that the peer takes, and how many more this side does.
+    /// The weight of the announcements that each side takes, and that it may be holding.
     pub(super) max_offers: usize,
-    announcements_left: usize,
+    pub(super) offered: usize,
+    max_announcements: usize,
+    announced: usize,
+    /// The peer's puts and gets that go by rendezvous, and have not ended.
+    pub(super) serving: usize,
+    /// With this many answers to come, a flush waits to ask for another.
+    pub(super) most_awaited: usize,
     /// Eager messages: sent, sent and known to have arrived, and received.
     pub(super) sent: u64,
     pub(super) proven: u64,
     pub(super) received: u64,
+}
+
+/// The most eager messages that fit a window.
+fn most_eager(window: usize) -> usize {
+    window / Channel::Synchronous.charge(0)
 }
 
 impl Flow {
@@ -29,7 +41,11 @@ impl Flow {
             freed: 0,
             window: ours.eager_window,
             max_offers: theirs.max_announcements,
-            announcements_left: ours.max_announcements,
+            offered: 0,
+            max_announcements: ours.max_announcements,
+            announced: 0,
+            serving: 0,
+            most_awaited: 2 * MOST_QUESTIONS + most_eager(theirs.eager_window),
             sent: 0,
             proven: 0,
             received: 0,
@@ -94,15 +110,36 @@ impl Flow {
         plain
     }
 
-    pub(super) fn admit_announcement(&mut self) -> Result<()> {
-        self.announcements_left = self
-            .announcements_left
-            .checked_sub(1)
-            .ok_or_else(|| Error::violation("it announced more messages than it may"))?;
+    pub(super) fn admit_announcement(&mut self, weight: usize) -> Result<()> {
+        if self.announced >= self.max_announcements {
+            return Err(Error::violation("it announced more than UCX_MAX_ANNOUNCEMENTS allows"));
+        }
+        self.announced += weight;
         Ok(())
     }
 
-    pub(super) fn free_announcement(&mut self) {
-        self.announcements_left += 1;
+    pub(super) fn free_announcement(&mut self, weight: usize) {
+        self.announced -= weight;
+    }
+
+    /// Checks that the peer may start another access that goes by rendezvous.
+    pub(super) fn check_serving(&self) -> Result<()> {
+        if self.serving < 4 * MOST_QUESTIONS {
+            return Ok(());
+        }
+        let message = format!("{} puts and gets of one peer are unfinished", self.serving);
+        Err(Error::new(ErrorKind::Exhausted, message))
+    }
+
+    /// Checks the frames that the peer has caused and not read against the most that it can have,
+    /// if it waits for its answers as it should.
+    pub(super) fn check_unread(&self, answers: usize, receipts: usize) -> Result<()> {
+        if answers > 8 * MOST_QUESTIONS + 2 * most_eager(self.window)
+            || receipts > 2 * self.max_announcements + 16 * MOST_QUESTIONS
+        {
+            let unread = answers + receipts;
+            return Err(Error::violation(&format!("it has left {unread} answers unread")));
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use rustc_hash::FxHashMap;
 use uct::Span;
 
+use super::limits::MOST_QUESTIONS;
 use super::peer::State;
 use super::{Engine, PeerKey, PeerRef};
 use crate::memory::{Class, Exposed, Lease, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
@@ -20,6 +21,8 @@ use crate::{Access, Error, ErrorKind, Result};
 #[derive(Default)]
 pub(super) struct Grants {
     held: FxHashMap<u64, Standing>,
+    /// How many of those await their answer.
+    asked: usize,
     prune_at: usize,
     given: FxHashMap<u64, Arc<Lease>>,
     keyed: FxHashMap<u64, Weak<Exposed>>,
@@ -61,21 +64,26 @@ impl Grants {
     /// then count as asked.
     pub fn inquire(&mut self, lanes: &Lanes, targets: &Targets) -> (bool, Vec<u64>) {
         let (mut settled, mut unknown) = (true, Vec::new());
-        if (lanes.leases().is_ok() && lanes.reaches(targets.class()))
-            || lanes.registrar(targets.class()).is_some()
+        if (lanes.leases().is_err() || !lanes.reaches(targets.class()))
+            && lanes.registrar(targets.class()).is_none()
         {
-            for region in targets.regions() {
-                let standing = self.held.entry(region).or_insert_with(|| {
-                    unknown.push(region);
-                    Standing::Asked
-                });
-                settled &= !matches!(standing, Standing::Asked);
-            }
+            return (settled, unknown);
         }
-        // Nothing ever revokes a refusal, so they are forgotten when there are many.
-        if !unknown.is_empty() && self.held.len() >= self.prune_at {
+        let regions = targets.regions();
+        // Nothing ever revokes a refusal, so they are forgotten when there are many more than this
+        // access can have.
+        if self.held.len() >= self.prune_at + regions.len() + 1024 {
             self.held.retain(|_, standing| !matches!(standing, Standing::Refused));
-            self.prune_at = 2 * self.held.len() + 1024;
+            self.prune_at = 2 * self.held.len();
+        }
+        for region in regions {
+            let standing = self.held.get(&region);
+            settled &= matches!(standing, Some(Standing::Refused | Standing::Granted(_)));
+            if standing.is_none() && self.asked < MOST_QUESTIONS {
+                self.asked += 1;
+                self.held.insert(region, Standing::Asked);
+                unknown.push(region);
+            }
         }
         (settled, unknown)
     }
@@ -167,11 +175,16 @@ impl Engine {
             0 => self.map_grant(key, &body.value()?, Remote::read(body)?),
             _ => None,
         };
-        self.peers.open(key)?.grants.held.insert(
+        let grants = &mut self.peers.open(key)?.grants;
+        grants.held.insert(
             header.word,
             grant.map_or(Standing::Refused, |grant| Standing::Granted(Arc::new(grant))),
         );
-        self.defer(move |engine| engine.advance(key));
+        grants.asked -= 1;
+        // Going through a long list for each of its regions would take quadratic time.
+        if grants.asked == 0 {
+            self.defer(move |engine| engine.advance(key));
+        }
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::poller::Signal;
 use super::{Engine, OpId, Stage};
+use crate::matching::{Line, Ticket};
 use crate::memory::Layout;
 use crate::wire::Invitation;
 use crate::{Error, ErrorKind, Result, WorkerId, random};
@@ -26,17 +27,12 @@ struct Door {
     /// Sealed once: it says the same to everybody.
     invitation: Vec<u8>,
     knocked: VecDeque<WorkerId>,
-    accepting: VecDeque<OpId>,
+    accepting: Line<OpId>,
 }
 
 impl Listeners {
-    pub fn withdraw(&mut self, listener: u64, op: OpId) -> bool {
-        let accepting = self.0.get_mut(&listener).map(|door| &mut door.accepting);
-        accepting
-            .and_then(|accepting| {
-                accepting.remove(accepting.iter().position(|&waiting| waiting == op)?)
-            })
-            .is_some()
+    pub fn withdraw(&mut self, listener: u64, ticket: Ticket) -> bool {
+        self.0.get_mut(&listener).and_then(|door| door.accepting.remove(ticket)).is_some()
     }
 }
 
@@ -50,23 +46,32 @@ impl Engine {
         self.poller.watch(socket.as_fd(), Signal::Listener)?;
         self.listeners.0.insert(
             listener,
-            Door { socket, invitation, knocked: VecDeque::new(), accepting: VecDeque::new() },
+            Door { socket, invitation, knocked: VecDeque::new(), accepting: Line::default() },
         );
         Ok(listener)
     }
 
     pub fn stop_listening(&mut self, listener: u64) {
-        for op in self.listeners.0.remove(&listener).into_iter().flat_map(|door| door.accepting) {
+        for op in self
+            .listeners
+            .0
+            .remove(&listener)
+            .into_iter()
+            .flat_map(|mut door| door.accepting.drain())
+        {
             self.release_with(op, Err(Error::new(ErrorKind::Closed, "the listener was dropped")));
         }
     }
 
     /// Starts an operation that ends with the next peer to come through a listener, as its sender.
     pub fn accept(&mut self, listener: u64) -> OpId {
+        if let Err(error) = self.admit_op() {
+            return self.ops.failed(error);
+        }
         let op = self.ops.insert(Layout::EMPTY);
-        (self.ops[op].stage, self.ops[op].claims) = (Stage::Accepting(listener), true);
+        self.ops[op].claims = true;
         if let Some(door) = self.listeners.0.get_mut(&listener) {
-            door.accepting.push_back(op);
+            self.ops[op].stage = Stage::Accepting(listener, door.accepting.push(op));
         }
         self.admit(listener);
         op
@@ -85,7 +90,7 @@ impl Engine {
         if let Some(door) =
             self.listeners.0.get_mut(&listener).filter(|door| !door.knocked.is_empty())
             && let Some((op, peer)) =
-                door.accepting.pop_front().and_then(|op| Some((op, door.knocked.pop_front()?)))
+                door.accepting.pop_front().and_then(|(_, op)| Some((op, door.knocked.pop_front()?)))
         {
             self.ops[op].report.sender = peer;
             self.release(op);

@@ -8,6 +8,7 @@
 //! or take long is deferred to a task, which runs before the same progress call returns.
 
 mod access;
+mod arrival;
 mod assembly;
 mod atomics;
 mod connect;
@@ -15,6 +16,7 @@ mod dispatch;
 mod flow;
 mod grants;
 mod intake;
+mod limits;
 mod listeners;
 mod loans;
 mod movers;
@@ -38,13 +40,14 @@ mod tokens;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub(crate) use arrival::Arrival;
 pub(crate) use intake::IntakeId;
 pub(crate) use offer::Supply;
 pub(crate) use ops::{OpId, Report, Stage, Started};
 pub(crate) use outbox::Outgoing;
 pub(crate) use peer::{PeerKey, PeerRef};
 pub(crate) use poller::Poller;
-pub(crate) use receive::{Arrival, MAX_HEADER, Queue};
+pub(crate) use receive::{MAX_HEADER, Queue};
 pub(crate) use send::Envelope;
 pub(crate) use tokens::Then;
 
@@ -107,7 +110,7 @@ impl Engine {
             peers: Default::default(),
             remnants: Default::default(),
             listeners: Default::default(),
-            ops: Default::default(),
+            ops: ops::Ops::new(resources.config.max_requests),
             tokens: Default::default(),
             tasks: VecDeque::new(),
             retries: Vec::new(),

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use slotmap::{Key, KeyData};
 
+use super::arrival::weight;
+use super::limits::MOST_PIECES;
 use super::{Engine, Envelope, OpId, PeerKey, Stage};
 use crate::config::SMALLEST_FRAGMENT;
 use crate::memory::{Registrations, Runs, Traits};
-use crate::protocols::ProtocolId;
+use crate::protocols::{ProtocolId, stream};
 use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Error, ErrorKind, Result};
 
@@ -23,6 +25,9 @@ pub(super) struct Offer {
     source: Arc<Runs>,
     _registrations: Registrations,
     untaken: usize,
+    weight: usize,
+    /// Whether the peer asked for it, with a get.
+    is_reply: bool,
     /// Whether the peer can read the source by itself.
     pub lent: bool,
 }
@@ -52,9 +57,13 @@ fn unknown_offer() -> Error {
 impl Engine {
     pub(super) fn offer(&mut self, key: PeerKey, op: OpId, envelope: &Envelope) -> Result<()> {
         let session = self.peers.open(key)?;
-        if session.offers.len() >= session.flow.max_offers {
+        let is_reply = envelope.channel == Channel::Reply;
+        if is_reply {
+            session.flow.check_serving()?;
+        }
+        if session.flow.offered >= session.flow.max_offers {
             let message = format!(
-                "{} messages await a receive at worker {}, which is its UCX_MAX_ANNOUNCEMENTS",
+                "{} messages await a receive at worker {}, which fill its UCX_MAX_ANNOUNCEMENTS",
                 session.offers.len(),
                 session.id
             );
@@ -66,7 +75,12 @@ impl Engine {
         remote.class.traits.set(Traits::LENDABLE, self.ops[op].layout.owned);
         let session = self.peers.open(key)?;
         let lent = session.lanes.reaches(remote.class) && source.len() > 0;
+        let weight = weight(&envelope.header, &remote);
+        session.flow.offered += weight;
+        session.flow.serving += usize::from(is_reply);
         let offer = session.offers.insert(Offer {
+            weight,
+            is_reply,
             op,
             untaken: source.len(),
             source,
@@ -130,7 +144,17 @@ impl Engine {
             sink,
         };
         self.ops.hold(supply.op);
-        self.defer(move |engine| serve(engine, supply));
+        let session = self.peers.open(key)?;
+        let waiting = session.outbox.pieces()
+            + session.pipeline.waiting()
+            + Arc::strong_count(&session.activity)
+            + self.retries.len();
+        if waiting > MOST_PIECES + 2 * stream::BATCH * session.offers.len() {
+            let message = format!("{waiting} pieces of messages are waiting to go to one peer");
+            self.end_supply(&supply, Err(Error::new(ErrorKind::Exhausted, message)));
+        } else {
+            self.defer(move |engine| serve(engine, supply));
+        }
         Ok(())
     }
 
@@ -163,8 +187,9 @@ impl Engine {
             Ok(()) => session.tally.sent(protocol, done.into(), length),
             Err(error) => self.ops.blame(op, error),
         }
-        if done {
-            session.offers.remove(offer_key(header.word));
+        if done && let Some(offer) = session.offers.remove(offer_key(header.word)) {
+            session.flow.offered -= offer.weight;
+            session.flow.serving -= usize::from(offer.is_reply);
             self.release(op);
         }
         Ok(())

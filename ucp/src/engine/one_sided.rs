@@ -232,6 +232,11 @@ impl Engine {
         access: OpId,
         Notification { id, payload }: Notification,
     ) {
+        // The message may wait for a receive, which must not hold up other accesses.
+        if let Some(mut track) = self.ops[access].track {
+            self.stop_asking(&mut track);
+            self.ops[access].track = Some(track);
+        }
         let layout = Layout::heap(payload.as_ptr() as usize, payload.len());
         let op = self
             .ops

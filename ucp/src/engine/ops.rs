@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
+use super::limits::out_of_memory;
 use super::offer::OfferKey;
 use super::one_sided::Notification;
 use super::tokens::Continuation;
@@ -90,11 +91,13 @@ pub(crate) enum Stage {
     /// Nowhere: it is under way.
     Moving,
     Posted(Queue, Ticket),
-    /// In its peer's order or outbox.
-    Queued(PeerKey),
+    /// In its peer's order.
+    Held(PeerKey, Ticket),
+    /// In its peer's outbox.
+    Queued(PeerKey, Ticket),
     Offered(PeerKey, OfferKey, u64),
-    Reading(WorkerId),
-    Accepting(u64),
+    Reading(WorkerId, Ticket),
+    Accepting(u64, Ticket),
 }
 
 /// An operation's place in the order of an endpoint.
@@ -104,6 +107,8 @@ pub(crate) struct Track {
     pub epoch: u64,
     /// Whether it is an access that has started, which a fence waits for.
     pub accessing: bool,
+    /// Whether it also counts among the accesses that the peer may have to answer.
+    pub asking: bool,
 }
 
 /// What an operation found out.
@@ -150,11 +155,13 @@ pub(crate) struct Outcome {
     pub set_aside: bool,
 }
 
-#[derive(Default)]
 pub(crate) struct Ops {
     /// Slots are reused in place, and a free one has nothing to drop.
     ops: Vec<Op>,
     free: Vec<OpId>,
+    /// `UCX_MAX_REQUESTS`, and the slots beyond it, which failures and the engine's own work have made.
+    most: usize,
+    surplus: usize,
     awaited: usize,
     /// Wakers, and the buffers of unowned operations. Both run foreign code, which could call the
     /// worker, so the driver deals with them once it has let go of the lock.
@@ -166,6 +173,23 @@ pub(crate) struct Ops {
 }
 
 impl Ops {
+    pub fn new(most: usize) -> Self {
+        let (ops, free, to_wake, to_drop) = Default::default();
+        Self { ops, free, most, surplus: 0, awaited: 0, to_wake, to_drop, needs_care: false }
+    }
+
+    /// Whether there is a slot for another of the application's operations.
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        self.free.len() > self.surplus
+    }
+
+    /// Makes room for a slot, and for some more that refusals and the engine's own work can use.
+    fn reserve(&mut self) -> bool {
+        self.ops.try_reserve(self.ops.len().min(1024) + 1).is_ok()
+            && self.free.try_reserve(self.ops.capacity() - self.free.len()).is_ok()
+    }
+
     /// A new operation with one part.
     #[inline(always)]
     pub fn insert(&mut self, layout: Layout) -> OpId {
@@ -206,6 +230,7 @@ impl Ops {
             waker: None,
             unowned: None,
         });
+        self.surplus = self.ops.len().saturating_sub(self.most);
         id
     }
 
@@ -234,6 +259,13 @@ impl Ops {
         self[id].unowned =
             Some(Box::new(Unowned { keep: Box::new(keep), then: Some(Box::new(then)) }));
         id
+    }
+
+    /// Has `then` follow an internal operation, in the place of what was to.
+    pub fn then(&mut self, id: OpId, then: impl FnOnce(&mut Engine, Result<()>) + Send + 'static) {
+        if let Some(unowned) = &mut self[id].unowned {
+            unowned.then = Some(Box::new(then));
+        }
     }
 
     /// The operation, unless it has ended.
@@ -372,6 +404,23 @@ impl IndexMut<OpId> for Ops {
 }
 
 impl Engine {
+    /// Checks that there is room for another of the application's operations.
+    #[inline(always)]
+    pub(super) fn admit_op(&mut self) -> Result<()> {
+        if self.ops.has_room() { Ok(()) } else { self.make_room_for_op() }
+    }
+
+    #[cold]
+    fn make_room_for_op(&mut self) -> Result<()> {
+        if self.ops.ops.len() >= self.ops.most {
+            let message = format!("the worker holds {} requests (UCX_MAX_REQUESTS)", self.ops.most);
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
+        let reserved =
+            self.ops.reserve() && self.tagged.reserve_receive() && self.active.reserve_receive();
+        reserved.then_some(()).ok_or_else(|| out_of_memory("another request"))
+    }
+
     /// Gives up one part of an operation.
     #[inline(always)]
     pub fn release(&mut self, id: OpId) {
@@ -449,7 +498,7 @@ impl Engine {
             self.discard(&arrival, None);
         }
         match stage {
-            Stage::Posted(..) | Stage::Reading(_) | Stage::Accepting(_) => self.cancel(id),
+            Stage::Posted(..) | Stage::Reading(..) | Stage::Accepting(..) => self.cancel(id),
             _ => self.ops.reap(id),
         }
     }
@@ -459,10 +508,11 @@ impl Engine {
         let withdrawn = match self.ops[id].stage {
             Stage::Moving => false,
             Stage::Posted(queue, ticket) => self.matcher(queue).withdraw(ticket).is_some(),
-            Stage::Queued(peer) => self.withdraw_queued(peer, id),
+            Stage::Held(peer, ticket) => self.withdraw_held(peer, ticket),
+            Stage::Queued(peer, ticket) => self.withdraw_queued(peer, ticket),
             Stage::Offered(peer, offer, tag) => return self.retract(peer, offer, tag),
-            Stage::Reading(sender) => return self.stop_reading(sender, id),
-            Stage::Accepting(listener) => self.listeners.withdraw(listener, id),
+            Stage::Reading(sender, ticket) => return self.stop_reading(sender, ticket, id),
+            Stage::Accepting(listener, ticket) => self.listeners.withdraw(listener, ticket),
         };
         if withdrawn {
             self.release_with(id, Err(cancelled()));

@@ -5,9 +5,11 @@ use std::collections::VecDeque;
 
 use uct::Direction;
 
+use super::limits::{MOST_QUESTIONS, check_length, out_of_memory};
 use super::ops::Track;
 use super::peer::State;
 use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Stage};
+use crate::matching::{Line, Ticket};
 use crate::memory::{Gate, Layout, Targets};
 use crate::wire::{Frame, Kind, heads};
 use crate::{Error, ErrorKind, Result};
@@ -26,13 +28,15 @@ enum Held {
 
 #[derive(Default)]
 pub(super) struct Order {
-    held: VecDeque<Held>,
+    held: Line<Held>,
     /// Each flush, with the number of unfinished operations between it and the flush before.
     flushes: VecDeque<(OpId, usize)>,
     /// The epoch of the first of those, and the unfinished operations after the last.
     first_epoch: u64,
     latest: usize,
+    /// The accesses that have started, and those of them that the peer may have to answer.
     accesses: usize,
+    asking: usize,
     /// The first failure of an operation that nobody was waiting for. The next flush reports it.
     unreported: Option<Error>,
 }
@@ -54,12 +58,17 @@ impl Order {
     #[inline]
     pub fn enter(&mut self, peer: PeerKey) -> Track {
         self.latest += 1;
-        Track { peer, epoch: self.first_epoch + self.flushes.len() as u64, accessing: false }
+        Track {
+            peer,
+            epoch: self.first_epoch + self.flushes.len() as u64,
+            accessing: false,
+            asking: false,
+        }
     }
 
     /// The operations that have not started, and the flushes that are not due.
-    pub fn dismantle(self) -> (impl Iterator<Item = OpId>, impl Iterator<Item = OpId>) {
-        let held = self.held.into_iter().filter_map(|held| match held {
+    pub fn dismantle(mut self) -> (impl Iterator<Item = OpId>, impl Iterator<Item = OpId>) {
+        let held = self.held.drain().filter_map(|held| match held {
             Held::Work(op, _) => Some(op),
             Held::Fence => None,
         });
@@ -76,6 +85,7 @@ impl Engine {
         (layout, gate): (Layout, Gate),
     ) -> Result<OpId> {
         let key = self.peers.live(handle)?.handle.key;
+        self.admit_op()?;
         self.new_op(layout, gate, move |engine, _| engine.advance(key))
     }
 
@@ -83,8 +93,14 @@ impl Engine {
     pub(super) fn submit(&mut self, key: PeerKey, op: OpId, work: Work) {
         if let Some(peer) = self.peers.get(key) {
             self.ops[op].track = Some(peer.order.enter(key));
-            self.ops[op].stage = Stage::Queued(key);
-            peer.order.held.push_back(Held::Work(op, work));
+            match check_length(self.ops[op].layout.len()) {
+                Ok(()) if peer.order.held.reserve() => {
+                    self.ops[op].stage =
+                        Stage::Held(key, peer.order.held.push(Held::Work(op, work)))
+                }
+                Ok(()) => self.release_with(op, Err(out_of_memory("another request"))),
+                refused => self.release_with(op, refused),
+            }
         }
         self.advance(key);
         self.finish_call();
@@ -99,6 +115,7 @@ impl Engine {
             let (ready, unknown) = match held {
                 Held::Fence => (peer.order.accesses == 0, Vec::new()),
                 Held::Work(op, Work::Send(_)) => (!self.ops[*op].gated, Vec::new()),
+                Held::Work(..) if peer.order.asking >= MOST_QUESTIONS => break,
                 Held::Work(op, Work::Access(_, targets) | Work::Atomic(_, targets)) => {
                     let (known, unknown) = session.grants.inquire(&session.lanes, targets);
                     (known && !self.ops[*op].gated, unknown)
@@ -110,12 +127,13 @@ impl Engine {
                     .for_each(|region| self.post(key, Frame::new(Kind::Resolve, region)));
                 break;
             }
-            let Some(Held::Work(op, work)) = peer.order.held.pop_front() else { continue };
+            let Some((_, Held::Work(op, work))) = peer.order.held.pop_front() else { continue };
             let running = &mut self.ops[op];
             running.stage = Stage::Moving;
             if let (Work::Access(..) | Work::Atomic(..), Some(track)) = (&work, &mut running.track)
             {
-                track.accessing = true;
+                (track.accessing, track.asking) = (true, true);
+                peer.order.asking += 1;
                 peer.order.accesses += 1;
             }
             match work {
@@ -131,6 +149,7 @@ impl Engine {
     fn start_flushes(&mut self, key: PeerKey) {
         while let Some(peer) = self.peers.get(key)
             && let State::Open(session) = &mut peer.state
+            && session.awaited.len() < session.flow.most_awaited
             && let Some((flush, _)) =
                 peer.order.flushes.pop_front_if(|(_, unfinished)| *unfinished == 0)
         {
@@ -150,7 +169,41 @@ impl Engine {
         }
     }
 
-    pub(super) fn leave_order(&mut self, track: Track) {
+    pub(super) fn on_answer(
+        &mut self,
+        key: PeerKey,
+        cookie: u64,
+        value: u64,
+        outcome: Result<()>,
+    ) -> Result<()> {
+        if let Some(op) = self.peers.open(key)?.awaited.remove(&cookie) {
+            self.ops[op].report.word = value;
+            self.release_with(op, outcome);
+            self.start_flushes(key);
+        }
+        Ok(())
+    }
+
+    /// Notes that an access needs no more of its peer, and lets the next one start.
+    pub(super) fn stop_asking(&mut self, track: &mut Track) {
+        if std::mem::take(&mut track.asking)
+            && let Some(peer) = self.peers.get(track.peer)
+        {
+            peer.order.asking -= 1;
+            if peer.order.asking == MOST_QUESTIONS - 1 {
+                let key = track.peer;
+                self.defer(move |engine| engine.advance(key));
+            }
+        }
+    }
+
+    /// Whether so many operations wait for their turn that a caller who keeps none should wait too.
+    pub fn is_congested(&mut self, handle: &PeerRef) -> bool {
+        self.peers.get(handle.key).is_some_and(|peer| peer.order.held.len() >= MOST_QUESTIONS)
+    }
+
+    pub(super) fn leave_order(&mut self, mut track: Track) {
+        self.stop_asking(&mut track);
         let Some(peer) = self.peers.get(track.peer) else { return };
         let order = &mut peer.order;
         let unfinished = match order.flushes.get_mut((track.epoch - order.first_epoch) as usize) {
@@ -174,32 +227,24 @@ impl Engine {
         }
     }
 
-    /// Takes back an operation that has not reached its transport.
-    pub(super) fn withdraw_queued(&mut self, key: PeerKey, op: OpId) -> bool {
-        let Some(peer) = self.peers.get(key) else { return false };
-        if let Some(index) = peer
-            .order
-            .held
-            .iter()
-            .position(|held| matches!(held, Held::Work(held, _) if *held == op))
-        {
-            peer.order.held.remove(index);
-            self.defer(move |engine| engine.advance(key));
-            return true;
-        }
-        let State::Open(session) = &mut peer.state else { return false };
-        session
-            .outbox
-            .withdraw(op)
-            .map(|(channel, length)| session.flow.refund(channel, length))
-            .is_some()
+    /// Takes back an operation that waits for its turn.
+    pub(super) fn withdraw_held(&mut self, key: PeerKey, ticket: Ticket) -> bool {
+        let held = self.peers.get(key).and_then(|peer| peer.order.held.remove(ticket));
+        held.map(|_| self.defer(move |engine| engine.advance(key))).is_some()
+    }
+
+    /// Takes back an eager message that has not reached its transport.
+    pub(super) fn withdraw_queued(&mut self, key: PeerKey, ticket: Ticket) -> bool {
+        let Some(session) = self.peers.session(key) else { return false };
+        let withdrawn = session.outbox.withdraw(ticket);
+        withdrawn.map(|(channel, length)| session.flow.refund(channel, length)).is_some()
     }
 
     /// Holds later operations back until the earlier accesses have ended.
     pub fn fence(&mut self, handle: &PeerRef) -> Result<()> {
         let order = &mut self.peers.live(handle)?.order;
         if order.accesses > 0 || !order.is_clear() {
-            order.held.push_back(Held::Fence);
+            order.held.push(Held::Fence);
         }
         Ok(())
     }
@@ -210,6 +255,7 @@ impl Engine {
             return Ok(None);
         }
         self.peers.live(handle)?;
+        self.admit_op()?;
         let op = self.ops.insert(Layout::EMPTY);
         self.queue_flush(handle.key, op);
         self.finish_call();
@@ -232,8 +278,11 @@ impl Engine {
         if peer.order.is_settled() && !unproven {
             return None;
         }
-        if !self.ops.caller_holds_any(handle.key) {
-            return self.flush(handle).ok()?;
+        if peer.order.is_settled() || !self.ops.caller_holds_any(handle.key) {
+            let op = self.ops.insert(Layout::EMPTY);
+            self.queue_flush(handle.key, op);
+            self.finish_call();
+            return Some(op);
         }
         let session = self.peers.session(handle.key).filter(|_| unproven)?;
         let op = self.ops.insert(Layout::EMPTY);

@@ -12,7 +12,8 @@ use zerocopy::IntoBytes;
 
 use super::ports::{Ports, Route};
 use super::tokens::{Site, Tokens};
-use super::{Engine, OpId, PeerKey, Then};
+use super::{Engine, PeerKey, Then};
+use crate::matching::{Line, Ticket};
 use crate::memory::Runs;
 use crate::wire::{Channel, Frame, Header, Kind};
 use crate::{Error, Result};
@@ -184,8 +185,12 @@ pub(super) fn send_parts(
 /// transfer does not hold up the others.
 #[derive(Default)]
 pub(super) struct Outbox {
-    ordered: VecDeque<Outgoing>,
+    ordered: Line<Outgoing>,
     data: VecDeque<Outgoing>,
+    /// The frames in `ordered` that the peer has caused: answers to its questions, and receipts for
+    /// its messages.
+    answers: usize,
+    receipts: usize,
     /// Whether it is in the engine's backlog.
     listed: bool,
 }
@@ -209,39 +214,80 @@ impl Outbox {
         self.ordered.is_empty() && self.data.is_empty()
     }
 
-    pub fn push(&mut self, outgoing: Outgoing) {
-        match outgoing.content {
-            Content::Data { .. } => self.data.push_back(outgoing),
-            _ => self.ordered.push_back(outgoing),
+    pub fn next_ticket(&self) -> Ticket {
+        self.ordered.next_ticket()
+    }
+
+    /// The answers and the pieces of data that wait.
+    pub fn answers(&self) -> usize {
+        self.answers
+    }
+
+    pub fn pieces(&self) -> usize {
+        self.data.len()
+    }
+
+    /// The count that `outgoing` belongs to, if the peer has caused it.
+    fn count_of(&mut self, outgoing: &Outgoing) -> Option<&mut usize> {
+        let Content::Frame { frame: Frame { header, .. }, .. } = &outgoing.content else {
+            return None;
+        };
+        match header.kind().ok()? {
+            Kind::Answer | Kind::Grant => Some(&mut self.answers),
+            Kind::Eager if header.detail == Channel::Reply as u8 => Some(&mut self.answers),
+            Kind::Announce if header.detail == Channel::Reply as u8 => Some(&mut self.receipts),
+            Kind::Taken | Kind::Fetch | Kind::Credit | Kind::Supplied | Kind::Unstaged => {
+                Some(&mut self.receipts)
+            }
+            _ => None,
         }
     }
 
-    /// Takes back the plain eager message of `op`, if none of it has gone, and gives its channel
-    /// and length.
-    pub fn withdraw(&mut self, op: OpId) -> Option<(Channel, usize)> {
-        let index = self
-            .ordered
-            .iter()
-            .position(|outgoing| matches!(outgoing.then, Then::Op(its) if its == op))?;
+    pub fn push(&mut self, outgoing: Outgoing) {
+        if let Some(count) = self.count_of(&outgoing) {
+            *count += 1;
+        }
+        match outgoing.content {
+            Content::Data { .. } => self.data.push_back(outgoing),
+            _ => drop(self.ordered.push(outgoing)),
+        }
+    }
+
+    /// Takes out what has just been written, and gives what follows it.
+    fn pop(&mut self) -> Then {
+        let written = self.ordered.pop_front().map(|(_, it)| it).or_else(|| self.data.pop_front());
+        let Some(written) = written else { return Then::Nothing };
+        if let Some(count) = self.count_of(&written) {
+            *count -= 1;
+        }
+        written.then
+    }
+
+    /// Takes back a plain eager message, if none of it has gone, and gives its channel and length.
+    pub fn withdraw(&mut self, ticket: Ticket) -> Option<(Channel, usize)> {
         let Content::Frame { frame: Frame { header, .. }, written: 0, .. } =
-            self.ordered[index].content
+            self.ordered.get(ticket)?.content
         else {
             return None;
         };
         let channel = header.channel().ok().filter(|channel| {
             matches!(channel, Channel::Tagged | Channel::Active | Channel::Stream)
         })?;
-        self.ordered.remove(index);
+        self.ordered.remove(ticket);
         Some((channel, header.length as usize))
     }
 
     /// Takes out all but the control frames, and gives what would have followed each.
     pub fn strip(&mut self) -> Vec<Then> {
-        let entries = self.ordered.drain(..).chain(self.data.drain(..));
-        let (kept, stripped): (VecDeque<_>, VecDeque<_>) =
-            entries.partition(|outgoing| matches!(outgoing.then, Then::Nothing));
-        self.ordered = kept;
-        stripped.into_iter().map(|outgoing| outgoing.then).collect()
+        let mut stripped = Vec::new();
+        (self.answers, self.receipts) = (0, 0);
+        for outgoing in self.ordered.drain().chain(std::mem::take(&mut self.data)) {
+            match outgoing.then {
+                Then::Nothing => self.push(outgoing),
+                then => stripped.push(then),
+            }
+        }
+        stripped
     }
 
     pub fn write(
@@ -250,10 +296,8 @@ impl Outbox {
         ports: &mut Ports,
         tokens: &mut Tokens,
     ) -> Result<Written> {
-        let queue = if self.ordered.is_empty() { &mut self.data } else { &mut self.ordered };
-        let (Some(outgoing), Some(interface)) =
-            (queue.front_mut(), &mut ports[route.port].interface)
-        else {
+        let next = self.ordered.front_mut().or(self.data.front_mut());
+        let (Some(outgoing), Some(interface)) = (next, &mut ports[route.port].interface) else {
             return Ok(Written::Nothing);
         };
         let urgent = matches!(outgoing.then, Then::Nothing);
@@ -267,11 +311,7 @@ impl Outbox {
             Err(error) if error.kind() == uct::ErrorKind::Closed => return Ok(Written::Nothing),
             written => written.map_err(Error::from)?,
         };
-        let mut then = if last {
-            queue.pop_front().map_or(Then::Nothing, |outgoing| outgoing.then)
-        } else {
-            Then::Nothing
-        };
+        let mut then = if last { self.pop() } else { Then::Nothing };
         if posted == Posted::Pending && last && !urgent {
             tokens.keep(Site::Connection(route), std::mem::replace(&mut then, Then::Nothing));
         }
@@ -312,6 +352,10 @@ impl Engine {
                         && !std::mem::replace(&mut session.outbox.listed, true)
                     {
                         self.backlog.push(key);
+                    }
+                    let Outbox { answers, receipts, .. } = session.outbox;
+                    if let Err(error) = session.flow.check_unread(answers, receipts) {
+                        self.defer(move |engine| engine.lose_peer(key, error));
                     }
                     return;
                 }

@@ -20,6 +20,7 @@ use super::ports::Route;
 use super::sharing::{Exports, Imports};
 use super::timers::Liveness;
 use crate::counters::Tally;
+use crate::matching::Ticket;
 use crate::protocols::direct::{self, Way};
 use crate::protocols::pipeline::Pipeline;
 use crate::protocols::{ProtocolId, ProtocolSet};
@@ -155,6 +156,11 @@ impl Session {
         self.next_cookie += 1;
         self.awaited.insert(self.next_cookie, op);
         self.next_cookie
+    }
+
+    /// The place that the next frame gets in the outbox.
+    pub fn next_in_outbox(&self) -> Ticket {
+        self.outbox.next_ticket()
     }
 
     /// The side that leaves a shared GPU to the other, when this one receives.

@@ -1,15 +1,15 @@
 //! Receiving a message: pairing it with its receive, in whichever order the two come.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 use uct::Flow;
 use zerocopy::FromBytes;
 
+use super::arrival::{Body, name};
 use super::intake::{Take, taken};
+use super::limits::{MAX_LENGTH, out_of_memory};
 use super::ops::cancelled;
-use super::{Engine, OpId, PeerKey, PeerRef, Report, Stage};
-use crate::matching::{Filter, Labelled, Matcher, Tags};
+use super::{Arrival, Engine, OpId, PeerKey, PeerRef, Report, Stage};
+use crate::matching::{Filter, Matcher, Tags};
 use crate::memory::{Gate, Layout};
 use crate::protocols::ProtocolId;
 use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
@@ -23,64 +23,6 @@ pub(crate) const MAX_HEADER: usize = 8 << 10;
 pub(crate) enum Queue {
     Tagged,
     Active,
-}
-
-/// A message that has no receive yet, or whose receive cannot take it yet.
-pub(crate) struct Arrival {
-    pub sender: WorkerId,
-    pub tag: u64,
-    pub header: Box<[u8]>,
-    pub(super) peer: PeerKey,
-    pub(super) body: Body,
-}
-
-pub(super) enum Body {
-    /// With the credit that it holds, and the cookie to answer, or 0, once it is matched.
-    Eager {
-        bytes: SmallVec<[u8; 32]>,
-        charge: u32,
-        cookie: u64,
-    },
-    Announced {
-        offer: u64,
-        source: Remote,
-    },
-}
-
-impl Arrival {
-    pub fn len(&self) -> usize {
-        match &self.body {
-            Body::Eager { bytes, .. } => bytes.len(),
-            Body::Announced { source, .. } => source.list.len(),
-        }
-    }
-
-    /// The payload, if it came along.
-    pub fn payload(&self) -> Option<&[u8]> {
-        match &self.body {
-            Body::Eager { bytes, .. } => Some(bytes),
-            Body::Announced { .. } => None,
-        }
-    }
-
-    pub fn report(&self) -> Report {
-        Report {
-            word: self.tag,
-            length: self.len(),
-            sender: self.sender,
-            protocol: ProtocolId::EAGER,
-        }
-    }
-}
-
-impl Labelled for Arrival {
-    fn tag(&self) -> u64 {
-        self.tag
-    }
-
-    fn sender(&self) -> WorkerId {
-        self.sender
-    }
 }
 
 fn filter(tags: Tags, from: Option<&PeerRef>) -> Filter {
@@ -116,6 +58,7 @@ impl Engine {
         from: Option<&PeerRef>,
         data: Option<(Layout, Gate)>,
     ) -> Result<OpId> {
+        self.admit_op()?;
         let (layout, gate) = data.unwrap_or((Layout::EMPTY, None));
         let filter = filter(tags, from);
         let matcher = match queue {
@@ -239,7 +182,8 @@ impl Engine {
         mut body: Reader<'_>,
     ) -> Result<Flow> {
         let (channel, tag, session) = (frame.channel()?, frame.word, self.peers.open(key)?);
-        let (sender, charge) = (session.id, channel.charge(body.0.len()));
+        let (sender, whole) = (session.id, body.0);
+        let charge = channel.charge(whole.len());
         let mut header = Reader(body.bytes(frame.extra.into())?);
         let cookie = if channel == Channel::Synchronous { header.value()? } else { 0 };
         check_header(channel, header.0)?;
@@ -257,13 +201,9 @@ impl Engine {
             );
             self.matched_eager(key, charge, cookie);
         } else {
-            let body =
-                Body::Eager { bytes: SmallVec::from_slice(body.0), charge: charge as u32, cookie };
-            self.arrive(
-                channel,
-                op,
-                Arrival { sender, tag, header: kept_header(channel, header.0), peer: key, body },
-            );
+            let bytes = SmallVec::from_slice(whole);
+            let body = Body::Eager { channel, header: frame.extra, bytes };
+            self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
         }
         Ok(self.appetite(channel, op))
     }
@@ -278,20 +218,14 @@ impl Engine {
         let (header, source) = (body.bytes(header_length)?, Remote::read(body)?);
         let (channel, tag, session) = (frame.channel()?, frame.word, self.peers.open(key)?);
         check_header(channel, header)?;
-        session.flow.admit_announcement()?;
-        let (sender, kept) = (session.id, kept_header(channel, header));
-        let op = self.find_receive(key, sender, channel, tag, header, source.list.len(), false)?;
-        self.arrive(
-            channel,
-            op,
-            Arrival {
-                sender,
-                tag,
-                header: kept,
-                peer: key,
-                body: Body::Announced { offer, source },
-            },
-        );
+        let (sender, length) = (session.id, source.list.len());
+        if length > MAX_LENGTH {
+            return Err(Error::violation("it announced a message of more than 1 TiB"));
+        }
+        let body = Body::announced(channel, offer, header, source);
+        session.flow.admit_announcement(body.weight())?;
+        let op = self.find_receive(key, sender, channel, tag, header, length, false)?;
+        self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
         Ok(self.appetite(channel, op))
     }
 
@@ -347,15 +281,16 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn arrive(&mut self, channel: Channel, op: Option<OpId>, arrival: Arrival) {
+    fn arrive(&mut self, channel: Channel, op: Option<OpId>, arrival: Arrival) -> Result<()> {
         match (op, channel) {
             (Some(op), _) => {
                 self.left_queue(&arrival);
                 if let (Channel::Put, Some(error)) = (channel, self.ops[op].error.clone()) {
                     self.discard(&arrival, Some(&error));
-                    return self.release(op);
+                    self.release(op);
+                } else {
+                    self.deliver(op, arrival);
                 }
-                self.deliver(op, arrival);
             }
             (None, _) if self.closing => self.turn_away(arrival),
             (None, Channel::Knock) => {
@@ -364,22 +299,23 @@ impl Engine {
                 self.on_knock(arrival.tag, arrival.sender);
             }
             (None, Channel::Stream) => self.on_stream_data(arrival),
-            (None, Channel::Active) => self.active.store(arrival),
-            (None, _) => self.tagged.store(arrival),
+            (None, _) => {
+                let queue = if channel == Channel::Active { Queue::Active } else { Queue::Tagged };
+                if !self.matcher(queue).reserve() {
+                    return Err(out_of_memory("the peer's unreceived messages"));
+                }
+                self.matcher(queue).store(arrival);
+            }
         }
+        Ok(())
     }
 
     /// Accounts for a message that no longer waits for a receive.
     pub(super) fn left_queue(&mut self, arrival: &Arrival) {
-        match arrival.body {
-            Body::Eager { charge, cookie, .. } => {
-                self.matched_eager(arrival.peer, charge as usize, cookie)
-            }
-            Body::Announced { .. } => self
-                .peers
-                .session(arrival.peer)
-                .into_iter()
-                .for_each(|session| session.flow.free_announcement()),
+        if let Body::Eager { channel, bytes, .. } = &arrival.body {
+            self.matched_eager(arrival.peer, channel.charge(bytes.len()), arrival.cookie());
+        } else if let Some(session) = self.peers.session(arrival.peer) {
+            session.flow.free_announcement(arrival.body.weight());
         }
     }
 
@@ -434,23 +370,13 @@ impl Engine {
         if report.length > receive.layout.len() {
             receive.error = Some(truncated(&report, receive.layout.len()));
         }
-        match arrival.body {
-            _ if receive.error.is_some() => self.discard(&arrival, None),
-            Body::Eager { bytes, .. } => return self.land(op, report, &bytes),
-            Body::Announced { offer, source } => {
-                let source = Arc::new(source);
-                self.take(
-                    op,
-                    Take {
-                        peer: arrival.peer,
-                        offer,
-                        source,
-                        source_offset: 0,
-                        sink_offset: 0,
-                        length: report.length,
-                    },
-                );
-            }
+        if receive.error.is_some() {
+            self.discard(&arrival, None);
+        } else if let Some(payload) = arrival.payload() {
+            return self.land(op, report, payload);
+        } else if let Some((offer, source)) = arrival.source() {
+            let (peer, length) = (arrival.peer, report.length);
+            self.take(op, Take { peer, offer, source, source_offset: 0, sink_offset: 0, length });
         }
         self.release(op);
     }
@@ -459,8 +385,10 @@ impl Engine {
     #[cold]
     fn turn_away(&mut self, mut arrival: Arrival) {
         let error = Self::closing_error();
-        if let Body::Eager { cookie: cookie @ 1.., .. } = &mut arrival.body {
-            self.post(arrival.peer, Frame::answer(std::mem::take(cookie), &Err(error.clone())));
+        if let (cookie @ 1.., Body::Eager { channel, .. }) = (arrival.cookie(), &mut arrival.body) {
+            // This is its only answer.
+            *channel = Channel::Tagged;
+            self.post(arrival.peer, Frame::answer(cookie, &Err(error.clone())));
         }
         self.left_queue(&arrival);
         self.discard(&arrival, Some(&error));
@@ -468,17 +396,14 @@ impl Engine {
 
     /// Lets go of a message unread. Its sender gets `error`, if it is still waiting.
     pub fn discard(&mut self, arrival: &Arrival, error: Option<&Error>) {
-        if let Body::Announced { offer, .. } = arrival.body {
+        if let Some(offer) = arrival.offer() {
             self.post(arrival.peer, taken(offer, arrival.len(), ProtocolId::EAGER, error));
         }
     }
 
     pub(super) fn on_retract(&mut self, key: PeerKey, tag: u64, retracted: u64) -> Result<()> {
-        let is_it = |arrival: &Arrival| {
-            arrival.peer == key
-                && matches!(arrival.body, Body::Announced { offer, .. } if offer == retracted)
-        };
-        if let Some(arrival) = self.tagged.retract(tag, self.peers.open(key)?.id, is_it) {
+        let sender = self.peers.open(key)?.id;
+        if let Some(arrival) = self.tagged.retract(tag, sender, name(key, retracted)) {
             self.left_queue(&arrival);
             self.discard(&arrival, Some(&cancelled()));
         }
@@ -492,9 +417,4 @@ fn check_header(channel: Channel, header: &[u8]) -> Result<()> {
         return Err(Error::violation("an active message's header is too long"));
     }
     Ok(())
-}
-
-/// Only an active message has a header that the application sees.
-fn kept_header(channel: Channel, header: &[u8]) -> Box<[u8]> {
-    if channel == Channel::Active { header.into() } else { Box::default() }
 }

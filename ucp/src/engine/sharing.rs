@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use ucs::memory::MemoryType;
 use uct::{Attributes, Capabilities, Domain, Rights, Span};
 
+use super::limits::MOST_EXPORTS;
 use super::{Engine, Outgoing, PeerKey};
 use crate::counters::Tally;
 use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Traits, releases};
@@ -223,6 +224,10 @@ impl Engine {
         }
         // The new allocation may lie where an old one did, which the peer must unmap first.
         self.release_exports(key);
+        if self.peers.open(key)?.exports.told.len() >= MOST_EXPORTS {
+            let message = format!("{MOST_EXPORTS} allocations are exported to the peer already");
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
         let export = allocation.export(mapper)?;
         self.peers.open(key)?.exports.told.insert(allocation.serial(), Arc::downgrade(allocation));
 
@@ -271,6 +276,9 @@ impl Engine {
             .filter(|_| body.0.len() <= Attributes::MOST_KEY);
         let mapper =
             mapper.ok_or_else(|| Error::violation("an export that nothing here can map"))?;
+        if session.imports.known.len() >= MOST_EXPORTS {
+            return Err(Error::violation("it exported more allocations than it may"));
+        }
         let descriptor = session.imports.descriptor.take().filter(|_| header.detail == 1);
         let mut import = Import {
             memory_type,

@@ -1,14 +1,13 @@
 //! Byte streams: messages whose boundaries the reader does not see.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::intake::{Take, taken};
 use super::ops::cancelled;
-use super::receive::Body;
 use super::{Arrival, Engine, OpId, PeerRef, Stage};
+use crate::matching::{Line, Ticket};
 use crate::memory::{Gate, Layout};
 use crate::protocols::ProtocolId;
 use crate::{Error, ErrorKind, Result, WorkerId};
@@ -23,7 +22,7 @@ struct Stream {
     /// The bytes of the first arrival that have been read.
     consumed: usize,
     /// Each with whether it must fill its buffer. Its report's length counts what it has so far.
-    readers: VecDeque<(OpId, bool)>,
+    readers: Line<(OpId, bool)>,
     /// The endpoint of the latest reader, which knows how the stream ended.
     endpoint: Option<PeerRef>,
 }
@@ -36,11 +35,11 @@ impl Engine {
         (layout, gate): (Layout, Gate),
         exact: bool,
     ) -> Result<OpId> {
+        self.admit_op()?;
         let resumed = handle.clone();
         let op = self.new_op(layout, gate, move |engine, _| engine.feed_readers(&resumed))?;
-        self.ops[op].stage = Stage::Reading(handle.id);
         let stream = self.streams.0.entry(handle.id).or_default();
-        stream.readers.push_back((op, exact));
+        self.ops[op].stage = Stage::Reading(handle.id, stream.readers.push((op, exact)));
         stream.endpoint = Some(handle.clone());
         self.feed_readers(handle);
         self.finish_call();
@@ -70,7 +69,7 @@ impl Engine {
             return;
         }
         let error = handle.error();
-        for (op, exact) in std::mem::take(&mut stream.readers) {
+        for (op, exact) in stream.readers.drain() {
             // As with a socket, a read that finds the stream closed gives no bytes.
             let at_end = !exact && error.kind() == ErrorKind::Closed;
             // A transfer into its buffer may outlive this, and must not be cancelled as a reader.
@@ -116,35 +115,20 @@ impl Engine {
         let reader = &mut self.ops[op];
         let sink_offset = reader.report.length;
         reader.report.length += length;
-        match &arrival.body {
-            Body::Eager { bytes, .. } => {
-                if let Err(error) =
-                    self.write_local(op, sink_offset, &bytes[offset..offset + length])
-                {
-                    self.ops.blame(op, error);
-                }
-            }
-            Body::Announced { offer, source } => {
-                let source = Arc::new(source.clone());
-                self.take(
-                    op,
-                    Take {
-                        peer: arrival.peer,
-                        offer: *offer,
-                        source,
-                        source_offset: offset,
-                        sink_offset,
-                        length,
-                    },
-                );
-            }
+        if let Some((offer, source)) = arrival.source() {
+            let peer = arrival.peer;
+            self.take(op, Take { peer, offer, source, source_offset: offset, sink_offset, length });
+        } else if let Some(payload) = arrival.payload()
+            && let Err(error) = self.write_local(op, sink_offset, &payload[offset..][..length])
+        {
+            self.ops.blame(op, error);
         }
     }
 
     /// Cancels a read. One that has bytes already ends with those, so that none is lost.
-    pub(super) fn stop_reading(&mut self, sender: WorkerId, op: OpId) {
+    pub(super) fn stop_reading(&mut self, sender: WorkerId, ticket: Ticket, op: OpId) {
         let endpoint = self.streams.0.get_mut(&sender).and_then(|stream| {
-            stream.readers.retain(|&(reader, _)| reader != op);
+            stream.readers.remove(ticket);
             stream.endpoint.clone()
         });
         self.ops[op].stage = Stage::Moving;
@@ -162,7 +146,7 @@ impl Engine {
     pub(super) fn discard_streams(&mut self, error: &Error) {
         for (_, mut stream) in std::mem::take(&mut self.streams.0) {
             for arrival in stream.arrivals {
-                if let Body::Announced { offer, .. } = arrival.body {
+                if let Some(offer) = arrival.offer() {
                     self.post(
                         arrival.peer,
                         taken(

@@ -1,10 +1,20 @@
 //! The target's side of the puts, gets and atomics that come as messages. It checks each against
 //! the region itself, whatever the initiator's key said, before any byte moves.
 
+use super::limits::MAX_LENGTH;
 use super::{Engine, Envelope, OpId, PeerKey};
-use crate::memory::{Layout, RunList, bounded};
+use crate::memory::{Layout, MAX_BLOCKS, RunList, bounded};
 use crate::wire::{Channel, Frame, heads};
 use crate::{Access, Error, Result, atomic};
+
+/// With this many answers unread, a reply whose bytes would have to be copied is announced instead.
+const MOST_COPIED_REPLIES: usize = 64;
+
+fn read_blocks(bytes: &[u8]) -> Result<RunList> {
+    Some(RunList::from_bytes(bytes)?)
+        .filter(|blocks| blocks.count() <= MAX_BLOCKS && blocks.len() <= MAX_LENGTH)
+        .ok_or_else(|| Error::violation("a list of too many blocks or bytes"))
+}
 
 impl Engine {
     /// An operation over the blocks that a peer names. If they are refused, it has that error.
@@ -37,30 +47,44 @@ impl Engine {
         length: usize,
         cookie: Option<u64>,
     ) -> Result<OpId> {
-        let blocks = RunList::from_bytes(blocks)?;
+        let blocks = read_blocks(blocks)?;
         if blocks.len() != length {
             return Err(Error::violation("a put whose blocks and payload differ in length"));
         }
-        Ok(self.op_for_blocks(&blocks, Access::Write, move |engine, result| {
+        let op = self.op_for_blocks(&blocks, Access::Write, move |engine, result| {
             if let Some(cookie) = cookie {
                 engine.post(key, Frame::answer(cookie, &result.map(|()| 0)));
             }
-        }))
+        });
+        if cookie.is_some() || self.ops[op].error.is_some() {
+            return Ok(op);
+        }
+        let flow = &mut self.peers.open(key)?.flow;
+        if let Err(error) = flow.check_serving() {
+            self.ops.blame(op, error);
+            return Ok(op);
+        }
+        flow.serving += 1;
+        self.ops.then(op, move |engine, _| {
+            engine.peers.session(key).into_iter().for_each(|session| session.flow.serving -= 1);
+        });
+        Ok(op)
     }
 
     pub(super) fn on_get(&mut self, key: PeerKey, cookie: u64, blocks: &[u8]) -> Result<()> {
-        let op = self.op_for_blocks(
-            &RunList::from_bytes(blocks)?,
-            Access::Read,
-            move |engine, result| {
-                if let Err(error) = result {
-                    engine.post(key, Frame::answer(cookie, &Err(error)));
-                }
-            },
-        );
-        match self.ops[op].error {
-            None => self.start_send(key, op, &Envelope::new(Channel::Reply, cookie, &[])),
-            Some(_) => self.release(op),
+        let unread = self.peers.open(key)?.outbox.answers();
+        let op = self.op_for_blocks(&read_blocks(blocks)?, Access::Read, move |engine, result| {
+            if let Err(error) = result {
+                engine.post(key, Frame::answer(cookie, &Err(error)));
+            }
+        });
+        let envelope = Envelope::new(Channel::Reply, cookie, &[]);
+        if self.ops[op].error.is_some() {
+            self.release(op);
+        } else if unread < MOST_COPIED_REPLIES || self.ops[op].layout.host_span().is_some() {
+            self.start_send(key, op, &envelope);
+        } else if let Err(error) = self.offer(key, op, &envelope) {
+            self.release_with(op, Err(error));
         }
         Ok(())
     }

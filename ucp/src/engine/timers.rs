@@ -22,6 +22,10 @@ const POLLS_AFTER_SIGNAL: u32 = 64;
 /// The kernel's tick: a few milliseconds coarse, and read with no system call.
 #[inline]
 pub(super) fn now() -> Duration {
+    #[cfg(any(test, fuzzing))]
+    if let Some(now) = crate::fuzz::CLOCK.get() {
+        return now;
+    }
     let time = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

@@ -19,7 +19,7 @@ use uct::{
     Result, Span, Token,
 };
 
-use super::network::{End, Mood, NETWORK, Packet};
+use super::network::{CLOCK, End, Mood, NETWORK, Packet};
 
 /// The memory type of `mock_gpu`.
 pub const DEVICE: MemoryType = MemoryType::from_bytes(*b"mock\0\0\0\0");
@@ -112,6 +112,7 @@ thread_local! {
 
 /// Starts with a new network.
 pub fn reset() {
+    CLOCK.set(Some(std::time::Duration::ZERO));
     NETWORK.take();
     EXPORTED.take();
 }

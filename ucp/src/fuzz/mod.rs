@@ -8,6 +8,7 @@ mod network;
 mod parsers;
 mod session;
 
+pub(crate) use network::CLOCK;
 pub use parsers::{address, handshake, remote_key};
 pub use session::frames;
 

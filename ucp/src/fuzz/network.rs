@@ -1,7 +1,8 @@
 //! What joins the mock transports of one thread. Nothing that is sent arrives until it is passed on.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use uct::Token;
 
@@ -48,6 +49,13 @@ pub struct Network {
 
 thread_local! {
     pub static NETWORK: RefCell<Network> = RefCell::default();
+    /// The time, as this thread's workers see it. It stands still, so that a run can be repeated.
+    pub static CLOCK: Cell<Option<Duration>> = const { Cell::new(None) };
+}
+
+/// Moves the clock on.
+pub fn pass(milliseconds: u64) {
+    CLOCK.set(Some(CLOCK.get().unwrap_or_default() + Duration::from_millis(milliseconds)));
 }
 
 impl Network {

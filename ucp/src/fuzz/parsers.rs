@@ -76,16 +76,25 @@ pub fn handshake(spoil: Spoiler<'_>) {
     };
     let (dialler, mut frame) = Handshake::dial([1; 16], [2; 16]);
     let mut sides = [Handshake::accept([1; 16], [4; 16]), dialler];
-    // Whether a nonce or a proof has been changed, and whether anything has.
-    let (mut forged, mut changed) = (false, false);
-    for (turn, vouched) in [16, 48, 32, 0].into_iter().enumerate() {
+    let (mut other_nonce, mut changed) = (false, false);
+    // Where each frame's body has a nonce, and where its proof ends.
+    for (turn, (nonce, proof)) in [(16, 16), (16, 48), (0, 32), (0, 0)].into_iter().enumerate() {
         let sent = [frame.header.as_bytes(), &frame.body].concat();
-        let (arrived, vouched) = (spoil(&sent), size_of::<Header>()..size_of::<Header>() + vouched);
-        forged |= arrived.get(vouched.clone()) != sent.get(vouched);
+        let arrived = spoil(&sent);
+        let differs = |from: usize, to: usize| {
+            let part = size_of::<Header>() + from..size_of::<Header>() + to;
+            from < to && arrived.get(part.clone()) != sent.get(part)
+        };
+        other_nonce |= differs(0, nonce);
         changed |= arrived != sent;
         let step = sides[turn % 2].receive(&arrived, &card(turn as u64 + 1));
         assert!(step.is_ok() || changed, "a valid frame was refused");
-        assert!(step.is_err() || !forged || turn == 0, "a forged proof was accepted");
+        match (other_nonce && turn > 0, differs(nonce, proof)) {
+            (false, false) => {}
+            // A fuzzer sees what is compared, and so it can learn the proof for another nonce.
+            (true, true) => return,
+            _ => assert!(step.is_err(), "a forged proof was accepted"),
+        }
         match step {
             Ok(Step::Reply(next) | Step::Proven(_, next)) => frame = next,
             Ok(Step::Welcomed(theirs)) => assert!(changed || theirs == card(3)),

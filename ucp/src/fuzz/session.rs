@@ -8,7 +8,7 @@ use arbitrary::{Result, Unstructured};
 
 use super::forgery::Forger;
 use super::mock::{self, DEVICE};
-use super::network::{Mood, NETWORK, Network};
+use super::network::{Mood, NETWORK, Network, pass};
 use crate::{
     Access, Atomic, Blocks, Buffer, Context, Endpoint, Memory, Owned, Region, RemoteKey, Request,
     Settings, Worker,
@@ -216,7 +216,8 @@ impl Session {
         let side = usize::from(script.arbitrary::<bool>()?);
         match script.int_in_range(0..=63)? {
             0..=17 => self.call(script)?,
-            18..=43 => _ = self.pair.step(&mut self.forger),
+            18..=42 => _ = self.pair.step(&mut self.forger),
+            43 => pass(*script.choose(&[5, 200, 2000])?),
             44..=45 => self.pair.settle(&mut self.forger),
             46..=54 => NETWORK.with_borrow_mut(|network| self.tamper(network, script))?,
             55..=57 => {
@@ -242,6 +243,9 @@ impl Session {
     /// Cuts the connection, sees every request end, and connects again.
     fn start_afresh(&mut self) {
         NETWORK.with_borrow_mut(|network| network.ends.iter_mut().for_each(|end| end.cut = true));
+        self.pair.settle(&mut self.forger);
+        // Lent memory stays so for a moment.
+        pass(2000);
         self.pair.settle(&mut self.forger);
         for mut request in self.requests.drain(..) {
             assert!(request.test(), "a request has outlived its connection");

@@ -1,8 +1,13 @@
 //! Tag matching: pairs receives with messages, oldest first, and does no I/O.
 
+mod line;
 mod queue;
+#[cfg(test)]
+mod tests;
 
+pub(crate) use line::{Line, Ticket};
 use queue::{Keyed, Queue};
+use rustc_hash::FxHashMap;
 
 use crate::WorkerId;
 
@@ -54,11 +59,11 @@ impl Filter {
 pub(crate) trait Labelled {
     fn tag(&self) -> u64;
     fn sender(&self) -> WorkerId;
+    fn name(&self) -> Option<Name>;
 }
 
-/// A receive's place in line.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket(u64);
+/// What tells a message that can be retracted from all others.
+pub(crate) type Name = (u64, u64);
 
 /// Stand-ins for a sender in the index of receives. No worker has either id.
 const ANY_SENDER: u64 = 0;
@@ -84,11 +89,20 @@ impl<M: Labelled> Keyed for Unexpected<M> {
 pub(crate) struct Matcher<R, M> {
     posted: Queue<(Filter, R)>,
     unexpected: Queue<Unexpected<M>>,
+    /// The messages before `named_below`, and some that have gone. It is filled only when a
+    /// message is retracted from among others of its tag.
+    names: FxHashMap<Name, Ticket>,
+    named_below: Ticket,
 }
 
 impl<R, M> Default for Matcher<R, M> {
     fn default() -> Self {
-        Self { posted: Queue::default(), unexpected: Queue::default() }
+        Self {
+            posted: Queue::default(),
+            unexpected: Queue::default(),
+            names: FxHashMap::default(),
+            named_below: Ticket::default(),
+        }
     }
 }
 
@@ -96,17 +110,22 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
     /// Queues a receive for which [`Matcher::take_message`] found nothing.
     #[inline(always)]
     pub fn post(&mut self, filter: Filter, receive: R) -> Ticket {
-        Ticket(self.posted.push((filter, receive)))
+        self.posted.push((filter, receive))
+    }
+
+    /// Makes room for [`Matcher::post`], unless memory has run out.
+    pub fn reserve_receive(&mut self) -> bool {
+        self.posted.reserve()
     }
 
     pub fn withdraw(&mut self, ticket: Ticket) -> Option<R> {
-        self.posted.remove(ticket.0).map(|(_, receive)| receive)
+        self.posted.remove(ticket).map(|(_, receive)| receive)
     }
 
     /// Withdraws the receives that name `sender`.
     pub fn withdraw_naming(&mut self, sender: WorkerId) -> Vec<R> {
         let named = self.posted.iter().filter(|(_, (filter, _))| filter.sender == Some(sender));
-        let tickets: Vec<Ticket> = named.map(|(number, _)| Ticket(number)).collect();
+        let tickets: Vec<Ticket> = named.map(|(ticket, _)| ticket).collect();
         tickets.into_iter().filter_map(|ticket| self.withdraw(ticket)).collect()
     }
 
@@ -144,20 +163,26 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
             return suits(receive).then(|| self.drop_first_receive()).map(|()| receive);
         }
         self.posted.front()?;
-        let (number, receive) = self.search_receives(tag, sender)?;
-        if suits(receive) { self.withdraw(Ticket(number)) } else { None }
+        let (ticket, receive) = self.search_receives(tag, sender)?;
+        if suits(receive) { self.withdraw(ticket) } else { None }
     }
 
     #[inline(never)]
-    fn search_receives(&mut self, tag: u64, sender: WorkerId) -> Option<(u64, R)> {
+    fn search_receives(&mut self, tag: u64, sender: WorkerId) -> Option<(Ticket, R)> {
         let posted = self.posted.indexed();
         [(tag, sender.bits()), (tag, ANY_SENDER), MASKED]
             .into_iter()
             .filter_map(|key| {
                 posted.with_key(key).find(|(_, (filter, _))| filter.accepts(tag, sender))
             })
-            .map(|(number, &(_, receive))| (number, receive))
-            .min_by_key(|&(number, _)| number)
+            .map(|(ticket, &(_, receive))| (ticket, receive))
+            .min_by_key(|&(ticket, _)| ticket)
+    }
+
+    /// Makes room for [`Matcher::store`], unless memory has run out.
+    #[inline]
+    pub fn reserve(&mut self) -> bool {
+        self.unexpected.reserve()
     }
 
     /// Queues a message for which [`Matcher::take_receive`] found nothing.
@@ -167,35 +192,37 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
 
     /// The oldest message that `filter` accepts.
     pub fn peek_message(&mut self, filter: Filter) -> Option<&M> {
-        let number = self.search_messages(filter)?;
-        self.unexpected.get(number).map(|message| &message.0)
+        let ticket = self.search_messages(filter)?;
+        self.unexpected.get(ticket).map(|message| &message.0)
     }
 
     /// Takes the oldest message that `filter` accepts.
     #[inline]
     pub fn take_message(&mut self, filter: Filter) -> Option<M> {
-        let number = self.search_messages(filter)?;
-        self.unexpected.remove(number).map(|message| message.0)
+        let ticket = self.search_messages(filter)?;
+        self.unexpected.remove(ticket).map(|message| message.0)
     }
 
-    /// Takes the message with this label that `wanted` picks.
-    pub fn retract(
-        &mut self,
-        tag: u64,
-        sender: WorkerId,
-        wanted: impl Fn(&M) -> bool,
-    ) -> Option<M> {
-        let (number, _) = self
-            .unexpected
-            .indexed()
-            .with_key((tag, sender.bits()))
-            .find(|(_, message)| wanted(&message.0))?;
-        self.unexpected.remove(number).map(|message| message.0)
+    /// Takes the message with this label and name.
+    pub fn retract(&mut self, tag: u64, sender: WorkerId, name: Name) -> Option<M> {
+        let (mut ticket, oldest) =
+            self.unexpected.indexed().with_key((tag, sender.bits())).next()?;
+        if oldest.0.name() != Some(name) {
+            if self.names.len() > 2 * self.unexpected.len() {
+                (self.names, self.named_below) = Default::default();
+            }
+            let new = self.unexpected.since(self.named_below);
+            self.names
+                .extend(new.filter_map(|(ticket, message)| Some((message.0.name()?, ticket))));
+            self.named_below = self.unexpected.next_ticket();
+            ticket = self.names.remove(&name)?;
+        }
+        self.unexpected.remove(ticket).map(|message| message.0)
     }
 
-    fn search_messages(&mut self, filter: Filter) -> Option<u64> {
-        let accepted = |(number, message): (u64, &Unexpected<M>)| {
-            filter.accepts(message.0.tag(), message.0.sender()).then_some(number)
+    fn search_messages(&mut self, filter: Filter) -> Option<Ticket> {
+        let accepted = |(ticket, message): (Ticket, &Unexpected<M>)| {
+            filter.accepts(message.0.tag(), message.0.sender()).then_some(ticket)
         };
         if let Some(oldest) = accepted(self.unexpected.iter().next()?) {
             return Some(oldest);
@@ -206,63 +233,9 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
                 .indexed()
                 .with_key((tag, sender.bits()))
                 .next()
-                .map(|(number, _)| number),
+                .map(|(ticket, _)| ticket),
             (Some(tag), None) => self.unexpected.indexed().oldest_with_major(tag),
             (None, _) => self.unexpected.iter().find_map(accepted),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    struct Message(u64, WorkerId, usize);
-
-    impl Labelled for Message {
-        fn tag(&self) -> u64 {
-            self.0
-        }
-        fn sender(&self) -> WorkerId {
-            self.1
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded_cases())]
-
-        #[test]
-        fn any_order_of_events_matches_as_two_plain_lists_would(
-            events in prop::collection::vec((0..7u8, 0..4u64, 0..3u64, prop::sample::select(vec![u64::MAX, u64::MAX, 1, 0])), 0..300),
-        ) {
-            let mut matcher = Matcher::<usize, Message>::default();
-            let (mut receives, mut messages) = (Vec::<(Filter, usize, Ticket)>::new(), Vec::<Message>::new());
-            for (id, (event, tag, sender, mask)) in events.into_iter().enumerate() {
-                if event < 3 {
-                    let filter = Filter { tags: Tags::masked(tag, mask), sender: WorkerId::from_bits(sender) };
-                    let expected = messages.iter().position(|message| filter.accepts(message.0, message.1)).map(|at| messages.remove(at));
-                    prop_assert_eq!(matcher.peek_message(filter).copied(), expected);
-                    prop_assert_eq!(matcher.take_message(filter), expected);
-                    if expected.is_none() {
-                        receives.push((filter, id, matcher.post(filter, id)));
-                    }
-                } else if event < 6 {
-                    let message = Message(tag, WorkerId::from_bits(sender.max(1)).unwrap(), id);
-                    let expected = receives.iter().position(|(filter, ..)| filter.accepts(tag, message.1)).map(|at| receives.remove(at).1);
-                    prop_assert_eq!(matcher.take_receive(tag, message.1, |_| true), expected);
-                    if expected.is_none() {
-                        messages.push(message);
-                        matcher.store(message);
-                    }
-                } else if !receives.is_empty() {
-                    let (_, receive, ticket) = receives.remove(id % receives.len());
-                    prop_assert_eq!(matcher.withdraw(ticket), Some(receive));
-                    prop_assert_eq!(matcher.withdraw(ticket), None);
-                }
-            }
         }
     }
 }

@@ -42,7 +42,7 @@ pub(crate) fn send(engine: &mut Engine, key: PeerKey, op: OpId, envelope: &Envel
     let header = Header::eager(envelope.channel, tag, header_length, layout.len());
     session.flow.spend(envelope.channel, header_length + layout.len());
     session.tally.sent(ProtocolId::EAGER, 1, layout.len());
-    engine.ops[op].stage = Stage::Queued(key);
+    engine.ops[op].stage = Stage::Queued(key, session.next_in_outbox());
     engine.enqueue(key, Outgoing::message(Frame { header, body }, payload, Then::Op(op)));
     Ok(())
 }

@@ -41,6 +41,11 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
+    /// The supplies that are not fully staged.
+    pub fn waiting(&self) -> usize {
+        self.supplies.len()
+    }
+
     /// Gives up the supplies that are not fully staged, and the buffers that the peer may be reading.
     pub fn dismantle(self) -> (impl Iterator<Item = Supply>, Vec<Slot>) {
         (self.supplies.into_iter().map(|(supply, ..)| supply), self.filled.into_values().collect())

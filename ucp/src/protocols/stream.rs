@@ -16,6 +16,8 @@ use crate::{Error, Result};
 
 /// The longest bulk payload. Other frames, keepalives among them, get their turn in between.
 const LONGEST_BULK: usize = 8 << 20;
+/// The most pieces of one supply that are queued at a time, since the peer chooses their length.
+pub(crate) const BATCH: usize = 16;
 
 pub(super) static WIRE_STAGING: Protocol = Protocol {
     name: "wire staging",
@@ -78,25 +80,30 @@ fn start(engine: &mut Engine, id: IntakeId) -> Result<()> {
     engine.fetch(id, piece, None)
 }
 
-fn serve(engine: &mut Engine, supply: Supply, bulk: bool) {
+fn serve(engine: &mut Engine, mut supply: Supply, bulk: bool) {
     if !supply.source.class.is_host() {
         return pipeline::submit(engine, supply, hand_on);
     }
-    for start in supply.range.clone().step_by(supply.piece) {
-        let range = start..supply.range.end.min(start.saturating_add(supply.piece));
-        engine.ops.hold(supply.op);
-        engine.enqueue(
-            supply.peer,
-            Outgoing::data(
-                supply.intake,
-                Arc::clone(&supply.source),
-                range,
-                bulk,
-                Then::Op(supply.op),
-            ),
-        );
+    let (peer, op, intake) = (supply.peer, supply.op, supply.intake);
+    for queued in 1..=BATCH {
+        let start = supply.range.start;
+        supply.range.start += supply.piece.min(supply.range.len());
+        let (source, range) = (Arc::clone(&supply.source), start..supply.range.start);
+        if queued < BATCH && !supply.range.is_empty() {
+            engine.ops.hold(op);
+            engine.enqueue(peer, Outgoing::data(intake, source, range, bulk, Then::Op(op)));
+            continue;
+        }
+        // The last piece takes over the supply's part.
+        let then = match supply.range.is_empty() {
+            true => Then::Op(op),
+            false => Then::call(move |engine, result| match result {
+                Ok(()) => serve(engine, supply, bulk),
+                failed => engine.release_with(op, failed),
+            }),
+        };
+        return engine.enqueue(peer, Outgoing::data(intake, source, range, bulk, then));
     }
-    engine.end_supply(&supply, Ok(()));
 }
 
 fn hand_on(engine: &mut Engine, piece: &Piece) -> Result<()> {

@@ -70,7 +70,12 @@ impl LaneAddress {
         let mut field = || reader.value::<u16>().and_then(|length| reader.bytes(length.into()));
         (0..count)
             .map(|_| {
-                Ok(Self { name: field()?.escape_ascii().to_string(), address: field()?.to_vec() })
+                // A name ends up in errors and logs.
+                let name =
+                    str::from_utf8(field()?).ok().filter(|it| !it.contains(char::is_control));
+                let name =
+                    name.ok_or_else(|| Error::violation("a malformed name of a transport"))?;
+                Ok(Self { name: name.into(), address: field()?.to_vec() })
             })
             .collect()
     }

@@ -1,0 +1,151 @@
+//! A message that waits for its receive. Millions may, so it is kept small.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use ucs::memory::MemoryType;
+use uct::Span;
+
+use super::{PeerKey, Report};
+use crate::WorkerId;
+use crate::matching::{Labelled, Name};
+use crate::memory::{Class, RunList, Traits};
+use crate::protocols::ProtocolId;
+use crate::wire::{Channel, Remote};
+
+/// A message that has no receive yet, or whose receive cannot take it yet.
+pub(crate) struct Arrival {
+    pub sender: WorkerId,
+    pub tag: u64,
+    pub(super) peer: PeerKey,
+    pub(super) body: Body,
+}
+
+// With its ticket and its share of the queue's index, this makes just under 128 bytes.
+const _: () = assert!(size_of::<Option<Arrival>>() <= 72);
+
+pub(super) enum Body {
+    /// The body of its frame, whose payload follows a header of this length.
+    Eager { channel: Channel, header: u16, bytes: SmallVec<[u8; 32]> },
+    /// An offer of one run, with no header and no keys.
+    Plain { offer: u64, owner: u64, span: Span, memory_type: MemoryType, gpu: u32, traits: u16 },
+    /// Any other offer.
+    Described { offer: u64, header: Box<[u8]>, source: Arc<Remote> },
+}
+
+const _: () = assert!(Traits::all().bits() <= u16::MAX as u32);
+
+/// How many times an announcement counts against `UCX_MAX_ANNOUNCEMENTS`.
+pub(super) fn weight(header: &[u8], source: &Remote) -> usize {
+    1 + (header.len() + source.keys.len() + source.list.as_bytes().len()) / 128
+}
+
+impl Body {
+    /// Only an active message has a header that the application sees.
+    pub fn announced(channel: Channel, offer: u64, header: &[u8], source: Remote) -> Self {
+        let header = if channel == Channel::Active { header } else { &[] };
+        match source.list.single_run() {
+            Some(run) if header.is_empty() && source.keys.is_empty() => Self::Plain {
+                offer,
+                owner: run.owner,
+                span: run.span,
+                memory_type: source.class.memory_type,
+                gpu: source.gpu,
+                traits: source.class.traits.bits() as u16,
+            },
+            _ => Self::Described { offer, header: header.into(), source: Arc::new(source) },
+        }
+    }
+
+    /// The [`weight`] of an announcement.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Described { header, source, .. } => weight(header, source),
+            Self::Eager { .. } | Self::Plain { .. } => 1,
+        }
+    }
+}
+
+impl Arrival {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.body {
+            Body::Eager { header, bytes, .. } => bytes.len() - usize::from(*header),
+            Body::Plain { span, .. } => span.length,
+            Body::Described { source, .. } => source.list.len(),
+        }
+    }
+
+    /// An active message's header.
+    pub fn header(&self) -> &[u8] {
+        match &self.body {
+            Body::Eager { channel: Channel::Active, header, bytes } => &bytes[..(*header).into()],
+            Body::Described { header, .. } => header,
+            Body::Eager { .. } | Body::Plain { .. } => &[],
+        }
+    }
+
+    /// The payload, if it came along.
+    #[inline]
+    pub fn payload(&self) -> Option<&[u8]> {
+        let Body::Eager { header, bytes, .. } = &self.body else { return None };
+        Some(&bytes[(*header).into()..])
+    }
+
+    /// The cookie to answer once it is matched, or 0.
+    #[inline]
+    pub(super) fn cookie(&self) -> u64 {
+        let Body::Eager { channel: Channel::Synchronous, bytes, .. } = &self.body else { return 0 };
+        bytes.first_chunk().map_or(0, |cookie| u64::from_le_bytes(*cookie))
+    }
+
+    /// The sender's name for it, if it was announced.
+    pub(super) fn offer(&self) -> Option<u64> {
+        let (Body::Plain { offer, .. } | Body::Described { offer, .. }) = self.body else {
+            return None;
+        };
+        Some(offer)
+    }
+
+    /// That name, and where the sender has the bytes.
+    pub(super) fn source(&self) -> Option<(u64, Arc<Remote>)> {
+        match self.body {
+            Body::Eager { .. } => None,
+            Body::Plain { offer, owner, span, memory_type, gpu, traits } => {
+                let class =
+                    Class { memory_type, traits: Traits::from_bits_truncate(traits.into()) };
+                Some((offer, Arc::new(Remote::new(class, gpu, RunList::single(owner, span)))))
+            }
+            Body::Described { offer, ref source, .. } => Some((offer, Arc::clone(source))),
+        }
+    }
+
+    #[inline]
+    pub fn report(&self) -> Report {
+        Report {
+            word: self.tag,
+            length: self.len(),
+            sender: self.sender,
+            protocol: ProtocolId::EAGER,
+        }
+    }
+}
+
+/// An offer is its peer's own name, and a worker that connects again is another peer.
+pub(super) fn name(peer: PeerKey, offer: u64) -> Name {
+    (slotmap::Key::data(&peer).as_ffi(), offer)
+}
+
+impl Labelled for Arrival {
+    fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    fn sender(&self) -> WorkerId {
+        self.sender
+    }
+
+    fn name(&self) -> Option<Name> {
+        self.offer().map(|offer| name(self.peer, offer))
+    }
+}
