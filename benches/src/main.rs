@@ -85,7 +85,8 @@ fn main() -> Result<()> {
         rounds: rounds.into(),
         tune: !untuned,
     };
-    writeln!(stdout(), "{}\n", bench.machine.describe())?;
+    let version = bench.ucx.ucx_version().unwrap_or_else(|| "of unknown version".into());
+    writeln!(stdout(), "{}; UCX {version}\n", bench.machine.describe())?;
     match sweep {
         None => table::print(&bench, &named(cases::lines(group), |case| &case.name, &words)?),
         Some(svg) => {

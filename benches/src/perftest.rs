@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -94,8 +94,31 @@ impl Perftest {
         }
     }
 
+    /// The version of the UCX libraries that this runs on, by the `ucx_info` beside it.
+    pub fn ucx_version(&self) -> Option<String> {
+        let output =
+            self.sibling(&self.program.with_file_name("ucx_info")).arg("-v").output().ok()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        Some(text.lines().next()?.rsplit(' ').next()?.to_owned())
+    }
+
+    /// Puts this UCX's own libraries first. Those of a wheel are not found otherwise, and an older UCX
+    /// of the system would silently stand in.
+    fn sibling(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        let libraries = self.program.with_file_name("../lib");
+        if self.subcommand.is_none() && libraries.join("libucp.so.0").exists() {
+            let mut path = libraries.into_os_string();
+            path.extend(
+                env::var_os("LD_LIBRARY_PATH").into_iter().flat_map(|rest| [":".into(), rest]),
+            );
+            command.env("LD_LIBRARY_PATH", path);
+        }
+        command
+    }
+
     fn command(&self, batch: &Batch<'_>, side: usize) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = self.sibling(&self.program);
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"UCX_") {
                 command.env_remove(name);

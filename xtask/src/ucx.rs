@@ -65,7 +65,9 @@ fn perftest(workspace: &Workspace, gpu: bool) -> Result<PathBuf> {
 
 /// The perftest in `folder`, if that holds the right version of UCX.
 fn within(folder: &Path) -> Option<PathBuf> {
-    let output = Command::new(folder.join("ucx_info")).arg("-v").output().ok()?;
-    let right = String::from_utf8_lossy(&output.stdout).contains(&format!("version: {VERSION}."));
+    let mut info = Command::new(folder.join("ucx_info"));
+    let output = info.arg("-v").env("LD_LIBRARY_PATH", folder.join("../lib")).output().ok()?;
+    let right =
+        String::from_utf8_lossy(&output.stdout).contains(&format!("Library version: {VERSION}."));
     Some(folder.join("ucx_perftest")).filter(|perftest| right && perftest.exists())
 }
