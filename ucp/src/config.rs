@@ -74,6 +74,9 @@ settings! {
     staging_timeout: Duration = "UCX_STAGING_TIMEOUT", "5m", staging_timeout,
         "How long a GPU copy may take, up to 24 hours. Then its endpoint fails, and its buffers are \
          set aside until the device is done with them. A blocking call goes on waiting.";
+    copy_threads: Option<usize> = "UCX_COPY_THREADS", "auto", copy_threads,
+        "The threads of a context that help with copies of 2 MiB or more, up to 64. They start with the \
+         first such copy. With auto they fill three quarters of that thread's CPUs, and are at most 7.";
     wait_spin: Duration = "UCX_WAIT_SPIN", "200us", |text| time(text, 200e-6),
         "How long a blocking call polls with nothing to do before it sleeps.";
     service_thread: bool = "UCX_SERVICE_THREAD", "y", parse::switch,
@@ -154,6 +157,13 @@ fn staging_timeout(text: &str) -> Result<Duration, ValueError> {
     Some(time(text, 300.0)?)
         .filter(allowed)
         .ok_or_else(|| ValueError::expected("a time above 0 and up to 24 hours"))
+}
+
+fn copy_threads(text: &str) -> Result<Option<usize>, ValueError> {
+    match parse::count(text)? {
+        Limit::Auto => Ok(None),
+        limit => within(limit, 0, 0, 64).map(Some),
+    }
 }
 
 fn proto_info(text: &str) -> Result<bool, ValueError> {

@@ -190,3 +190,39 @@ fn a_buffer_that_a_frozen_peer_can_reach_is_set_aside_until_it_thaws_or_dies() {
         );
     }
 }
+
+#[test]
+fn copy_threads_start_for_long_copies_only_and_within_the_cpu_set() {
+    let copy_threads = || {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+        let names =
+            tasks.flat_map(|task| std::fs::read_to_string(task.unwrap().path().join("comm")));
+        names.filter(|name| name.trim() == "ucxide-copy").count()
+    };
+    Job::new(1).once().unconnected().run(move |_| {
+        let mut one_cpu = rustix::thread::CpuSet::new();
+        one_cpu.set(rustix::thread::sched_getcpu());
+        rustix::thread::sched_setaffinity(None, &one_cpu).unwrap();
+        for (setting, expected) in [("auto", 0), ("2", 2)] {
+            let context =
+                context_with(&[("UCX_TLS", "shm"), ("UCX_COPY_THREADS", setting)]).unwrap();
+            let (sender, receiver) = (context.worker().unwrap(), context.worker().unwrap());
+            let endpoint = sender.connect(&receiver.address()).unwrap();
+            for (length, expected) in [(1 << 20, 0), ((5 << 20) + 1, expected)] {
+                let mut source = context.allocate(Memory::HOST, length).unwrap();
+                let bytes: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
+                source.write(0, &bytes).unwrap();
+                let (send, mut sink) = (endpoint.start_send(1, source), vec![0; length]);
+                assert_eq!(receiver.recv(1, &mut sink).unwrap().protocol(), "mapped get");
+                send.wait().unwrap();
+                assert!(sink == bytes);
+                // A thread names itself once it runs.
+                let start = std::time::Instant::now();
+                while copy_threads() < expected && start.elapsed() < patience() {
+                    std::thread::sleep(GLANCE);
+                }
+                assert_eq!(copy_threads(), expected, "{setting}, {length} bytes");
+            }
+        }
+    });
+}

@@ -92,7 +92,7 @@ impl Engine {
     ) {
         let Some(vendor) = job.vendor() else {
             // SAFETY: the caller holds a part of the operation, and the runs keep the other side.
-            unsafe { job.on_host() };
+            unsafe { job.on_host_with(&self.resources.memory.crew) };
             return then(self, Ok(()));
         };
         let (port, activity) = match (self.copier(vendor), self.peers.open(peer)) {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use uct::{Direction, Span};
+use uct::{Direction, Piece, Span};
 
 use super::grants::Grant;
 use super::order::Work;
@@ -76,8 +76,10 @@ impl Engine {
                 through_mapping(session, &targets, right_for(direction), |_, remote| {
                     let (source, destination) =
                         if direction == Direction::Put { (local, remote) } else { (remote, local) };
+                    let [destination, source] = [destination, source].map(|address| address as u64);
+                    let piece = Piece { destination, source, length: length as u64 };
                     // SAFETY: the caller lends the local side, and the lease holds the remote one.
-                    unsafe { std::ptr::copy(source as *const u8, destination as *mut u8, length) };
+                    unsafe { self.resources.memory.crew.copy(&[piece], length) };
                     Ok(())
                 })
         {

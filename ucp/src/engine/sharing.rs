@@ -16,7 +16,7 @@ use uct::{Attributes, Capabilities, Domain, Rights, Span};
 use super::limits::MOST_EXPORTS;
 use super::{Engine, Outgoing, PeerKey};
 use crate::counters::Tally;
-use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Traits, releases};
+use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Shift, Traits, releases};
 use crate::select::Lanes;
 use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Error, ErrorKind, Result};
@@ -108,41 +108,25 @@ impl Imports {
         let stray =
             || Error::new(ErrorKind::Failed, "the peer named memory that it has not exported");
         let class = Class { memory_type: remote.class.memory_type, traits: Traits::PINNABLE };
-        let theirs = remote.list.slice(range);
-        let (mut list, mut allocations) =
-            (RunList::default().reopen(theirs.len()), SmallVec::new());
-        // The peer's base and this side's extent of each allocation met, and of the latest.
-        let mut met: FxHashMap<u64, (usize, Span)> = FxHashMap::default();
-        let mut latest: Option<(u64, usize, Span)> = None;
-        for run in theirs {
-            if latest.is_none_or(|(owner, ..)| owner != run.owner) {
-                met.extend(latest.map(|(owner, base, here)| (owner, (base, here))));
-                let (base, here) = match met.get(&run.owner) {
-                    Some(&known) => known,
-                    None => {
-                        let import = self
-                            .known
-                            .get_mut(&run.owner)
-                            .filter(|import| import.memory_type == class.memory_type)
-                            .ok_or_else(stray)?;
-                        let allocation = import.mapping(mapper, device, tally)?;
-                        let here = Span::from(allocation.info().range());
-                        allocations.push(allocation);
-                        (import.base, here)
-                    }
-                };
-                latest = Some((run.owner, base, here));
+        let mut allocations = SmallVec::new();
+        // The latest allocation stays out of the map, which one alone then never fills.
+        let (mut met, mut latest) = (FxHashMap::default(), None::<Shift>);
+        let list = remote.list.part(range).shifted(|owner| {
+            met.extend(latest.map(|shift| (shift.owner, shift)));
+            latest = met.get(&owner).copied();
+            if latest.is_none() {
+                let import = self.known.get_mut(&owner);
+                let import = import
+                    .filter(|import| import.memory_type == class.memory_type)
+                    .ok_or_else(stray)?;
+                let allocation = import.mapping(mapper, device, tally)?;
+                let Span { address: to, length } = allocation.info().range().into();
+                latest = Some(Shift { owner, from: import.base, to, length });
+                allocations.push(allocation);
             }
-            let (_, base, here) = latest.ok_or_else(stray)?;
-            let offset = run
-                .span
-                .address
-                .checked_sub(base)
-                .filter(|offset| offset + run.span.length <= here.length)
-                .ok_or_else(stray)?;
-            list.push(run.owner, Span { address: here.address + offset, ..run.span });
-        }
-        Ok(Runs { list: list.finish(), class, allocations })
+            Ok(latest)
+        })?;
+        Ok(Runs { list: list.ok_or_else(stray)?, class, allocations })
     }
 }
 
@@ -207,8 +191,7 @@ impl Engine {
         }
         let list = match lanes.reaches(class) {
             false => RunList::single(0, Span { address: 0, length: range.len() }),
-            true if range.len() == runs.len() => runs.list.clone(),
-            true => runs.list.slice(range).collect(),
+            true => runs.list.part(range),
         };
         Ok(Remote::new(class, runs.gpu(), list))
     }

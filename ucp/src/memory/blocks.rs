@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
-use uct::Span;
 
 use super::{Layout, MAX_BLOCKS, Region, RemoteKey, RunList, Runs, bounded};
 use crate::{Error, ErrorKind, Result};
@@ -103,7 +102,7 @@ impl<R> Blocks<R> {
 impl<R: sealed::Divisible> Blocks<R> {
     /// Adds the `length` bytes at `offset`.
     pub fn push(&mut self, region: &R, offset: usize, length: usize) -> Result<&mut Self> {
-        self.extend(region, length, [Some(offset)].into_iter())
+        self.extend(region, length, [offset].into_iter())
     }
 
     /// Adds `count` blocks of `length` bytes, the first at `offset` and each `stride` bytes after
@@ -122,7 +121,7 @@ impl<R: sealed::Divisible> Blocks<R> {
         self.extend(
             region,
             length,
-            (0..count).map(|index| index.checked_mul(stride)?.checked_add(offset)),
+            (0..count).map(|index| index.saturating_mul(stride).saturating_add(offset)),
         )
     }
 
@@ -133,15 +132,15 @@ impl<R: sealed::Divisible> Blocks<R> {
         page_size: usize,
         pages: impl IntoIterator<Item = usize>,
     ) -> Result<&mut Self> {
-        self.extend(region, page_size, pages.into_iter().map(|page| page.checked_mul(page_size)))
+        self.extend(region, page_size, pages.into_iter().map(|page| page.saturating_mul(page_size)))
     }
 
-    /// Adds a block at each offset; `None` is one that overflowed.
+    /// Adds a block at each offset.
     fn extend(
         &mut self,
         region: &R,
         length: usize,
-        mut offsets: impl Iterator<Item = Option<usize>>,
+        offsets: impl Iterator<Item = usize>,
     ) -> Result<&mut Self> {
         if self.regions().next().is_some_and(|first| !first.same_place(region)) {
             return Err(mixed_memory());
@@ -151,23 +150,16 @@ impl<R: sealed::Divisible> Blocks<R> {
         let (id, size, before) = (region.id(), region.size(), list.blocks.len());
         let mut blocks =
             std::mem::take(&mut list.blocks).reopen(offsets.size_hint().0.min(MAX_BLOCKS));
-        let added = offsets.try_for_each(|offset| {
-            let span = Span::from(bounded(offset.unwrap_or(usize::MAX), length, size, "region")?);
-            if length <= isize::MAX as usize - blocks.extent().0 {
-                blocks.push(id, span);
-                if blocks.extent().1 <= MAX_BLOCKS {
-                    return Ok(());
-                }
-            }
-            Err(Error::new(
-                ErrorKind::Exhausted,
-                format!("a list holds at most {MAX_BLOCKS} blocks"),
-            ))
-        });
+        let added = match size.checked_sub(length) {
+            Some(last) => blocks.push_each(id, (length, last), offsets),
+            None => offsets.take(1).try_for_each(|offset| Err(Some(offset))),
+        };
         list.blocks = blocks.finish();
-        if let Err(error) = added {
-            list.blocks = list.blocks.slice(0..before).collect();
-            return Err(error);
+        if let Err(offset) = added {
+            list.blocks = list.blocks.part(0..before);
+            offset.map(|offset| bounded(offset, length, size, "region")).transpose()?;
+            let limit = format!("a list holds at most {MAX_BLOCKS} blocks");
+            return Err(Error::new(ErrorKind::Exhausted, limit));
         }
         if list.blocks.len() > before {
             list.regions.entry(id).or_insert_with(|| region.clone());

@@ -1,12 +1,12 @@
 //! Planning a copy between two pieces of memory in this process.
 
-use std::ptr;
 use std::sync::Arc;
 
 use ucs::memory::MemoryType;
 use uct::{CopyFlags, Domain, Interface, Posted, Token};
 
-use super::{Pieces, Runs, pair};
+use super::crew::copy_alone;
+use super::{Crew, Pieces, Runs, pair};
 use crate::Result;
 
 /// `length` bytes from an offset in `source` to an offset in `destination`.
@@ -35,9 +35,14 @@ impl CopyJob<'_> {
 
     fn pieces(&self) -> Pieces {
         let ((destination, to), (source, from)) = (self.destination, self.source);
-        pair(
-            destination.list.spans(to..to + self.length),
-            source.list.spans(from..from + self.length),
+        let are_whole = destination.len() == self.length && source.len() == self.length;
+        are_whole.then(|| destination.list.pair_alike(&source.list)).flatten().unwrap_or_else(
+            || {
+                pair(
+                    destination.list.spans(to..to + self.length),
+                    source.list.spans(from..from + self.length),
+                )
+            },
         )
     }
 
@@ -46,16 +51,17 @@ impl CopyJob<'_> {
     /// # Safety
     /// Both sides are live host memory, and no reference to the destination exists.
     pub unsafe fn on_host(&self) {
-        for piece in self.pieces() {
-            // SAFETY: the caller vouches for the memory, and the pieces lie within it.
-            unsafe {
-                ptr::copy(
-                    piece.source as *const u8,
-                    piece.destination as *mut u8,
-                    piece.length as usize,
-                )
-            }
-        }
+        // SAFETY: the caller vouches for the memory, and the pieces lie within it.
+        unsafe { copy_alone(&self.pieces()) }
+    }
+
+    /// The same, with the help of `crew` if it is long.
+    ///
+    /// # Safety
+    /// As for [`CopyJob::on_host`].
+    pub unsafe fn on_host_with(&self, crew: &Crew) {
+        // SAFETY: as in `on_host`.
+        unsafe { crew.copy(&self.pieces(), self.length) }
     }
 
     /// Prepares the copy for `copier`. With host memory that cannot be pinned it is synchronous.

@@ -1,12 +1,12 @@
 //! A sequence of bytes that lies in scattered runs.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use uct::{Direction, Piece, Span};
+use uct::{Piece, Span};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::{MAX_BLOCKS, Pieces};
 use crate::{Error, Result};
 
 /// Non-empty runs, each at some position within an owner: an offset in a region, or an address in
@@ -30,10 +30,16 @@ pub(crate) struct Run {
     pub span: Span,
 }
 
-pub(crate) type Pieces = Vec<Piece>;
+/// Where the runs of one owner go: `length` positions from `from` on become those from `to` on.
+#[derive(Clone, Copy)]
+pub(crate) struct Shift {
+    pub owner: u64,
+    pub from: usize,
+    pub to: usize,
+    pub length: usize,
+}
 
-/// Appends runs to a list. A GPU waits while a long list is built, so this keeps the end of the list
-/// at hand and the loop around it tight.
+/// Appends runs to a list. A GPU waits while a long list is built, so the loops here are kept tight.
 pub(crate) struct Builder {
     entries: Vec<Entry>,
     /// The owner and the position that would continue the last run.
@@ -56,10 +62,39 @@ impl Builder {
         self.next = Some((owner, span.address + span.length));
     }
 
-    /// The number of bytes, and of runs.
-    #[inline]
-    pub fn extent(&self) -> (usize, usize) {
-        (self.end, self.entries.len())
+    /// Appends a run of `length` at each of `starts`. It stops at one that starts after `last`, and
+    /// gives that start, or `None` at one that would make the list too long.
+    #[inline(always)]
+    pub fn push_each(
+        &mut self,
+        owner: u64,
+        (length, last): (usize, usize),
+        starts: impl Iterator<Item = usize>,
+    ) -> Result<(), Option<usize>> {
+        // No run starts at the last address, so that stands for none to continue.
+        let mut next = self.next.filter(|next| next.0 == owner).map_or(usize::MAX, |next| next.1);
+        let (mut entries, mut end) = (std::mem::take(&mut self.entries), self.end);
+        let mut outcome = Ok(());
+        for start in starts {
+            if start > last || length > isize::MAX as usize - end {
+                outcome = Err((start > last).then_some(start));
+                break;
+            }
+            end += length;
+            match entries.len() {
+                _ if length == 0 => continue,
+                count if start == next => entries[count - 1].end = end,
+                ..MAX_BLOCKS => entries.push(Entry { owner, start, end }),
+                _ => {
+                    outcome = Err(None);
+                    break;
+                }
+            }
+            next = start + length;
+        }
+        let next = if end == self.end { self.next } else { Some((owner, next)) };
+        *self = Self { entries, next, end };
+        outcome
     }
 
     pub fn finish(self) -> RunList {
@@ -131,8 +166,66 @@ impl RunList {
         self.slice(range).map(|run| run.span)
     }
 
+    /// The list of the bytes in `range`.
+    #[inline]
+    pub fn part(&self, range: Range<usize>) -> Self {
+        if range.len() == self.len() {
+            return Self(SmallVec::from_slice(&self.0));
+        }
+        let mut end = 0;
+        let entry = |Run { owner, span }| {
+            end += span.length;
+            Entry { owner, start: span.address, end }
+        };
+        Self(self.slice(range).map(entry).collect())
+    }
+
+    /// Moves each run as `lookup` says for its owner. It gives `None` if `lookup` does, or if a run
+    /// leaves its owner's bounds.
+    #[inline]
+    pub fn shifted(
+        mut self,
+        mut lookup: impl FnMut(u64) -> Result<Option<Shift>>,
+    ) -> Result<Option<Self>> {
+        let (mut begin, mut rest) = (0, self.0.as_mut_slice());
+        while let Some(&Entry { owner, .. }) = rest.first() {
+            let Some(shift) = lookup(owner)? else { return Ok(None) };
+            let mut count = 0;
+            for entry in rest.iter_mut().take_while(|entry| entry.owner == owner) {
+                let (offset, length) = (entry.start.wrapping_sub(shift.from), entry.end - begin);
+                if offset > shift.length || length > shift.length - offset {
+                    return Ok(None);
+                }
+                (entry.owner, entry.start, begin) = (shift.owner, shift.to + offset, entry.end);
+                count += 1;
+            }
+            rest = &mut rest[count..];
+        }
+        Ok(Some(self))
+    }
+
+    /// The pieces that copy all of `source` to this list, if the two are cut alike.
+    #[inline]
+    pub fn pair_alike(&self, source: &Self) -> Option<Pieces> {
+        let (mut begin, mut differences) = (0, self.count() ^ source.count());
+        let piece = |(to, from): (&Entry, &Entry)| {
+            differences |= to.end ^ from.end;
+            let length = (to.end - std::mem::replace(&mut begin, to.end)) as u64;
+            Piece { destination: to.start as u64, source: from.start as u64, length }
+        };
+        let pieces = self.0.iter().zip(source.0.iter()).map(piece).collect();
+        (differences == 0).then_some(pieces)
+    }
+
     /// Turns offsets in owners into the runs behind them. `lookup` gives an owner's own list.
     pub fn resolve<'a>(&self, mut lookup: impl FnMut(u64) -> Result<&'a Self>) -> Result<Self> {
+        let shift =
+            |Run { owner, span }| Shift { owner, from: 0, to: span.address, length: span.length };
+        let whole = self.part(0..self.len());
+        if let Some(shifted) = whole.shifted(|owner| Ok(lookup(owner)?.single_run().map(shift)))? {
+            return Ok(shifted);
+        }
+        // Some owner lies in several runs, or some run is out of bounds.
         let mut resolved = Self::default().reopen(self.count());
         let mut last: Option<(u64, &Self)> = None;
         for Run { owner, span } in self.iter() {
@@ -141,13 +234,7 @@ impl RunList {
                 _ => last.insert((owner, lookup(owner)?)).1,
             };
             let offsets = super::bounded(span.address, span.length, inner.len(), "region")?;
-            match inner.single_run() {
-                Some(whole) => resolved.push(
-                    whole.owner,
-                    Span { address: whole.span.address + offsets.start, ..span },
-                ),
-                None => inner.slice(offsets).for_each(|run| resolved.push(run.owner, run.span)),
-            }
+            inner.slice(offsets).for_each(|run| resolved.push(run.owner, run.span));
         }
         Ok(resolved.finish())
     }
@@ -183,66 +270,12 @@ impl FromIterator<Run> for RunList {
     }
 }
 
-/// Cuts two sequences of non-empty spans at each other's seams, until either ends.
-#[inline]
-pub(crate) fn pair(
-    mut destinations: impl Iterator<Item = Span>,
-    mut sources: impl Iterator<Item = Span>,
-) -> Pieces {
-    let most = |hint: (usize, Option<usize>)| hint.1.unwrap_or(0);
-    let mut pieces =
-        Pieces::with_capacity(most(destinations.size_hint()).max(most(sources.size_hint())));
-    let (mut destination, mut source) = (destinations.next(), sources.next());
-    while let (Some(to), Some(from)) = (destination, source) {
-        let length = to.length.min(from.length);
-        pieces.push(piece(to, from, length));
-        destination = rest(to, length).or_else(|| destinations.next());
-        source = rest(from, length).or_else(|| sources.next());
-    }
-    pieces
-}
-
-/// Pairs local with remote runs, for a put or a get, in groups by their two owners.
-pub(crate) fn pair_by_owners(
-    mut local: impl Iterator<Item = Run>,
-    mut remote: impl Iterator<Item = Run>,
-    direction: Direction,
-) -> BTreeMap<(u64, u64), Pieces> {
-    let mut groups: BTreeMap<(u64, u64), Pieces> = BTreeMap::new();
-    let (mut next_here, mut next_there) = (local.next(), remote.next());
-    while let (Some(here), Some(there)) = (next_here, next_there) {
-        let (to, from) = if direction == Direction::Put {
-            (there.span, here.span)
-        } else {
-            (here.span, there.span)
-        };
-        let length = to.length.min(from.length);
-        groups.entry((here.owner, there.owner)).or_default().push(piece(to, from, length));
-        next_here =
-            rest(here.span, length).map(|span| Run { span, ..here }).or_else(|| local.next());
-        next_there =
-            rest(there.span, length).map(|span| Run { span, ..there }).or_else(|| remote.next());
-    }
-    groups
-}
-
-#[inline]
-fn piece(to: Span, from: Span, length: usize) -> Piece {
-    Piece { destination: to.address as u64, source: from.address as u64, length: length as u64 }
-}
-
-/// What is left of `span` after `length` bytes, if anything is.
-#[inline]
-fn rest(span: Span, length: usize) -> Option<Span> {
-    (span.length > length)
-        .then(|| Span { address: span.address + length, length: span.length - length })
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::memory::pair;
 
     fn addresses(spans: impl Iterator<Item = Span>) -> Vec<usize> {
         spans.flat_map(Span::range).collect()
@@ -275,7 +308,15 @@ mod tests {
             let model: Vec<usize> = first.iter().flat_map(|&(_, address, length)| address..address + length).collect();
             let (first, second) = (list(&first), list(&second));
             let range = cut.0.min(cut.1).min(model.len())..cut.0.max(cut.1).min(model.len());
-            prop_assert_eq!(addresses(first.spans(range.clone())), &model[range]);
+            prop_assert_eq!(addresses(first.spans(range.clone())), &model[range.clone()]);
+            prop_assert_eq!(addresses(first.part(range.clone()).iter().map(|run| run.span)), &model[range]);
+            let shift = |owner| Ok(Some(Shift { owner, from: 2, to: 102, length: 20 }));
+            let shifted = first.clone().shifted(shift).unwrap().map(|list| addresses(list.spans(0..list.len())));
+            prop_assert_eq!(shifted, model.iter().map(|at| (2..22).contains(at).then_some(at + 100)).collect());
+            for other in [&first, &second] {
+                let pieces = pair(first.spans(0..first.len()), other.spans(0..other.len()));
+                prop_assert!(first.pair_alike(other).map_or(first != *other, |alike| alike == pieces));
+            }
             prop_assert_eq!(&RunList::from_bytes(first.as_bytes()).unwrap(), &first);
 
             let moved: Vec<(usize, usize)> = pair(first.spans(0..first.len()), second.spans(0..second.len()))

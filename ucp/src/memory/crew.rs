@@ -1,0 +1,205 @@
+//! Threads that help with a long copy, which one core cannot do as fast as a GPU's bus takes it.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use ucs::fork::Birth;
+use uct::Piece;
+
+/// A shorter copy is over before a helper has woken.
+const SHORTEST: usize = 2 << 20;
+/// What a thread takes at a time.
+const SHARE: u64 = 128 << 10;
+/// How long a helper looks out for the next copy of a pipeline before it sleeps.
+const LINGER: Duration = Duration::from_micros(100);
+/// With the caller, this many are as fast as a socket's memory.
+const MOST_BY_DEFAULT: usize = 7;
+
+/// The copy threads of a context. None starts before a copy needs it.
+#[derive(Debug)]
+pub(crate) struct Crew {
+    /// `None` leaves the number to the CPU set.
+    size: Option<usize>,
+    threads: OnceLock<Vec<JoinHandle<()>>>,
+    board: Arc<Board>,
+    birth: Birth,
+}
+
+/// Where the latest copy is posted.
+#[derive(Debug, Default)]
+struct Board {
+    /// Counts the postings. It changes under the lock.
+    edition: AtomicU64,
+    /// `None`, once posted, dismisses the helpers.
+    job: Mutex<Option<Arc<Job>>>,
+    posted: Condvar,
+}
+
+#[derive(Debug)]
+struct Job {
+    pieces: Vec<Piece>,
+    /// The number of pieces that make a share.
+    step: usize,
+    taken: AtomicUsize,
+    done: AtomicUsize,
+}
+
+impl Crew {
+    pub fn new(size: Option<usize>) -> Self {
+        Self { size, threads: OnceLock::new(), board: Arc::default(), birth: Birth::now() }
+    }
+
+    /// Copies `pieces`, which total `length`, and returns once they have all arrived. The caller
+    /// takes part, so helpers that get no CPU delay nothing that they have not begun.
+    ///
+    /// # Safety
+    /// Both sides of each are live host memory, and no reference to a destination exists.
+    #[inline]
+    pub unsafe fn copy(&self, pieces: &[Piece], length: usize) {
+        // SAFETY: by this function's contract.
+        unsafe {
+            if length < SHORTEST { copy_alone(pieces) } else { self.copy_long(pieces, length) }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Crew::copy`].
+    #[inline(never)]
+    unsafe fn copy_long(&self, pieces: &[Piece], length: usize) {
+        let overlaps = |piece: &Piece| piece.destination.abs_diff(piece.source) < piece.length;
+        if pieces.iter().any(overlaps) || self.threads.get_or_init(|| self.start()).is_empty() {
+            // SAFETY: by this function's contract.
+            return unsafe { copy_alone(pieces) };
+        }
+        let cut = |&Piece { destination, source, length }: &Piece| {
+            (0..length).step_by(SHARE as usize).map(move |at| Piece {
+                destination: destination + at,
+                source: source + at,
+                length: SHARE.min(length - at),
+            })
+        };
+        let pieces: Vec<Piece> = pieces.iter().flat_map(cut).collect();
+        let step = (SHARE as usize * pieces.len() / length).max(1);
+        let job = Arc::new(Job { pieces, step, taken: 0.into(), done: 0.into() });
+        self.board.post(Some(Arc::clone(&job)));
+        job.work();
+        // Pairs with the release in `Job::work`.
+        while job.done.load(Acquire) < job.pieces.len() {
+            thread::yield_now();
+        }
+    }
+
+    /// The threads inherit the caller's CPU set, and by default leave a quarter of it alone.
+    fn start(&self) -> Vec<JoinHandle<()>> {
+        let size = self.size.unwrap_or_else(|| {
+            let cpus = thread::available_parallelism().map_or(1, usize::from);
+            (cpus * 3 / 4).saturating_sub(1).min(MOST_BY_DEFAULT)
+        });
+        let spawn = |_| {
+            let board = Arc::clone(&self.board);
+            let thread = thread::Builder::new().name("ucxide-copy".into());
+            thread
+                .spawn(move || board.help())
+                .inspect_err(|error| log::debug!("no copy thread: {error}"))
+                .ok()
+        };
+        (0..size).map_while(spawn).collect()
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        let Some(threads) = self.threads.take() else { return };
+        if self.birth.inherited() {
+            // A forked child has none of them, and may find their lock taken.
+            return std::mem::forget(threads);
+        }
+        self.board.post(None);
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Board {
+    fn post(&self, job: Option<Arc<Job>>) {
+        let mut posted = self.job.lock();
+        *posted = job;
+        self.edition.fetch_add(1, Relaxed);
+        drop(posted);
+        self.posted.notify_all();
+    }
+
+    fn help(&self) {
+        let mut seen = 0;
+        loop {
+            let idle_since = Instant::now();
+            while self.edition.load(Relaxed) == seen && idle_since.elapsed() < LINGER {
+                std::hint::spin_loop();
+            }
+            let mut posted = self.job.lock();
+            self.posted.wait_while(&mut posted, |_| self.edition.load(Relaxed) == seen);
+            seen = self.edition.load(Relaxed);
+            let Some(job) = posted.clone() else { return };
+            drop(posted);
+            job.work();
+        }
+    }
+}
+
+impl Job {
+    fn work(&self) {
+        while let Some(rest @ [_, ..]) = self.pieces.get(self.taken.fetch_add(self.step, Relaxed)..)
+        {
+            let share = &rest[..self.step.min(rest.len())];
+            // SAFETY: whoever posted the job vouches for the memory until all of it is done.
+            unsafe { copy_alone(share) };
+            self.done.fetch_add(share.len(), Release);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Crew::copy`].
+#[inline]
+pub(super) unsafe fn copy_alone(pieces: &[Piece]) {
+    for &Piece { destination, source, length } in pieces {
+        // SAFETY: by this function's contract.
+        unsafe { ptr::copy(source as *const u8, destination as *mut u8, length as usize) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_start_with_the_first_long_copy_and_callers_may_overlap() {
+        let crew = Crew::new(Some(3));
+        let copy = |length: usize, block: usize| {
+            let source: Vec<u8> = (0..length).map(|at| (at % 251) as u8).collect();
+            let mut sink = vec![0u8; length];
+            let (to, from) = (sink.as_mut_ptr() as u64, source.as_ptr() as u64);
+            let piece = |at: usize| Piece {
+                destination: to + at as u64,
+                source: from + at as u64,
+                length: block.min(length - at) as u64,
+            };
+            let pieces: Vec<Piece> = (0..length).step_by(block).map(piece).collect();
+            // SAFETY: the pieces lie in the two vectors.
+            unsafe { crew.copy(&pieces, length) };
+            assert!(sink == source, "{length} bytes in blocks of {block}");
+        };
+        copy(SHORTEST - 1, usize::MAX);
+        assert!(crew.threads.get().is_none());
+        thread::scope(|scope| {
+            for block in [1000, 300_001, usize::MAX] {
+                scope.spawn(move || (0..8).for_each(|more| copy(SHORTEST + more * 77_777, block)));
+            }
+        });
+        assert_eq!(crew.threads.get().unwrap().len(), 3);
+    }
+}
