@@ -100,7 +100,7 @@ impl Loss {
         pattern::buffer(rank.context(), self.memory, 1, LENGTH)
     }
 
-    fn finish<B: Owned, O>(&self, mut request: Request<B, O>) -> Result<O> {
+    fn finish<B: Owned, O: ucxide::Output<B>>(&self, mut request: Request<B, O>) -> Result<O> {
         while !self.sleeps && !request.test() {
             thread::yield_now();
         }

@@ -35,28 +35,10 @@ pub enum Atomic<T> {
 }
 
 /// `u32` or `u64`.
-pub trait Word: Copy + Into<u64> + sealed::Narrow {}
+pub trait Word: Copy + Into<u64> + crate::Output<()> {}
 
 impl Word for u32 {}
 impl Word for u64 {}
-
-pub(crate) mod sealed {
-    pub trait Narrow {
-        fn narrow(value: u64) -> Self;
-    }
-
-    impl Narrow for u32 {
-        fn narrow(value: u64) -> Self {
-            value as Self
-        }
-    }
-
-    impl Narrow for u64 {
-        fn narrow(value: u64) -> Self {
-            value
-        }
-    }
-}
 
 impl<T: Word> Atomic<T> {
     pub(crate) fn encode(self, region: u64, offset: usize) -> heads::Atomic {

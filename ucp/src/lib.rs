@@ -23,7 +23,7 @@ mod select;
 mod wire;
 
 pub use api::{
-    Endpoint, Incoming, Listener, Mapping, Message, Request, Wakeup, Worker, WorkerOptions,
+    Endpoint, Incoming, Listener, Mapping, Message, Output, Request, Wakeup, Worker, WorkerOptions,
 };
 pub use atomic::{Atomic, Word};
 pub use context::Context;

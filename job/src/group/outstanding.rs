@@ -5,7 +5,7 @@ use std::sync::atomic::fence;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use ucp::{Owned, Request, Result};
+use ucp::{Output, Owned, Request, Result};
 
 use super::Group;
 use crate::about;
@@ -19,7 +19,7 @@ pub(super) type Outstanding = Mutex<FxHashMap<usize, usize>>;
 impl Group {
     /// Lets an access to `rank` go on by itself.
     #[inline]
-    pub(super) fn detach<B: Owned, O>(
+    pub(super) fn detach<B: Owned, O: Output<B>>(
         &self,
         mut request: Request<B, O>,
         rank: usize,

@@ -58,7 +58,10 @@ impl fmt::Display for Score {
 /// Waits for a request, and checks what it brought.
 type Wait = Box<dyn FnOnce(&mut Score) -> Result<()>>;
 
-fn awaiting<O: 'static>(request: Request<Buffer, O>, check: impl FnOnce(O) + 'static) -> Wait {
+fn awaiting<O: ucxide::Output<Buffer> + 'static>(
+    request: Request<Buffer, O>,
+    check: impl FnOnce(O) + 'static,
+) -> Wait {
     Box::new(|score| {
         request.wait().map(check).map_err(|failure: Failure<Buffer>| {
             let error = failure.error().clone();

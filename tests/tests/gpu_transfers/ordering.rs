@@ -123,7 +123,7 @@ fn a_put_and_its_notification_wait_for_the_gpu() {
 }
 
 /// Waits as an event loop would, with no timer to make up for a wake-up that is lost.
-fn sleep_on<B: Owned, O>(wakeup: &mut Wakeup, mut request: Request<B, O>) -> O {
+fn sleep_on<B: Owned, O: ucxide::Output<B>>(wakeup: &mut Wakeup, mut request: Request<B, O>) -> O {
     while !request.test() {
         if wakeup.arm().unwrap() {
             let watchdog = Timespec { tv_sec: 30, tv_nsec: 0 };

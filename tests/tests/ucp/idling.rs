@@ -28,7 +28,10 @@ fn assert_idle(wait: impl FnOnce()) {
 }
 
 /// An event loop with no time limit of its own, so that a lost wake-up hangs.
-fn sleep_until_done<B: Owned, O>(wakeup: &mut Wakeup, mut request: Request<B, O>) -> O {
+fn sleep_until_done<B: Owned, O: ucxide::Output<B>>(
+    wakeup: &mut Wakeup,
+    mut request: Request<B, O>,
+) -> O {
     while !request.test() {
         if wakeup.arm().unwrap() {
             poll(&mut [PollFd::new(&wakeup.as_fd(), PollFlags::IN)], None).ok();

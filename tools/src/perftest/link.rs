@@ -1,7 +1,7 @@
 //! An endpoint, and how to wait on it.
 
 use anyhow::{Context as _, Result};
-use ucxide::{Endpoint, Owned, Request};
+use ucxide::{Endpoint, Output, Owned, Request};
 
 /// The ids of the active messages, which no wildcard tag can match.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub struct Link {
 
 impl Link {
     #[inline(always)]
-    pub fn finish<B: Owned, O>(&self, request: Request<B, O>) -> Result<O> {
+    pub fn finish<B: Owned, O: Output<B>>(&self, request: Request<B, O>) -> Result<O> {
         Ok(request.wait().map_err(ucxide::Error::from)?)
     }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::request::buffer_alone;
 use super::{Request, owned};
 use crate::driver::Shared;
 use crate::engine::{Engine, MAX_HEADER, OpId, PeerRef};
@@ -132,7 +131,6 @@ impl Endpoint {
             &self.worker,
             Some(self.peer.key),
             buffer,
-            buffer_alone,
             #[inline(always)]
             |engine, buffer| {
                 check_header(header)?;
@@ -164,7 +162,7 @@ impl Endpoint {
     }
 
     fn start_plain(&self, start: fn(&mut Engine, &PeerRef) -> Result<Option<OpId>>) -> Request<()> {
-        Request::start(&self.worker, None, (), buffer_alone, |engine, ()| start(engine, &self.peer))
+        Request::start(&self.worker, None, (), |engine, ()| start(engine, &self.peer))
     }
 
     /// Closes the endpoint now. Operations in flight fail; those whose memory the peer can reach do so

@@ -1,6 +1,5 @@
 //! Tagged receives, which a worker offers for all its peers and an endpoint for one.
 
-use super::message::received;
 use super::{Endpoint, Incoming, Message, Request, Worker, owned};
 use crate::driver::Shared;
 use crate::engine::{PeerRef, Queue};
@@ -44,7 +43,7 @@ macro_rules! receives {
             #[inline(always)]
             pub fn start_recv<B: Sink + Owned>(&self, tags: impl Into<Tags>, buffer: B) -> Request<B, (B, Message)> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
-                Request::start(worker, None, buffer, received, #[inline(always)] |engine, buffer| {
+                Request::start(worker, None, buffer, #[inline(always)] |engine, buffer| {
                     engine.receive(Queue::Tagged, tags, from, Some(owned(buffer.writable()?)))
                 })
             }
@@ -79,6 +78,7 @@ macro_rules! receives {
             }
 
             /// Starts a [`Self::recv_active`].
+            #[inline]
             pub fn start_recv_active(&self, id: u32) -> Request<(), Incoming> {
                 self.inbox().start_claim(Queue::Active, u64::from(id).into())
             }
@@ -90,8 +90,9 @@ receives!(Worker, "from any peer", "A peer's death does not end the wait, since 
 receives!(Endpoint, "from this peer", "It fails if the endpoint ends first.");
 
 impl Inbox<'_> {
+    #[inline(always)]
     fn start_claim(self, queue: Queue, tags: Tags) -> Request<(), Incoming> {
-        Request::start(self.worker, None, (), Incoming::claimed, |engine, ()| {
+        Request::start(self.worker, None, (), |engine, ()| {
             engine.receive(queue, tags, self.from, None)
         })
     }

@@ -118,16 +118,7 @@ impl Listener {
 
     /// Starts an [`Listener::accept`].
     pub fn start_accept(&self) -> Request<(), Endpoint> {
-        Request::start(
-            &self.worker,
-            None,
-            (),
-            |(), report, claimed| {
-                let (worker, _) = claimed.expect("an accept claims its peer");
-                Endpoint::draining(&worker, Endpoint::to(&worker, report.sender).peer)
-            },
-            |engine, ()| Ok(engine.accept(self.id)),
-        )
+        Request::start(&self.worker, None, (), |engine, ()| Ok(engine.accept(self.id)))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::request::Claimed;
 use super::{Endpoint, Request};
 use crate::driver::Shared;
 use crate::engine::{Arrival, Report};
@@ -51,11 +50,6 @@ impl fmt::Debug for Message {
     }
 }
 
-/// The output of a receive request.
-pub(super) fn received<B>(buffer: B, report: &Report, _: Option<Claimed>) -> (B, Message) {
-    (buffer, Message(*report))
-}
-
 /// A message that is claimed, so that no other receive can get it, and whose payload goes wherever
 /// its holder chooses. A long payload stays with its sender until then.
 ///
@@ -72,10 +66,9 @@ impl Incoming {
         Self { worker: worker.clone(), message: Message(arrival.report()), arrival: Some(arrival) }
     }
 
-    /// The output of a request that claims.
-    pub(super) fn claimed((): (), report: &Report, claimed: Option<Claimed>) -> Self {
-        let (worker, arrival) = claimed.expect("the operation claims its message");
-        Self { worker, message: Message(*report), arrival }
+    #[inline]
+    pub(super) fn claimed(worker: Shared, report: Report, arrival: Option<Box<Arrival>>) -> Self {
+        Self { worker, message: Message(report), arrival }
     }
 
     /// Its tag or id, its length and its sender.
@@ -107,7 +100,7 @@ impl Incoming {
 
     /// Starts receiving the payload into `buffer`.
     pub fn start_recv<B: Sink + Owned>(mut self, buffer: B) -> Request<B, (B, Message)> {
-        Request::start(&self.worker, None, buffer, received, |engine, buffer| {
+        Request::start(&self.worker, None, buffer, |engine, buffer| {
             engine.receive_claimed(&mut self.arrival, super::owned(buffer.writable()?))
         })
     }

@@ -2,7 +2,6 @@
 
 use uct::Direction;
 
-use super::request::buffer_alone;
 use super::{Endpoint, Request, owned};
 use crate::engine::Engine;
 use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
@@ -36,7 +35,7 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<B> {
         let target = target.into();
-        Request::start(&self.worker, Some(self.peer.key), buffer, buffer_alone, |engine, buffer| {
+        Request::start(&self.worker, Some(self.peer.key), buffer, |engine, buffer| {
             engine.access_region(&self.peer, Direction::Put, owned(buffer.readable()?), target)
         })
     }
@@ -62,7 +61,7 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<B> {
         let target = target.into();
-        Request::start(&self.worker, Some(self.peer.key), buffer, buffer_alone, |engine, buffer| {
+        Request::start(&self.worker, Some(self.peer.key), buffer, |engine, buffer| {
             engine.access_region(&self.peer, Direction::Get, owned(buffer.writable()?), target)
         })
     }
@@ -100,13 +99,9 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<(), T> {
         let target = target.into();
-        Request::start(
-            &self.worker,
-            Some(self.peer.key),
-            (),
-            |(), report, _| T::narrow(report.word),
-            |engine, ()| engine.atomic(&self.peer, atomic, target),
-        )
+        Request::start(&self.worker, Some(self.peer.key), (), |engine, ()| {
+            engine.atomic(&self.peer, atomic, target)
+        })
     }
 
     /// Makes every later operation on this endpoint start only once all earlier puts, gets and

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::future::Future;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::output::{Ending, Output};
 use crate::driver::{Guard, Handle, Shared, Tether};
-use crate::engine::{Arrival, Engine, OpId, PeerKey, Report, Started};
+use crate::engine::{Engine, OpId, PeerKey, Report, Started};
 use crate::{Error, Failure, Owned, Result};
 
 /// An operation in flight, which owns its buffer `B` and ends with an `O` that hands it back.
@@ -30,21 +32,10 @@ pub struct Request<B: Owned, O = B> {
     tether: Option<Tether>,
     /// The bits of the operation's id or, with no tether, the word that it fetched.
     word: u64,
-    finish: Finish<B, O>,
+    output: PhantomData<fn() -> O>,
 }
 
-/// Makes a request's output. It gets the worker only for an operation that [claims](Claimed).
-pub(super) type Finish<B, O> = fn(B, &Report, Option<Claimed>) -> O;
-
-/// What an operation leaves that claims a message or a peer.
-pub(super) type Claimed = (Shared, Option<Box<Arrival>>);
-
-/// The output of a request that only hands its buffer back.
-pub(super) fn buffer_alone<B>(buffer: B, _: &Report, _: Option<Claimed>) -> B {
-    buffer
-}
-
-impl<B: Owned, O> Request<B, O> {
+impl<B: Owned, O: Output<B>> Request<B, O> {
     /// Runs `start`, which may make an operation whose layout points into the buffer. If the request
     /// is dropped, the next flush of `flushed_by` reports its failure.
     #[inline(always)]
@@ -52,7 +43,6 @@ impl<B: Owned, O> Request<B, O> {
         worker: &Shared,
         flushed_by: Option<PeerKey>,
         buffer: B,
-        finish: Finish<B, O>,
         start: impl FnOnce(&mut Engine, &mut B) -> Result<S>,
     ) -> Self {
         // If the start unwinds, an operation may be left pointing into the buffer, which must leak.
@@ -75,7 +65,7 @@ impl<B: Owned, O> Request<B, O> {
                 }
             }
         };
-        Self { buffer: Some(ManuallyDrop::into_inner(buffer)), tether, word, finish }
+        Self { buffer: Some(ManuallyDrop::into_inner(buffer)), tether, word, output: PhantomData }
     }
 
     /// The worker, its lock and the operation, unless there is none or this is a forked child.
@@ -106,22 +96,34 @@ impl<B: Owned, O> Request<B, O> {
     #[inline(always)]
     pub fn wait(self) -> Result<O, Failure<B>> {
         let mut this = ManuallyDrop::new(self);
-        let (tether, word, finish) = (this.tether, this.word, this.finish);
         let Some(buffer) = this.buffer.take() else {
             return Err(Failure { error: given_already(), buffer: None });
         };
-        let Some(tether) = tether else {
-            return Ok(finish(buffer, &Report { word, ..Report::EMPTY }, None));
+        let Some(tether) = this.tether else {
+            return Ok(O::finish(buffer, Report { word: this.word, ..Report::EMPTY }.into()));
         };
         // SAFETY: the tether is cut once, below or in `conclude`, as the last use of the worker.
+        let (worker, op) = (unsafe { tether.worker() }, OpId(this.word));
+        // In a forked child nothing runs the operation, so the buffer is free.
+        let Ok(mut engine) = worker.lock() else {
+            return Err(Failure { error: Error::forked(), buffer: Some(buffer) });
+        };
+        // If the wait unwinds, the operation still points into the buffer, which must leak.
+        let buffer = ManuallyDrop::new(buffer);
+        if !engine.ops.has_ended(op) {
+            engine = worker.wait_for_end(engine, op);
+        }
+        let buffer = ManuallyDrop::into_inner(buffer);
+        // SAFETY: as above, and the guard is the worker's.
         unsafe {
-            if let Ok(mut engine) = tether.worker().lock()
-                && let Some(report) = engine.ops.collect_success(OpId(word))
-            {
-                tether.cut(engine);
-                return Ok(finish(buffer, &report, None));
+            match engine.ops.collect_success(op) {
+                Some(report) => {
+                    tether.cut(engine);
+                    Ok(O::finish(buffer, report.into()))
+                }
+                None => conclude(tether, engine, op, buffer)
+                    .map(|(buffer, ending)| O::finish(buffer, ending)),
             }
-            conclude(tether, OpId(word), buffer, finish)
         }
     }
 
@@ -158,45 +160,30 @@ fn given_already() -> Error {
     Error::invalid("this request has given its result already")
 }
 
-/// Waits for an operation, and takes its result from the engine.
+/// Collects an operation that has ended with more than a report.
 ///
 /// # Safety
-/// This is the only cut of `tether`.
+/// This is the only cut of `tether`, and `engine` is its worker's lock.
 #[inline(never)]
-unsafe fn conclude<B: Owned, O>(
+unsafe fn conclude<B: Owned>(
     tether: Tether,
+    mut engine: Guard<'_>,
     op: OpId,
     buffer: B,
-    finish: Finish<B, O>,
-) -> Result<O, Failure<B>> {
-    // SAFETY: the worker is not used after the cut.
-    let worker = unsafe { tether.worker() };
-    // In a forked child nothing runs the operation, so the buffer is free.
-    let Ok(engine) = worker.lock() else {
-        return Err(Failure { error: Error::forked(), buffer: Some(buffer) });
-    };
-    // If the wait unwinds, the operation still points into the buffer, which must leak.
-    let buffer = ManuallyDrop::new(buffer);
-    let mut engine = worker.wait_until(engine, None, |engine| engine.ops.has_ended(op));
-    if let Some(report) = engine.ops.collect_success(op) {
-        // SAFETY: the caller leaves the cut to this function, and the guard is the worker's.
-        unsafe { tether.cut(engine) };
-        return Ok(finish(ManuallyDrop::into_inner(buffer), &report, None));
-    }
-    let (mut buffer, mut report, claims) =
-        (Some(ManuallyDrop::into_inner(buffer)), Report::EMPTY, engine.ops[op].claims);
+) -> Result<(B, Ending), Failure<B>> {
+    let (mut buffer, mut report, claims) = (Some(buffer), Report::EMPTY, engine.ops[op].claims);
     let outcome = engine.ops.collect(op, &mut report);
     if outcome.set_aside {
         engine.abandon(op, Box::new(buffer.take()));
     }
-    // SAFETY: the caller leaves the cut to this function, and the guard is the worker's.
+    // SAFETY: by this function's contract.
     let claimed = unsafe {
         let claimed = claims.then(|| (tether.share(), outcome.arrival));
         tether.cut(engine);
         claimed
     };
     match (outcome.error, buffer) {
-        (None, Some(buffer)) => Ok(finish(buffer, &report, claimed)),
+        (None, Some(buffer)) => Ok((buffer, Ending { report, claimed })),
         (error, buffer) => Err(Failure { error: error.unwrap_or_else(given_already), buffer }),
     }
 }
@@ -229,7 +216,7 @@ impl<B: Owned, O> Drop for Request<B, O> {
 // Nothing points into a request: an `Owned` buffer's bytes lie elsewhere.
 impl<B: Owned, O> Unpin for Request<B, O> {}
 
-impl<B: Owned, O> Future for Request<B, O> {
+impl<B: Owned, O: Output<B>> Future for Request<B, O> {
     type Output = Result<O, Failure<B>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
@@ -252,7 +239,7 @@ impl<B: Owned, O> Future for Request<B, O> {
     }
 }
 
-impl<B: Owned, O> fmt::Debug for Request<B, O> {
+impl<B: Owned, O: Output<B>> fmt::Debug for Request<B, O> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(if self.is_running() { "Request(running)" } else { "Request(ended)" })
     }

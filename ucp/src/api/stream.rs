@@ -46,12 +46,8 @@ impl Endpoint {
     }
 
     fn start_read_stream<B: Sink + Owned>(&self, buffer: B, exact: bool) -> Request<B, (B, usize)> {
-        Request::start(
-            &self.worker,
-            None,
-            buffer,
-            |buffer, report, _| (buffer, report.length),
-            |engine, buffer| engine.read_stream(&self.peer, owned(buffer.writable()?), exact),
-        )
+        Request::start(&self.worker, None, buffer, |engine, buffer| {
+            engine.read_stream(&self.peer, owned(buffer.writable()?), exact)
+        })
     }
 }

@@ -10,8 +10,8 @@ use super::forgery::Forger;
 use super::mock::{self, DEVICE};
 use super::network::{Mood, NETWORK, Network, pass};
 use crate::{
-    Access, Atomic, Blocks, Buffer, Context, Endpoint, Memory, Owned, Region, RemoteKey, Request,
-    Settings, Worker,
+    Access, Atomic, Blocks, Buffer, Context, Endpoint, Memory, Output, Owned, Region, RemoteKey,
+    Request, Settings, Worker,
 };
 
 const TRANSPORTS: [&str; 5] =
@@ -76,7 +76,7 @@ trait Pending {
     fn cancel(&mut self);
 }
 
-impl<B: Owned, O> Pending for Request<B, O> {
+impl<B: Owned, O: Output<B>> Pending for Request<B, O> {
     fn test(&mut self) -> bool {
         self.test()
     }

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 
 use anyhow::Result;
-use ucxide::{Owned, Request};
+use ucxide::{Output, Owned, Request};
 
 use crate::perftest::link::Link;
 
@@ -15,7 +15,7 @@ pub struct Window<B: Owned, O = B> {
     retired: u64,
 }
 
-impl<B: Owned, O> Window<B, O> {
+impl<B: Owned, O: Output<B>> Window<B, O> {
     pub fn new(size: usize) -> Self {
         Self { slots: (0..size).map(|_| None).collect(), next: 0, retired: 0 }
     }

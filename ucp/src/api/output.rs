@@ -1,0 +1,58 @@
+//! What requests end with.
+
+use super::{Endpoint, Incoming, Message};
+use crate::driver::Shared;
+use crate::engine::{Arrival, Report};
+
+/// What a [`Request`](crate::Request) that owns a `B` ends with: the `B` alone, the `B` with a
+/// [`Message`] or a count, or else a fetched word, an [`Incoming`] or an [`Endpoint`].
+pub trait Output<B>: sealed::Finish<B> {}
+
+impl<B, O: sealed::Finish<B>> Output<B> for O {}
+
+/// What an operation that has succeeded leaves.
+pub struct Ending {
+    pub(super) report: Report,
+    /// Present for one that claims a message or a peer.
+    pub(super) claimed: Option<(Shared, Option<Box<Arrival>>)>,
+}
+
+impl From<Report> for Ending {
+    #[inline(always)]
+    fn from(report: Report) -> Self {
+        Self { report, claimed: None }
+    }
+}
+
+mod sealed {
+    pub trait Finish<B> {
+        fn finish(buffer: B, ending: super::Ending) -> Self;
+    }
+}
+
+macro_rules! outputs {
+    ($([$($generics:tt)*] $buffer:ty => $output:ty: |$own:pat_param, $ending:pat_param| $finish:expr;)*) => {$(
+        impl<$($generics)*> sealed::Finish<$buffer> for $output {
+            #[inline(always)]
+            fn finish($own: $buffer, $ending: Ending) -> Self {
+                $finish
+            }
+        }
+    )*};
+}
+
+outputs! {
+    [B] B => B: |buffer, _| buffer;
+    [B] B => (B, Message): |buffer, ending| (buffer, Message(ending.report));
+    [B] B => (B, usize): |buffer, ending| (buffer, ending.report.length);
+    [] () => u32: |(), ending| ending.report.word as u32;
+    [] () => u64: |(), ending| ending.report.word;
+    [] () => Incoming: |(), ending| {
+        let (worker, arrival) = ending.claimed.expect("the operation claims its message");
+        Incoming::claimed(worker, ending.report, arrival)
+    };
+    [] () => Endpoint: |(), ending| {
+        let (worker, _) = ending.claimed.expect("an accept claims its peer");
+        Endpoint::draining(&worker, Endpoint::to(&worker, ending.report.sender).peer)
+    };
+}
