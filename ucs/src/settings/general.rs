@@ -138,6 +138,11 @@ pub const DECLARATIONS: &[Declaration] = &[
     LOG_LEVEL.declaration(),
     LOG_FILE.declaration(),
     WARN_UNUSED_ENV_VARS.declaration(),
+    JOB_ADDRESS.declaration(),
+    JOB_SECRET.declaration(),
+    JOB_RANK.declaration(),
+    JOB_SIZE.declaration(),
+    JOB_TIMEOUT.declaration(),
 ];
 
 fn launchers_count(text: &str) -> Result<Option<usize>, ValueError> {
