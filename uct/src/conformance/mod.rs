@@ -1,7 +1,7 @@
 //! Checks that a component keeps the contracts of [`crate::plugin`].
 //!
 //! The kit knows a component only by its [`crate::Attributes`], and calls it as the protocol layer
-//! does. It runs in one process, bounds every wait, and reports failures instead of panicking.
+//! does. It runs on one thread, bounds every wait, and reports failures instead of panicking.
 //!
 //! ```no_run
 //! use ucs::settings::Settings;
@@ -36,11 +36,19 @@ use subject::Subject;
 
 use crate::{Error, Registry};
 
+const PATIENCE: Duration = Duration::from_secs(30);
+
 /// Runs every case against the component called `component_name`.
 ///
 /// If the component has no device, no case applies, and each says why.
 pub fn run(registry: &Registry, component_name: &str, settings: &dyn Lookup) -> Report {
-    run_with_patience(registry, component_name, settings, Duration::from_secs(30))
+    run_with_patience(registry, component_name, settings, PATIENCE)
+}
+
+/// As [`run`], with another component on the side that accepts connections and is the target of
+/// accesses: an earlier release, say, or one that passes each call on to another process.
+pub fn run_between(registry: &Registry, names: [&str; 2], settings: &dyn Lookup) -> Report {
+    report(names[0], Subject::new(registry, names, settings, PATIENCE))
 }
 
 /// As [`run`], waiting `patience` for each expected event. Once a wait has run out, later ones are
@@ -51,7 +59,10 @@ pub fn run_with_patience(
     settings: &dyn Lookup,
     patience: Duration,
 ) -> Report {
-    let subject = Subject::new(registry, component_name, settings, patience);
+    report(component_name, Subject::new(registry, [component_name; 2], settings, patience))
+}
+
+fn report(component_name: &str, subject: Checked<Subject<'_>>) -> Report {
     let cases = cases::ALL.iter().map(|&(name, check)| {
         let outcome = match subject.as_ref().map_err(Stop::clone).and_then(check) {
             Ok(()) => Outcome::Passed,

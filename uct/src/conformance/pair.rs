@@ -25,9 +25,11 @@ pub(super) struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     pub fn open(subject: &'a Subject<'a>, pace: Pace) -> Checked<Self> {
-        let count = if subject.attributes.reach == Reach::WORKER { 1 } else { 2 };
-        let sides = (0..count).map(|_| Side::open(&subject.open()?, pace));
-        Ok(Self { subject, sides: sides.collect::<Checked<_>>()?, registrations: Vec::new() })
+        let mut sides = vec![Side::open(&subject.open()?, pace)?];
+        if subject.attributes.reach != Reach::WORKER {
+            sides.push(Side::open(&subject.open_acceptor()?, pace)?);
+        }
+        Ok(Self { subject, sides, registrations: Vec::new() })
     }
 
     /// A pair of a messaging transport, with the starting and the accepting end of a connection.

@@ -13,6 +13,8 @@ use crate::{Attributes, Capabilities, Component, Domain, Error, ErrorKind, Regis
 pub(super) struct Subject<'a> {
     registry: &'a Registry,
     component: &'a Component,
+    /// The one that accepts its connections.
+    acceptor: &'a Component,
     settings: &'a dyn Lookup,
     pub attributes: Attributes,
     patience: Cell<Duration>,
@@ -22,12 +24,13 @@ pub(super) struct Subject<'a> {
 impl<'a> Subject<'a> {
     pub fn new(
         registry: &'a Registry,
-        name: &str,
+        [name, acceptor]: [&str; 2],
         settings: &'a dyn Lookup,
         patience: Duration,
     ) -> Checked<Self> {
-        let missing = || Stop::Failed(format!("no module provides a transport named {name}"));
-        let component = registry.component(name).ok_or_else(missing)?;
+        let missing = |name| Stop::Failed(format!("no module provides a transport named {name}"));
+        let find = |name| registry.component(name).ok_or_else(|| missing(name));
+        let (component, acceptor) = (find(name)?, find(acceptor)?);
         let unusable = |error: Error| match error.kind() {
             ErrorKind::NoDevice => Stop::NotApplicable(error.to_string()),
             _ => error.into(),
@@ -37,6 +40,7 @@ impl<'a> Subject<'a> {
         Ok(Self {
             registry,
             component,
+            acceptor,
             settings,
             attributes: *domain.attributes(),
             patience: Cell::new(patience),
@@ -54,6 +58,10 @@ impl<'a> Subject<'a> {
 
     pub fn open(&self) -> Checked<Arc<Domain>> {
         Ok(self.component.open(self.settings)?)
+    }
+
+    pub fn open_acceptor(&self) -> Checked<Arc<Domain>> {
+        Ok(self.acceptor.open(self.settings)?)
     }
 
     /// A domain with `capability` for the subject's memory type: its own, or else another's.

@@ -3,4 +3,5 @@
 mod accesses;
 mod conformance;
 mod connections;
+mod remote;
 mod worker;

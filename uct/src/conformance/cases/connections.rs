@@ -44,7 +44,7 @@ pub fn garbage_addresses(subject: &Subject<'_>) -> Checked {
 
 pub fn stale_address(subject: &Subject<'_>) -> Checked {
     subject.needs(Capabilities::MESSAGES)?;
-    let address = subject.open()?.interface()?.address();
+    let address = subject.open_acceptor()?.interface()?.address();
     // These interfaces are opened later, so that they may take over the name or port.
     let mut pair = Pair::open(subject, Pace::Sleeping)?;
     refused(&mut pair, &address)?;
