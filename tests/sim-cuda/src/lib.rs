@@ -56,6 +56,8 @@
 //! void simCudaHold(int on);
 //! // How many objects of a kind exist.
 //! uint64_t simCudaLive(const char *what);
+//! // Makes a cuMemAlloc allocation ordinary pages too, so that a NIC can pin it as peer memory.
+//! void simCudaOpenToPeers(void *pointer);
 //! ```
 //!
 //! | `what` | Counts |

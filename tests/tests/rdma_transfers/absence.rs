@@ -15,8 +15,13 @@ fn output(script: &str) -> String {
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
 fn the_ports_and_the_choice_among_them_are_shown() {
-    let shown = output("$0 info -d -T");
-    for words in ["Transport: rc_verbs", "Device: rxe1:1", "host memory  rxe0:1, rxe1:1"] {
+    // The first simulated GPU is put on the bus.
+    let shown = output(
+        "mount -t tmpfs none /sys/bus/pci/devices; gpu=/sys/bus/pci/devices/0000:1a:00.0
+        mkdir $gpu; echo 0x030200 >$gpu/class; echo 0x10de >$gpu/vendor; $0 info -d -T",
+    );
+    let rows = ["host memory  rxe0:1, rxe1:1", "cuda0        rxe0:1, rxe1:1"];
+    for words in ["Transport: rc_verbs", "Device: rxe1:1"].into_iter().chain(rows) {
         assert!(shown.contains(words), "{words:?} is missing from {shown}");
     }
 }

@@ -1,6 +1,9 @@
-//! GPU memory that the NIC cannot register, as is so for the simulated driver's.
+//! Simulated GPU memory, which the NIC can register only where a test opens it as peer memory.
 
 use ucxide::Memory;
+use ucxide_tests::cuda::simulator;
+use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
+use ucxide_tests::pattern;
 
 use crate::{MIB, is_zero_copy, pair, transfer};
 
@@ -35,5 +38,29 @@ fn gpu_memory_is_refused_if_staging_is_forbidden_and_the_endpoint_carries_on() {
         }
         refused([Memory::HOST, Memory::CUDA][rank.index()]);
         transfer(rank, Memory::HOST, MIB).unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn peer_memory_is_sent_put_and_got_with_no_copy_by_the_gpu() {
+    pair().also("cuda_copy").set("UCX_IB_GPU_DIRECT_RDMA", "yes").run(|rank| {
+        let [mut buffer, exposed] = [(); 2].map(|()| {
+            let buffer = zeros(rank, Memory::CUDA, MIB);
+            simulator::open_to_peers(buffer.as_ptr());
+            buffer
+        });
+        assert!(is_zero_copy(Some(&carry(rank, 0, 1, &mut buffer))));
+
+        let (endpoint, (region, key)) = (rank.endpoint(), expose(rank, exposed));
+        let copies = simulator::calls(c"cuMemcpyAsync");
+        endpoint.put(&buffer, &key).unwrap();
+        buffer.split_off(MIB / 2).unwrap();
+        endpoint.get(&mut buffer, key.at(MIB / 2)).unwrap();
+        rank.barrier();
+        assert_eq!(simulator::calls(c"cuMemcpyAsync"), copies);
+        pattern::check(1, &contents(&region));
+        pattern::check_at(1, MIB / 2, &buffer.to_vec().unwrap());
+        assert_eq!(endpoint.counters().fallbacks, 0);
     });
 }

@@ -4,7 +4,9 @@
 
 mod absence;
 mod gpu;
+mod lost_rails;
 mod memory;
+mod neighbours;
 mod rails;
 
 use ucxide::{Buffer, Memory};

@@ -11,10 +11,15 @@ use ucxide_tests::pattern;
 
 use crate::{MIB, is_zero_copy, pair, transfer};
 
-/// Binds this thread, and those that it starts, to the limit as an ordinary user is.
-fn limit_locked_memory(bytes: usize) {
+pub fn set_lock_limit(bytes: usize) {
     let bytes = Some(bytes as u64);
     setrlimit(Resource::Memlock, Rlimit { current: bytes, maximum: bytes }).unwrap();
+}
+
+/// Binds this thread, and those that it starts, to the limit as an ordinary user is. The kernel
+/// refuses posts to a device that the thread opened before.
+pub fn limit_locked_memory(bytes: usize) {
+    set_lock_limit(bytes);
     let mut held = capabilities(None).unwrap();
     held.effective.remove(CapabilitySet::IPC_LOCK);
     set_capabilities(None, held).unwrap();

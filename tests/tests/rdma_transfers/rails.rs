@@ -8,10 +8,10 @@ use ucxide::{Access, Atomic, ErrorKind, Memory, RemoteKey, Tags};
 
 use crate::{MIB, is_zero_copy, pair, transfer};
 
-fn packets_sent() -> [usize; 2] {
+pub fn packets_sent_by<const N: usize>(devices: [&str; N]) -> [usize; N] {
     // The kernel keeps a counter's value for some milliseconds.
     thread::sleep(Duration::from_millis(50));
-    ["rxe0", "rxe1"].map(|device| {
+    devices.map(|device| {
         let path = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/sent_pkts");
         fs::read_to_string(path).unwrap().trim().parse().unwrap()
     })
@@ -29,11 +29,13 @@ fn two_rails_each_carry_half_unless_only_one_is_allowed() {
     const PACKETS: usize = 512;
     for (rails, shares) in [(2, [PACKETS / 2; 2]), (1, [PACKETS, 0])] {
         pair().set("UCX_NET_DEVICES", "rxe0,rxe1").set("UCX_MAX_RNDV_RAILS", rails).run(|rank| {
-            let before = packets_sent();
+            let before = packets_sent_by(["rxe0", "rxe1"]);
             rank.barrier();
             transfer(rank, Memory::HOST, PACKETS * 4096).unwrap();
             rank.barrier();
-            for ((after, before), share) in packets_sent().into_iter().zip(before).zip(shares) {
+            for ((after, before), share) in
+                packets_sent_by(["rxe0", "rxe1"]).into_iter().zip(before).zip(shares)
+            {
                 let sent = after - before;
                 assert!(sent >= share && (sent == 0) == (share == 0), "{sent} packets for {share}");
             }
@@ -43,7 +45,7 @@ fn two_rails_each_carry_half_unless_only_one_is_allowed() {
 
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
-fn a_target_that_makes_no_calls_serves_puts_gets_and_nic_atomics() {
+fn a_frozen_target_serves_puts_gets_and_nic_atomics() {
     pair().sides(
         |rank| {
             let buffer = rank.context().allocate(Memory::HOST, 8).unwrap();
@@ -58,10 +60,12 @@ fn a_target_that_makes_no_calls_serves_puts_gets_and_nic_atomics() {
             // The first access may ask the target for its NIC's key.
             endpoint.get(&mut word, &key).unwrap();
             rank.barrier();
+            rank.freeze(0);
             endpoint.put(&40u64.to_ne_bytes(), &key).unwrap();
             assert_eq!(endpoint.fetch_atomic(Atomic::Add(2u64), &key).unwrap(), 40);
             endpoint.get(&mut word, &key).unwrap();
             assert_eq!(u64::from_ne_bytes(word), 42);
+            rank.thaw(0);
             rank.passive_barrier();
         },
     );

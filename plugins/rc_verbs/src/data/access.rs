@@ -1,4 +1,4 @@
-//! Starting puts, gets and atomics.
+//! Starting puts, gets and atomics, and finding them a rail.
 
 use smallvec::SmallVec;
 use uct::plugin::RemoteAccess;
@@ -8,6 +8,7 @@ use uct::{
 
 use super::connection::{Connection, Pending, Phase};
 use super::plan::{self, Mould, Request, Run, Verb};
+use super::progress::Audience;
 use super::{Rail, VerbsInterface};
 use crate::fabric::{self, Pairing};
 use crate::memory::{Key, Registration};
@@ -52,16 +53,21 @@ impl VerbsInterface {
                 Mould { verb, local_key, remote_key, access: connection.accesses.vacant_key() };
             Some(Share { pairing, mould, requests: Vec::new() })
         };
-        let shares: SmallVec<_> = fabric::pair(here, there).into_iter().filter_map(share).collect();
+        let mut shares: SmallVec<[Share; 2]> =
+            fabric::pair(here, there).into_iter().filter_map(share).collect();
         if shares.is_empty() {
             let reason = "the two buffers are registered on RDMA ports that share no fabric; \
                           leave one fabric with UCX_NET_DEVICES";
             return Err(Error::new(ErrorKind::Unreachable, reason));
         }
+        let is_open = |share: &Share| !connection.barred.contains(&share.pairing);
+        if shares.iter().any(is_open) {
+            shares.retain(|share| is_open(share));
+        }
         Ok(shares)
     }
 
-    /// Queues the shares on their rails. A failure from here on ends the connection.
+    /// Queues the shares that are not empty. A failure from here on ends the connection.
     fn start(
         &mut self,
         index: usize,
@@ -69,24 +75,70 @@ impl VerbsInterface {
         token: Token,
         fetched: usize,
     ) -> Posted {
-        let pending = Pending { token, shares: shares.len(), outcome: Ok(()), fetched };
-        self.connections[index].accesses.insert(pending);
+        self.connections[index].accesses.insert(Pending {
+            token,
+            shares: shares.iter().filter(|share| !share.requests.is_empty()).count(),
+            ways: shares.iter().map(|share| (share.pairing, share.mould)).collect(),
+            outcome: Ok(()),
+            fetched,
+        });
         self.counts.accesses += 1;
         for Share { pairing, requests, .. } in shares {
-            let Connection { rails, channel, .. } = &mut self.connections[index];
-            let rail =
-                rails.iter().position(|rail| rail.pairing == *pairing).unwrap_or_else(|| {
-                    self.mailbox
-                        .commands
-                        .put(Command::Rail { channel: *channel, pairing: *pairing });
-                    rails.push(Rail::new(*pairing));
-                    rails.len() - 1
-                });
-            requests.last_mut().expect("no share is empty").last = true;
-            rails[rail].waiting.extend(requests.drain(..));
+            let Some(request) = requests.last_mut() else { continue };
+            request.last = true;
+            let rail = self.rail(index, *pairing);
+            self.connections[index].rails[rail].waiting.extend(requests.drain(..));
             self.pump(index, rail);
         }
         Posted::Pending
+    }
+
+    /// The place of a connection's rail, which the agent is asked to make if it is new.
+    fn rail(&mut self, index: usize, pairing: Pairing) -> usize {
+        let Connection { rails, channel, .. } = &mut self.connections[index];
+        rails.iter().position(|rail| rail.pairing == pairing).unwrap_or_else(|| {
+            self.mailbox.commands.put(Command::Rail { channel: *channel, pairing });
+            rails.push(Rail::new(pairing));
+            rails.len() - 1
+        })
+    }
+
+    /// Moves the shares that wait for a rail which cannot be made to other rails. An access that
+    /// has no other fails with `cause`.
+    #[cold]
+    pub(super) fn bar(
+        &mut self,
+        index: usize,
+        pairing: Pairing,
+        cause: &Error,
+        audience: &mut impl Audience,
+    ) {
+        let Connection { rails, barred, .. } = &mut self.connections[index];
+        let Some(rail) = rails.iter().position(|rail| rail.pairing == pairing) else { return };
+        if !barred.contains(&pairing) {
+            barred.push(pairing);
+            log::warn!(
+                "a connection goes on without {}: {cause}",
+                self.host.port(pairing.local).name()
+            );
+        }
+        for mut request in rails.remove(rail).waiting {
+            let connection = &mut self.connections[index];
+            let access = &mut connection.accesses[request.access];
+            match access.ways.iter().find(|(other, _)| !connection.barred.contains(other)) {
+                Some(&(other, mould)) => {
+                    request.divert(&mould);
+                    let rail = self.rail(index, other);
+                    self.connections[index].rails[rail].waiting.push_back(request);
+                }
+                None => {
+                    access.outcome = Err(cause.clone());
+                    let ended = connection.finish_shares(request.access, request.last.into());
+                    ended.into_iter().for_each(|access| audience.completed(access));
+                }
+            }
+        }
+        (0..self.connections[index].rails.len()).for_each(|rail| self.pump(index, rail));
     }
 
     pub(super) fn pump(&mut self, index: usize, rail: usize) {
@@ -143,7 +195,6 @@ unsafe impl RemoteAccess for VerbsInterface {
             let Share { mould, requests, .. } = &mut shares[rail];
             mould.append(requests, run, limits);
         });
-        shares.retain(|share| !share.requests.is_empty());
         if let Some(flush) = flush {
             shares.iter_mut().for_each(|share| plan::append_flush(&mut share.requests, flush));
         }
@@ -181,6 +232,6 @@ unsafe impl RemoteAccess for VerbsInterface {
         if key.on_device() {
             plan::append_flush(requests, Verb::FlushThere);
         }
-        Ok(self.start(index, &mut shares[..1], token, fetched.expose_provenance()))
+        Ok(self.start(index, &mut shares, token, fetched.expose_provenance()))
     }
 }

@@ -1,10 +1,12 @@
 //! One connection's state, and the accesses that are pending on it.
 
 use slab::Slab;
+use smallvec::SmallVec;
 use uct::{Error, ErrorKind, Result, Token};
 
-use super::plan::{Request, Verb};
+use super::plan::{Mould, Request, Verb};
 use super::{Messenger, Rail};
+use crate::fabric::Pairing;
 use crate::wireup::Card;
 
 pub enum Phase {
@@ -24,8 +26,10 @@ pub enum Phase {
 /// An access that is not complete.
 pub struct Pending {
     pub token: Token,
-    /// The rails that have yet to finish their shares.
+    /// The shares that have yet to be finished.
     pub shares: usize,
+    /// Every rail that could carry it, with the keys there.
+    pub ways: SmallVec<[(Pairing, Mould); 2]>,
     pub outcome: Result<()>,
     /// The address at which an atomic stores what it has fetched.
     pub fetched: usize,
@@ -38,12 +42,22 @@ pub struct Connection {
     /// Absent before the agent has joined it, and after the end.
     pub messenger: Option<Messenger>,
     pub rails: Vec<Rail>,
+    /// The rails that could not be made. One is tried again only by an access that has no other.
+    pub barred: Vec<Pairing>,
     pub accesses: Slab<Pending>,
 }
 
 impl Connection {
     pub fn new(channel: u64, phase: Phase, peer: Card) -> Self {
-        Self { channel, phase, peer, messenger: None, rails: Vec::new(), accesses: Slab::new() }
+        Self {
+            channel,
+            phase,
+            peer,
+            messenger: None,
+            rails: Vec::new(),
+            barred: Vec::new(),
+            accesses: Slab::new(),
+        }
     }
 
     /// Why an operation cannot start on it, given that it is not open.
@@ -68,19 +82,23 @@ impl Connection {
             // SAFETY: the caller of the atomic lends the word until it has ended, which is later.
             unsafe { fetched.write_unaligned(word) };
         }
-        if request.last { self.finish_share(request.access) } else { None }
+        if request.last { self.finish_shares(request.access, 1) } else { None }
     }
 
-    /// Notes that `request` was refused, and gives up the rest of its share, which waits on `rail`.
+    /// Notes that `request` has failed, and gives up all of its access that waits on `rail`.
     /// Returns its access if that has now ended.
     pub fn failed(&mut self, rail: usize, request: &Request, cause: Error) -> Option<Pending> {
-        self.rails[rail].waiting.retain(|other| other.access != request.access);
+        let waiting = &mut self.rails[rail].waiting;
+        // Beside its own share, the rail may have taken over that of another.
+        let own = waiting.iter().filter(|other| other.access == request.access);
+        let shares = own.chain([request]).filter(|request| request.last).count();
+        waiting.retain(|other| other.access != request.access);
         self.accesses[request.access].outcome = Err(cause);
-        self.finish_share(request.access)
+        self.finish_shares(request.access, shares)
     }
 
-    fn finish_share(&mut self, access: usize) -> Option<Pending> {
-        self.accesses[access].shares -= 1;
+    pub fn finish_shares(&mut self, access: usize, count: usize) -> Option<Pending> {
+        self.accesses[access].shares -= count;
         (self.accesses[access].shares == 0).then(|| self.accesses.remove(access))
     }
 }

@@ -21,7 +21,7 @@ pub struct Depot {
     pub window: u32,
     /// The receive buffers, then the send buffers.
     memory: Pinned,
-    /// Receive buffers that wait to be posted again, `refill` at a time.
+    /// Receive buffers that wait to be posted again, at least `refill` at a time.
     spent: Vec<u16>,
     refill: usize,
     free: Vec<u16>,
@@ -66,13 +66,21 @@ impl Depot {
         unsafe { slice::from_raw_parts(self.memory.pointer(offset(buffer)), length) }
     }
 
-    /// Gives back a receive buffer whose completion has come.
+    /// Gives back a receive buffer whose completion has come. Posting it now would delay the
+    /// caller's reply, so that is left to [`Depot::replenish`] unless messages come without a pause.
     #[inline]
     pub fn recycle(&mut self, buffer: u16) -> Result<()> {
         self.spent.push(buffer);
+        if self.spent.len() < 2 * self.refill { Ok(()) } else { self.post_spent() }
+    }
+
+    /// Posts the spent buffers if there are enough. It is for a moment with nothing else to do.
+    #[inline]
+    pub fn replenish(&mut self) -> Result<()> {
         if self.spent.len() < self.refill { Ok(()) } else { self.post_spent() }
     }
 
+    #[inline(never)]
     fn post_spent(&mut self) -> Result<()> {
         let describe =
             |buffer| (WorkId::new(0, buffer).0, self.memory.entry(offset(buffer), MAX_MESSAGE));

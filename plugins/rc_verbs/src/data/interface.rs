@@ -90,6 +90,7 @@ impl VerbsInterface {
     }
 
     /// Notes that a connection cannot go on.
+    #[cold]
     pub(super) fn end(&mut self, index: usize, cause: Error) {
         let phase = &mut self.connections[index].phase;
         match phase {
@@ -145,6 +146,7 @@ impl VerbsInterface {
 
     /// The caller stops polling once it has no connections, so the descriptor must call it back for
     /// as long as some are draining.
+    #[inline]
     pub(super) fn stay_in_touch(&mut self) {
         if self.draining > 0 && !self.arm() {
             self.mailbox.notices.ring();

@@ -41,6 +41,14 @@ pub struct Request {
     pub last: bool,
 }
 
+impl Request {
+    /// Gives it the keys of another rail.
+    pub fn divert(&mut self, mould: &Mould) {
+        self.remote_key = mould.remote_key;
+        self.entries.iter_mut().for_each(|entry| entry.lkey = mould.local_key);
+    }
+}
+
 /// A run of bytes, on both sides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run {

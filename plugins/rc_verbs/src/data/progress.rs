@@ -10,7 +10,7 @@ use uct::{ConnectionId, Error, ErrorKind, Link, Result};
 
 use super::connection::{Connection, Pending, Phase};
 use super::interface::{NOTICES, watch};
-use super::{VerbsInterface, WorkId};
+use super::{Depot, VerbsInterface, WorkId};
 use crate::wireup::{Command, Notice};
 
 /// A device has long since flushed a queue pair that was halted this long ago.
@@ -76,6 +76,7 @@ impl VerbsInterface {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_signals(&mut self) {
         let mut room = [MaybeUninit::uninit(); 16];
         // What an interrupted call misses stays readable.
@@ -130,7 +131,13 @@ impl VerbsInterface {
                     {
                         self.owners.insert(track.serial, index);
                         rails[rail].track = Some(track);
+                        self.connections[index].barred.retain(|&other| other != pairing);
                         self.pump(index, rail);
+                    }
+                }
+                Notice::NoTrack { channel, pairing, cause } => {
+                    if let Some(&index) = self.owners.get(&channel) {
+                        self.bar(index, pairing, &cause, audience);
                     }
                 }
                 Notice::Closed(channel, cause) => {
@@ -145,6 +152,7 @@ impl VerbsInterface {
     }
 
     /// Opens a connection whose peer is known to be able to receive.
+    #[inline]
     fn announce(&mut self, index: usize, audience: &mut impl Audience) {
         let phase = &mut self.connections[index].phase;
         if matches!(phase, Phase::Dialling | Phase::Called) {
@@ -153,9 +161,19 @@ impl VerbsInterface {
         }
     }
 
-    #[inline]
+    /// Most polls find nothing, and how soon the next one comes is part of a message's latency.
+    #[inline(always)]
     fn poll(&mut self, port: u8, audience: &mut impl Audience) -> Result<()> {
-        for position in 0..self.stations.at(port).poll(&mut self.batch)? {
+        let station = self.stations.at(port);
+        match station.poll(&mut self.batch)? {
+            0 => station.depot.as_mut().map_or(Ok(()), Depot::replenish),
+            count => self.take_batch(port, count, audience),
+        }
+    }
+
+    #[inline(never)]
+    fn take_batch(&mut self, port: u8, count: usize, audience: &mut impl Audience) -> Result<()> {
+        for position in 0..count {
             let completion = self.batch[position];
             let id = WorkId(completion.wr_id());
             if id.serial() == 0 {
@@ -233,6 +251,7 @@ impl VerbsInterface {
         }
     }
 
+    #[inline(never)]
     fn complete_message(&mut self, index: usize, place: u16, completion: &ibv_wc) {
         if !completion.is_valid() {
             return self.end(index, self.broken(completion));
@@ -245,6 +264,7 @@ impl VerbsInterface {
         }
     }
 
+    #[inline(never)]
     fn complete_access(
         &mut self,
         index: usize,

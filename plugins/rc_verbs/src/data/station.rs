@@ -82,14 +82,19 @@ impl Station {
     }
 
     /// Takes the next completions, and returns their number.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, batch: &mut [ibv_wc]) -> Result<usize> {
         if self.stash.is_empty() {
             return self.completions.poll(batch);
         }
+        Ok(self.unstash(batch))
+    }
+
+    #[cold]
+    fn unstash(&mut self, batch: &mut [ibv_wc]) -> usize {
         let count = self.stash.len().min(batch.len());
         batch.iter_mut().zip(self.stash.drain(..count)).for_each(|(place, next)| *place = next);
-        Ok(count)
+        count
     }
 
     /// Moves every completion that is ready now to the stash. A queue that has failed says so again

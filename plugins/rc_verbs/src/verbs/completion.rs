@@ -51,10 +51,13 @@ impl CompletionQueue {
         let poll = self.adapter.operations().poll_cq.expect("every provider polls");
         // SAFETY: the queue is live, and there is room for that many.
         let count = unsafe { poll(self.raw, room.len() as i32, room.as_mut_ptr()) };
-        usize::try_from(count).map_err(|_| {
-            let reason = format!("the completion queue of {} has failed", self.adapter.name);
-            Error::new(ErrorKind::Failed, reason)
-        })
+        usize::try_from(count).map_err(|_| self.failure())
+    }
+
+    #[cold]
+    fn failure(&self) -> Error {
+        let reason = format!("the completion queue of {} has failed", self.adapter.name);
+        Error::new(ErrorKind::Failed, reason)
     }
 
     pub fn request_signal(&self) -> Result<()> {

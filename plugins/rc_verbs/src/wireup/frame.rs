@@ -51,6 +51,11 @@ pub enum Frame {
         end: End,
         sink: Sink,
     },
+    /// Why there will be no target on these ports.
+    DenyRail {
+        pairing: Pairing,
+        reason: String,
+    },
     /// Why the sender is about to hang up.
     Refuse(String),
 }
@@ -62,6 +67,9 @@ impl Frame {
     pub fn to_bytes(&self) -> Vec<u8> {
         let ends = |pairing: &Pairing, end: &End| {
             [&[pairing.local, pairing.remote], end.as_bytes()].concat()
+        };
+        let with_text = |head: &[u8], text: &str| {
+            head.iter().copied().chain(text.bytes()).take(Self::LONGEST).collect()
         };
         match self {
             Self::Hello { id, card, pairing, end } => {
@@ -76,8 +84,9 @@ impl Frame {
             Self::GrantRail { pairing, end, sink } => {
                 [&[5], &ends(pairing, end)[..], sink.as_bytes()].concat()
             }
-            Self::Refuse(reason) => {
-                [6].into_iter().chain(reason.bytes()).take(Self::LONGEST).collect()
+            Self::Refuse(reason) => with_text(&[6], reason),
+            Self::DenyRail { pairing, reason } => {
+                with_text(&[7, pairing.local, pairing.remote], reason)
             }
         }
     }
@@ -88,6 +97,7 @@ impl Frame {
         let pairing = |bytes: &mut &[u8]| {
             take(bytes).map(|[local, remote]: [u8; 2]| Pairing { local, remote })
         };
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(char::is_control, " ");
         Some(match take::<u8>(bytes)? {
             1 if take(bytes) == Some(VERSION) => Self::Hello {
                 id: u64::from_le_bytes(take(bytes)?),
@@ -101,7 +111,8 @@ impl Frame {
             5 => {
                 Self::GrantRail { pairing: pairing(bytes)?, end: take(bytes)?, sink: take(bytes)? }
             }
-            6 => Self::Refuse(String::from_utf8_lossy(bytes).replace(char::is_control, " ")),
+            6 => Self::Refuse(text(bytes)),
+            7 => Self::DenyRail { pairing: pairing(bytes)?, reason: text(bytes) },
             _ => return None,
         })
     }

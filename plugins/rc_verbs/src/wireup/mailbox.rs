@@ -20,7 +20,7 @@ pub enum Command {
         address: Address,
         pairing: Pairing,
     },
-    /// Answered by `Track` or `Closed`.
+    /// Answered by `Track`, `NoTrack` or `Closed`.
     Rail {
         channel: u64,
         pairing: Pairing,
@@ -50,6 +50,12 @@ pub enum Notice {
         channel: u64,
         pairing: Pairing,
         track: Track,
+    },
+    /// One side cannot make the queue pair of a rail. The connection lives on.
+    NoTrack {
+        channel: u64,
+        pairing: Pairing,
+        cause: Error,
     },
     Closed(u64, Error),
     /// The agent has stopped.

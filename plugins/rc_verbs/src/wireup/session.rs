@@ -1,7 +1,7 @@
 //! The side channel of a connection that has been made.
 
 use rustc_hash::FxHashMap;
-use uct::Result;
+use uct::{Error, ErrorKind, Result};
 
 use super::frame::{End, Frame};
 use super::line::{Line, nonsense};
@@ -37,37 +37,63 @@ impl Session {
         self.line.send(&Frame::Accept(half.end))
     }
 
+    /// An error ends the connection. A rail that cannot be made is none.
     pub fn ask_for_rail(&mut self, pairing: Pairing, stock: &mut Stock) -> Result<()> {
-        let half = stock.for_initiator(pairing.local)?;
-        self.line.send(&Frame::WantRail { pairing, end: half.end })?;
-        self.asked.insert(pairing, half);
+        match stock.for_initiator(pairing.local) {
+            Ok(half) => {
+                self.line.send(&Frame::WantRail { pairing, end: half.end })?;
+                self.asked.insert(pairing, half);
+            }
+            Err(cause) => self.answer(pairing, Err(cause), stock),
+        }
         Ok(())
     }
 
     /// Deals with all that the peer has said. An error ends the connection.
     pub fn serve(&mut self, stock: &mut Stock) -> Result<()> {
-        let channel = self.channel;
         while let Some(frame) = self.line.receive()? {
             match frame {
-                Frame::Ready => stock.mailbox.notices.put(Notice::Ready(channel)),
+                Frame::Ready => stock.mailbox.notices.put(Notice::Ready(self.channel)),
                 Frame::WantRail { pairing, end } => {
                     let pairing = pairing.reversed();
-                    let (half, sink) = stock.for_target(pairing.local)?;
-                    stock.join(&half, pairing, &self.peer, &end)?;
-                    self.line.send(&Frame::GrantRail { pairing, end: half.end, sink })?;
-                    self.targets.insert(pairing, half.queue);
+                    let granted = self.grant(pairing, &end, stock);
+                    let denial =
+                        |cause: Error| Frame::DenyRail { pairing, reason: cause.to_string() };
+                    self.line.send(&granted.unwrap_or_else(denial))?;
                 }
                 Frame::GrantRail { pairing, end, sink } => {
                     let pairing = pairing.reversed();
                     let half = self.asked.remove(&pairing).ok_or_else(nonsense)?;
-                    stock.join(&half, pairing, &self.peer, &end)?;
-                    let serial = stock.mailbox.serial();
-                    let track = Track { queue: half.queue, serial, sink };
-                    stock.mailbox.notices.put(Notice::Track { channel, pairing, track });
+                    let joined = stock.join(&half, pairing, &self.peer, &end);
+                    let track = Track { queue: half.queue, serial: stock.mailbox.serial(), sink };
+                    self.answer(pairing, joined.map(|()| track), stock);
+                }
+                Frame::DenyRail { pairing, reason } => {
+                    let pairing = pairing.reversed();
+                    self.asked.remove(&pairing).ok_or_else(nonsense)?;
+                    let cause = Error::new(ErrorKind::Failed, format!("the peer says: {reason}"));
+                    self.answer(pairing, Err(cause), stock);
                 }
                 _ => return Err(nonsense()),
             }
         }
         Ok(())
+    }
+
+    /// Makes a target for the peer's accesses, and gives the frame that says so.
+    fn grant(&mut self, pairing: Pairing, other: &End, stock: &mut Stock) -> Result<Frame> {
+        let (half, sink) = stock.for_target(pairing.local)?;
+        stock.join(&half, pairing, &self.peer, other)?;
+        self.targets.insert(pairing, half.queue);
+        Ok(Frame::GrantRail { pairing, end: half.end, sink })
+    }
+
+    /// Tells the interface what has come of its wish for a rail.
+    fn answer(&self, pairing: Pairing, track: Result<Track>, stock: &Stock) {
+        let channel = self.channel;
+        stock.mailbox.notices.put(match track {
+            Ok(track) => Notice::Track { channel, pairing, track },
+            Err(cause) => Notice::NoTrack { channel, pairing, cause },
+        });
     }
 }

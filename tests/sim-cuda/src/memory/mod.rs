@@ -6,6 +6,7 @@ mod dmabuf;
 mod host;
 mod ipc;
 mod pages;
+mod peer;
 pub(crate) mod physical;
 mod pointer;
 pub(crate) mod space;

@@ -1,0 +1,98 @@
+//! One of two rails cannot be made, or dies.
+
+use std::process::Command;
+use std::{fs, thread};
+
+use ucxide::{Endpoint, Error, ErrorKind, Memory};
+use ucxide_tests::cuda::trial::{carry, zeros};
+use ucxide_tests::{Rank, pattern};
+
+use crate::memory::{limit_locked_memory, set_lock_limit};
+use crate::rails::packets_sent_by;
+use crate::{MIB, is_zero_copy, pair};
+
+fn pinned_bytes() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn the_share_of_a_rail_that_either_side_cannot_make_goes_by_the_other() {
+    let job = pair().set("UCX_NET_DEVICES", "rxe0,rxe1").set("UCX_RNDV_SCHEME", "get_zcopy");
+    for short in [0, 1] {
+        job.clone().unconnected().run(|rank| {
+            limit_locked_memory(64 * MIB);
+            rank.connect();
+            let mut buffer = zeros(rank, Memory::HOST, MIB);
+            if rank.index() == short {
+                // The buffer fits on both ports, and the second port's own pages do not.
+                set_lock_limit(pinned_bytes() + 2 * MIB);
+            }
+            for (seed, from) in [(1, 0), (2, 0), (3, 1)] {
+                assert!(is_zero_copy(Some(&carry(rank, from, seed, &mut buffer))));
+            }
+            let log = rank.log();
+            let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
+            let names = |line: &str| line.contains("without rxe1:1") && line.contains("MEMLOCK");
+            assert!(matches!(warnings[..], [line] if names(line)), "{log}");
+            assert_eq!(rank.endpoint().counters().fallbacks, 0);
+        });
+    }
+}
+
+/// Adds device number `$n`, since the other tests need theirs. It stays: removing a device waits for
+/// every process that has it open.
+const ADD_SPARE: &str = "
+    ip link add spare$n mtu 9000 up type veth peer name end$n mtu 9000
+    ip link set end$n up
+    ip address add 198.51.100.$n/32 dev spare$n
+    rdma link add rxe$n type rxe netdev spare$n
+    until grep -qs :ffff: /sys/class/infiniband/rxe$n/ports/1/gids/*; do sleep 0.1; done";
+
+fn shell(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+/// Sends message `seed` from rank 0 to rank 1, which checks it.
+fn pass(rank: &Rank, endpoint: &Endpoint, seed: u64) -> Result<(), Error> {
+    if rank.index() == 0 {
+        return endpoint.send(seed, &pattern::buffer(rank.context(), Memory::HOST, seed, MIB));
+    }
+    let (sink, _) = endpoint.start_recv(seed, zeros(rank, Memory::HOST, MIB)).wait()?;
+    pattern::check_buffer(seed, &sink);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn a_link_that_goes_down_in_mid_stream_gives_an_error_and_a_new_connection_uses_the_other() {
+    let job = pair().set("UCX_RC_VERBS_WIREUP_DEVICES", "lo");
+    let job = job.set("UCX_KEEPALIVE_INTERVAL", "inf").unconnected();
+    for (spare, scheme) in [(2, "get_zcopy"), (3, "put_zcopy")] {
+        let device = format!("rxe{spare}");
+        job.clone()
+            .set("UCX_NET_DEVICES", format!("rxe0,{device}"))
+            .set("UCX_RNDV_SCHEME", scheme)
+            .run(|rank| {
+                let is_first = rank.index() == 0;
+                let on_first =
+                    |script: &str| is_first.then(|| shell(&format!("n={spare}; {script}")));
+                on_first(ADD_SPARE);
+                rank.barrier();
+                rank.connect();
+                pass(rank, rank.endpoint(), 0).unwrap();
+                assert!(packets_sent_by([&device])[0] >= MIB / 2 / 4096);
+
+                let error = thread::scope(|scope| {
+                    scope.spawn(|| on_first("ip link set spare$n down"));
+                    (1..1000).find_map(|seed| pass(rank, rank.endpoint(), seed).err())
+                });
+                assert_eq!(error.as_ref().map(Error::kind), Some(ErrorKind::PeerLost), "{error:?}");
+
+                let endpoint = rank.worker().connect(&rank.addresses(rank.worker())[rank.peer()]);
+                pass(rank, &endpoint.unwrap(), 0).unwrap();
+            });
+    }
+}
