@@ -32,8 +32,8 @@ pub struct Channel {
     pacer: Pacer,
     peer_bell: Mapped<Bell>,
     peer_bit: u8,
-    /// Descriptors that were read ahead of their markers.
-    descriptors: VecDeque<OwnedFd>,
+    /// Descriptors that were read ahead of their markers, and `None` for each that did not fit.
+    descriptors: VecDeque<Option<OwnedFd>>,
     /// Whether anything has arrived since [`Channel::was_idle`] was last asked.
     heard: bool,
     /// Why it has ended. What is in the ring is still delivered.
@@ -160,7 +160,9 @@ impl Channel {
                     (events.message(id, message), message.len())
                 }
                 Some(Entry::Marker) => {
-                    events.descriptor(id, self.next_descriptor()?);
+                    if let Some(descriptor) = self.next_descriptor()? {
+                        events.descriptor(id, descriptor);
+                    }
                     (Flow::More, 0)
                 }
             };
@@ -174,7 +176,7 @@ impl Channel {
     }
 
     #[cold]
-    fn next_descriptor(&mut self) -> Result<OwnedFd> {
+    fn next_descriptor(&mut self) -> Result<Option<OwnedFd>> {
         if self.descriptors.is_empty() && !self.has_ended() {
             self.read_socket()?;
         }
@@ -187,10 +189,15 @@ impl Channel {
     pub fn read_socket(&mut self) -> Result<()> {
         for _ in 0..PACKET_BUDGET {
             let Some(packet) = self.socket.receive()? else { break };
-            if !packet.descriptors.is_empty() {
-                self.descriptors.extend(packet.descriptors);
-                return if self.descriptors.len() > SLOTS { Err(Corrupt.into()) } else { Ok(()) };
+            match packet.descriptors {
+                Ok(descriptors) if descriptors.is_empty() => continue,
+                Ok(descriptors) => self.descriptors.extend(descriptors.into_iter().map(Some)),
+                Err(cause) => {
+                    log::warn!("a peer's memory will be copied and not mapped: {cause}");
+                    self.descriptors.push_back(None);
+                }
             }
+            return if self.descriptors.len() > SLOTS { Err(Corrupt.into()) } else { Ok(()) };
         }
         Ok(())
     }

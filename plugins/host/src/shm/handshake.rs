@@ -132,7 +132,7 @@ impl Handshake {
 /// The bit and the descriptors of a greeting.
 fn parse<const N: usize>(packet: Packet) -> Result<(u8, [OwnedFd; N])> {
     let [magic @ .., bit] = packet.bytes;
-    match packet.descriptors.try_into() {
+    match packet.descriptors?.try_into() {
         Ok(descriptors) if magic == MAGIC => Ok((bit, descriptors)),
         _ => Err(Error::new(ErrorKind::Unreachable, "the peer speaks another version of shm")),
     }

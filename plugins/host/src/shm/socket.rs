@@ -32,8 +32,8 @@ impl Name {
 pub struct Packet {
     /// Its bytes, cut or padded with zeros.
     pub bytes: [u8; 8],
-    /// The descriptors that came with it.
-    pub descriptors: Vec<OwnedFd>,
+    /// The descriptors that came with it, or why they could not be taken.
+    pub descriptors: Result<Vec<OwnedFd>>,
 }
 
 /// A socket, listening or connected.
@@ -143,12 +143,13 @@ impl Socket {
         }
         if received.flags.contains(ReturnFlags::CTRUNC) {
             let reason = "cannot take a descriptor from the peer: too many open files (ulimit -n)";
-            return Err(Error::new(ErrorKind::Exhausted, reason));
+            let descriptors = Err(Error::new(ErrorKind::Exhausted, reason));
+            return Ok(Some(Packet { bytes, descriptors }));
         }
         if received.bytes == 0 {
             return Err(Error::new(ErrorKind::Closed, "the peer has disconnected or died"));
         }
-        Ok(Some(Packet { bytes, descriptors }))
+        Ok(Some(Packet { bytes, descriptors: Ok(descriptors) }))
     }
 }
 

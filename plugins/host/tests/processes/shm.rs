@@ -145,17 +145,18 @@ fn accepting_waits_quietly_while_descriptors_are_short() {
 }
 
 #[test]
-fn a_descriptor_that_cannot_be_taken_ends_only_its_connection() {
+fn a_descriptor_that_cannot_be_taken_is_left_out() {
     Process::spawn(|| {
         let (mut left, mut right) = (Node::new(), Node::new());
-        let ((first, lost), (second, _)) = (left.join(&mut right), left.join(&mut right));
-        let posted = left.interface.send_descriptor(first, std::io::stdin().as_fd());
-        assert_eq!(posted, Ok(Posted::Done));
-        let (closed, cause) = without_descriptors(|| right.closed());
-        assert_eq!((closed, cause.kind()), (lost, ErrorKind::Exhausted));
-        assert!(cause.to_string().contains("ulimit -n"), "{cause}");
-        left.send(second, b"still here");
-        assert_eq!(right.receive(), b"still here");
+        let (connection, _) = left.join(&mut right);
+        for taken in [0, 1] {
+            let posted = left.interface.send_descriptor(connection, std::io::stdin().as_fd());
+            assert_eq!(posted, Ok(Posted::Done));
+            left.send(connection, b"after it");
+            let message =
+                if taken == 0 { without_descriptors(|| right.receive()) } else { right.receive() };
+            assert_eq!((&message[..], right.record.descriptors.len()), (&b"after it"[..], taken));
+        }
     })
     .join();
 }
