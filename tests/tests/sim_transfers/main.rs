@@ -2,6 +2,7 @@
 //! and its counts.
 
 mod devices;
+mod exhaustion;
 mod faults;
 mod launches;
 mod stalls;
