@@ -12,6 +12,7 @@ mod suite;
 mod tally;
 mod test;
 mod ucx;
+mod valgrind;
 mod workspace;
 
 use std::ffi::OsString;
@@ -31,7 +32,8 @@ Usage: cargo xtask COMMAND
   prepare      as root, install the Debian packages that rc_verbs, MPI and their tests need
   test [WORD]  run every test but the long ones, or the suites with WORD in their name
   test --long [WORD]
-               run the tests that take minutes or gibibytes, or those with WORD in their name
+               run the tests that take minutes or gibibytes, or those with WORD in their name;
+               the word valgrind runs the host suites under that
   bench ARGS   build, find or install UCX, and compare; `bench --help` lists the arguments
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
 

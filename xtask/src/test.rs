@@ -12,9 +12,10 @@ use crate::modules::MODULES;
 use crate::suite::{Needs, Suite, size, watch};
 use crate::tally::Tally;
 use crate::workspace::{Artifact, Workspace, compile, place, product};
-use crate::{jobs, prerequisites, rdma};
+use crate::{jobs, prerequisites, rdma, valgrind};
 
 const DOC_TESTS: &str = "doc tests";
+const VALGRIND: &str = "valgrind";
 const EXAMPLE_RUNS: &str = "examples";
 /// The GPU transfer tests that need nothing that is CUDA's alone.
 const ANY_VENDOR: &[&str] = &[
@@ -60,6 +61,7 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
         run(&mut tally, &name, &mut stage.with_simulated_driver(suite.command())?)?;
     }
     on_hip(&mut tally, &stage, &suites)?;
+    under_valgrind(&mut tally, workspace, &stage, &suites, false)?;
     for suite in needing(Needs::Root) {
         match &namespaces {
             Ok(()) => run(&mut tally, &suite.name, &mut stage.isolated(suite.command()))?,
@@ -103,10 +105,15 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
 pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     const ROOTLESS: [&str; 2] = ["--skip", "cut_link"];
     let (namespaces, packages) = (prerequisites::network_namespaces(), rdma::buildable_packages());
-    let arguments = format!("build {packages} --profile test --lib --bins --test long_*");
+    let tests = if word.is_empty() || word == VALGRIND { "--tests" } else { "--test long_*" };
+    let arguments = format!("build {packages} --profile test --lib --bins {tests}");
     let artifacts = compile(&mut workspace.cargo(&arguments))?;
     let (stage, mut tally) = (Stage::new(workspace, &artifacts)?, Tally::new(false));
-    for suite in Suite::all(workspace, &artifacts) {
+    let suites = Suite::all(workspace, &artifacts);
+    if word.is_empty() || word == VALGRIND {
+        under_valgrind(&mut tally, workspace, &stage, &suites, true)?;
+    }
+    for suite in suites.iter().filter(|suite| suite.needs == Needs::Patience && word != VALGRIND) {
         let mut command = stage.with_simulated_driver(suite.command())?;
         command.args([word, "--test-threads=1", "--nocapture"]);
         let count = |skipped: &[&str]| size(suite.command().arg(word).args(skipped));
@@ -119,6 +126,32 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     }
     println!("\n{tally}");
     Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Runs a few tests of the host suites under memcheck, or the `whole` of them.
+fn under_valgrind(
+    tally: &mut Tally,
+    workspace: &Workspace,
+    stage: &Stage,
+    suites: &[Suite],
+    whole: bool,
+) -> Result<()> {
+    for suite in suites {
+        let Some(arguments) = valgrind::arguments(suite, whole) else { continue };
+        let name = format!("{} under {VALGRIND}", suite.name);
+        if let Err(reason) = valgrind::prepare() {
+            tally.skipped(&name, size(suite.command().args(arguments))?, &reason);
+            continue;
+        }
+        let logs = workspace.fresh_directory("valgrind-logs")?;
+        run(
+            tally,
+            &name,
+            valgrind::command(&stage.on_loopback(suite.command()), &logs).args(arguments),
+        )?;
+        tally.judged(&format!("{name}: its reports"), valgrind::is_clean(&logs)?);
+    }
+    Ok(())
 }
 
 /// Runs what needs a HIP runtime: as each release that the simulator plays, then on AMD's own.
