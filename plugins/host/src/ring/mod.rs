@@ -37,8 +37,11 @@ pub const SLOTS: usize = 256;
 const LINE: usize = 64;
 /// The longest message that lies in its slot.
 const INLINE: usize = LINE - size_of::<AtomicU64>();
-/// Room for eight of the longest messages, however they are aligned.
-const DATA: usize = 8 * (MAX_MESSAGE + LINE);
+/// The size of what comes before the data area.
+const HEAD: usize = 3 * size_of::<Apart<u64>>() + SLOTS * LINE;
+/// Room for eight of the longest messages, however they are aligned. It ends with a page, so that an
+/// idle ring can give all but its first bytes back.
+const DATA: usize = (HEAD + 8 * (MAX_MESSAGE + LINE)).next_multiple_of(4096) - HEAD;
 
 /// The memory of a ring.
 #[repr(C)]
