@@ -13,8 +13,9 @@ use crate::suite::Suite;
 const SHORT: &[&str] =
     &["active::the_receiver_sees", "atomics::every_operation", "credit::every_operation"];
 
-/// It counts allocations between the ticks of a timer, and so slowed down it finds no such time.
-const SKIPPED: &[&str] = &["allocations::"];
+/// One counts allocations between the ticks of a timer, and so slowed down finds no such time. The
+/// other leaks on purpose.
+const SKIPPED: &[&str] = &["allocations::", "cancelling::dropped_and_forgotten"];
 
 const MEMCHECK: &str = "--quiet --trace-children=yes --error-exitcode=99 --fair-sched=yes \
     --read-inline-info=no --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite";
