@@ -11,6 +11,7 @@
 mod cma;
 mod loopback;
 mod mapping;
+mod processor;
 mod ring;
 mod shm;
 

@@ -30,7 +30,7 @@ fn assert_linear(name: &str, work: fn(&Worker, &Endpoint, u64)) {
 }
 
 /// Cancels from the middle outwards, which is the worst order for a search from either end.
-fn cancel_all<B: Owned, O>(mut requests: Vec<Request<B, O>>) {
+fn cancel_all<B: Owned, O: ucxide::Output<B>>(mut requests: Vec<Request<B, O>>) {
     let middle = requests.len() / 2;
     requests[..middle].reverse();
     requests[middle..].iter_mut().for_each(Request::cancel);

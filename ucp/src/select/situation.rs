@@ -109,7 +109,7 @@ impl Estimate {
 impl Inputs<'_> {
     /// The seconds that a rendezvous spends on `messages` control messages and its bookkeeping.
     pub fn negotiation(&self, messages: u32) -> f64 {
-        const BOOKKEEPING: f64 = 0.1e-6;
+        const BOOKKEEPING: f64 = 0.3e-6;
         if self.situation.one_sided {
             0.0
         } else {

@@ -30,6 +30,11 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// A writer that may send long payloads past the caches, if `may_stream`.
+    pub fn new(may_stream: bool) -> Self {
+        Self { stores: Stores::new(may_stream), ..Self::default() }
+    }
+
     /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.
     #[inline]
     pub fn write(&mut self, ring: &Ring, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {

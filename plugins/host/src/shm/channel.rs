@@ -47,7 +47,7 @@ impl Channel {
             socket: handshake.socket,
             rings,
             dialled: handshake.dialled,
-            writer: Writer::default(),
+            writer: Writer::new(crate::processor::has_core_groups()),
             reader: Reader::default(),
             pacer: Pacer::default(),
             peer_bell: bell,

@@ -20,6 +20,8 @@ const CONVINCING: u8 = 3;
 
 #[derive(Debug, Default)]
 pub struct Stores {
+    /// Whether going past the caches can pay on this processor.
+    has_choice: bool,
     past_caches: bool,
     until_trial: u8,
     /// The latest trials that spoke for the other way.
@@ -27,6 +29,10 @@ pub struct Stores {
 }
 
 impl Stores {
+    pub fn new(has_choice: bool) -> Self {
+        Self { has_choice, ..Self::default() }
+    }
+
     /// Copies `payload`. A later release orders the bytes as it would any others.
     ///
     /// # Safety
@@ -35,6 +41,9 @@ impl Stores {
     pub unsafe fn copy(&mut self, payload: &[u8], to: *mut u8) {
         // SAFETY: by this function's contract.
         let through = || unsafe { ptr::copy_nonoverlapping(payload.as_ptr(), to, payload.len()) };
+        if !self.has_choice {
+            return through();
+        }
         let Some(left) = self.until_trial.checked_sub(1) else {
             let start = Instant::now();
             through();
