@@ -3,7 +3,7 @@
 use ucp::{Atomic, Error, ErrorKind, Result, Word};
 
 use super::Group;
-use crate::heap::{Local, Place};
+use crate::heap::{Local, Own, Place};
 use crate::{Element, Sink, Slice, Source, about, invalid};
 
 /// A put of up to this many bytes is copied if that spares the caller a round trip.
@@ -14,7 +14,8 @@ const LONGEST_COPIED: usize = 8 << 10;
 /// may be this one.
 ///
 /// Accesses are not ordered unless a [`Group::fence`] stands between them. One that leaves its
-/// target fails, and writes nothing.
+/// target fails, and writes nothing. So does one whose two sides overlap in this rank's array, unless
+/// they are the same elements.
 impl Group {
     /// Writes `data` to `target` on `rank`. On return `data` can be reused; [`Group::quiet`] waits
     /// until it has arrived.
@@ -38,7 +39,8 @@ impl Group {
             }
             Local::Bytes(bytes) => endpoint.put(bytes, target),
             Local::Buffer(buffer) => endpoint.put(buffer, target),
-            Local::Blocks(blocks) => endpoint.put(&blocks, target),
+            Local::Own(own) if self.is_in_place(&own, Place { heap, offset }, rank)? => Ok(()),
+            Local::Own(own) => endpoint.put(&own.blocks, target),
         }
         .map_err(|error| about(rank, error))
     }
@@ -57,7 +59,8 @@ impl Group {
         match data {
             Local::Bytes(bytes) => endpoint.get(bytes, source),
             Local::Buffer(buffer) => endpoint.get(buffer, source),
-            Local::Blocks(mut blocks) => endpoint.get(&mut blocks, source),
+            Local::Own(own) if self.is_in_place(&own, Place { heap, offset }, rank)? => Ok(()),
+            Local::Own(mut own) => endpoint.get(&mut own.blocks, source),
         }
         .map_err(|error| about(rank, error))
     }
@@ -116,6 +119,19 @@ impl Group {
         let Place { heap, offset } = self.place(target.into(), size_of::<T>())?;
         let fetched = self.endpoint(rank)?.fetch_atomic(atomic, heap.key(rank).at(offset));
         fetched.map_err(|error| about(rank, error))
+    }
+
+    /// Whether the two sides of an access are the same bytes. It fails if they only share some,
+    /// since transports and GPUs copy in pieces and would read what they have already written.
+    fn is_in_place(&self, own: &Own, remote: Place<'_>, rank: usize) -> Result<bool> {
+        if rank != self.rank() {
+            return Ok(false);
+        }
+        match own.address.abs_diff(remote.heap.region().as_ptr().addr() + remote.offset) {
+            0 => Ok(true),
+            apart if apart >= own.blocks.len() => Ok(false),
+            _ => Err(invalid("the two sides of the access overlap in this rank's array")),
+        }
     }
 
     /// Where the first `bytes` bytes of `slice` lie.

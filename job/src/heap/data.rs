@@ -28,7 +28,13 @@ mod sealed {
     pub enum Local<Y, B> {
         Bytes(Y),
         Buffer(B),
-        Blocks(Blocks),
+        Own(Own),
+    }
+
+    /// Some of this rank's elements of an array.
+    pub struct Own {
+        pub blocks: Blocks,
+        pub address: usize,
     }
 
     pub type Readable<'a> = Result<Local<&'a [u8], &'a Buffer>>;
@@ -40,8 +46,8 @@ mod sealed {
     }
 }
 
-pub(crate) use sealed::Local;
 use sealed::{Data, Readable, Writable};
+pub(crate) use sealed::{Local, Own};
 
 impl<Y: Deref<Target = [u8]>, B: Deref<Target = Buffer>> Local<Y, B> {
     #[inline]
@@ -49,7 +55,7 @@ impl<Y: Deref<Target = [u8]>, B: Deref<Target = Buffer>> Local<Y, B> {
         match self {
             Self::Bytes(bytes) => bytes.len(),
             Self::Buffer(buffer) => buffer.len(),
-            Self::Blocks(blocks) => blocks.len(),
+            Self::Own(own) => own.blocks.len(),
         }
     }
 }
@@ -78,6 +84,6 @@ data! {
     [const N: usize] [T; N]: Bytes, |elements| elements.as_bytes(), elements.as_mut_bytes();
     [] Vec<T>: Bytes, |elements| elements.as_bytes(), elements.as_mut_bytes();
     [] Buffer: Buffer, |buffer| buffer, buffer;
-    [] Symmetric<T>: Blocks, |array| array.at(0).blocks()?, array.at(0).blocks()?;
-    [] Slice<'_, T>: Blocks, |slice| slice.blocks()?, slice.blocks()?;
+    [] Symmetric<T>: Own, |array| array.at(0).own()?, array.at(0).own()?;
+    [] Slice<'_, T>: Own, |slice| slice.own()?, slice.own()?;
 }

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use ucp::{Access, Error, ErrorKind, Memory, MemoryType, Region, RemoteKey, Result};
 
 use self::bases::Bases;
-pub(crate) use self::data::Local;
 pub use self::data::{Element, Sink, Source};
+pub(crate) use self::data::{Local, Own};
 use self::space::{ALIGNMENT, Space};
 pub(crate) use self::symmetric::Place;
 pub use self::symmetric::{Slice, Symmetric};

@@ -7,7 +7,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use ucp::{Blocks, Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 
-use super::{Element, Heap};
+use super::{Element, Heap, Own};
 
 /// An array of `T` that every rank has, at the same offset of its [`Heap`].
 ///
@@ -127,11 +127,11 @@ impl<'a, T: Element> Slice<'a, T> {
     }
 
     /// This rank's elements, as one side of a transfer.
-    pub(super) fn blocks(self) -> Result<Blocks> {
+    pub(super) fn own(self) -> Result<Own> {
         let bytes = self.end.saturating_sub(self.start).saturating_mul(size_of::<T>());
         let (Place { heap, offset }, mut blocks) = (self.place(bytes)?, Blocks::new());
         blocks.push(heap.region(), offset, bytes)?;
-        Ok(blocks)
+        Ok(Own { blocks, address: heap.region().as_ptr().addr() + offset })
     }
 }
 

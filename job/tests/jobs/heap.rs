@@ -95,6 +95,30 @@ fn arrays_and_buffers_serve_as_the_local_side() {
 }
 
 #[test]
+fn an_access_whose_sides_overlap_on_this_rank_writes_nothing() {
+    in_group(|group| {
+        let (heap, (rank, _, after)) = (heap(group, 1024), ring(group));
+        let array = heap.allocate::<u32>(6).unwrap();
+        array.write(0, &[1, 2, 3, 4, 5, 6]).unwrap();
+        fails(group.put(&array.slice(..3), array.at(2), rank), ErrorKind::InvalidInput, "overlap");
+        fails(group.get(&mut array.slice(1..4), &array, rank), ErrorKind::InvalidInput, "overlap");
+        group.put(&array, &array, rank).unwrap();
+        assert_eq!(array.to_vec().unwrap(), [1, 2, 3, 4, 5, 6]);
+        group.put(&array.slice(..3), array.at(3), rank).unwrap();
+        assert_eq!(array.to_vec().unwrap(), [1, 2, 3, 1, 2, 3]);
+
+        // The same places on two ranks are apart.
+        group.barrier().unwrap();
+        if rank == 0 {
+            group.put(&array.slice(..3), array.at(1), after).unwrap();
+        }
+        group.barrier().unwrap();
+        let expected = if rank == 1 { [1, 1, 2, 3, 2, 3] } else { [1, 2, 3, 1, 2, 3] };
+        assert_eq!(array.to_vec().unwrap(), expected);
+    });
+}
+
+#[test]
 fn offsets_agree_and_freed_room_comes_back_zeroed() {
     in_group(|group| {
         let heap = heap(group, 4096);
