@@ -1,6 +1,6 @@
 //! Where a job meets, and how it keeps others out.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 
 use ucp::{Error, ErrorKind, Result, Settings};
@@ -48,7 +48,7 @@ impl Plan {
             address.get(settings)?.or(host.map(|host| (host, None))).ok_or_else(|| {
                 needs("UCX_JOB_ADDRESS: the launcher does not say which host has rank 0")
             })?;
-        let host = if host == "localhost" { Ipv4Addr::LOCALHOST.to_string() } else { host };
+        let host = check_host(&host)?;
 
         let secret = JOB_SECRET.get(settings)?;
         let same_user = secret.is_empty();
@@ -73,6 +73,26 @@ impl Plan {
 
 fn needs(what: &str) -> Error {
     Error::new(ErrorKind::Setting, format!("this job needs {what}"))
+}
+
+/// A name that does not resolve is tried until the job times out, since its host may be starting.
+/// So text that can never name a host is refused now.
+fn check_host(text: &str) -> Result<String> {
+    let host = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let in_name = |character: char| character.is_alphanumeric() || "-._".contains(character);
+    let without_scope = host.split_once('%').map_or(host, |(address, _)| address);
+    if host == "localhost" {
+        Ok(Ipv4Addr::LOCALHOST.to_string())
+    } else if without_scope.parse::<Ipv6Addr>().is_ok()
+        || (!host.is_empty() && host.chars().all(in_name))
+    {
+        Ok(host.into())
+    } else {
+        Err(needs(&format!(
+            "one name or address for rank 0's host, from UCX_JOB_ADDRESS or the launcher's \
+             MASTER_ADDR or SLURM_STEP_NODELIST, not {text:?}"
+        )))
+    }
 }
 
 fn ports_of(name: &str) -> Vec<u16> {
@@ -153,6 +173,28 @@ mod tests {
             assert_eq!(error.kind(), ErrorKind::Setting);
             assert!(error.to_string().contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn what_cannot_be_a_host_is_refused_at_once() {
+        let host = |words: &str| {
+            plan(&format!("RANK=1 WORLD_SIZE=2 UCX_JOB_SECRET=s {words}"))
+                .map(|plan| plan.unwrap().host)
+        };
+        for (words, named) in [
+            ("MASTER_ADDR=node7:29500", "node7:29500"),
+            ("MASTER_ADDR=gpu[03-04]", "gpu[03-04]"),
+            ("MASTER_ADDR=a,b", "a,b"),
+            ("UCX_JOB_ADDRESS=tcp://node7:7000", "tcp://node7"),
+        ] {
+            let error = host(words).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Setting);
+            assert!(error.to_string().contains(named), "{error}");
+        }
+        for good in ["node-7.site_a", "10.0.0.1", "fd00::1", "fe80::1%eth0"] {
+            assert_eq!(host(&format!("MASTER_ADDR={good}")).unwrap(), good);
+        }
+        assert_eq!(host("MASTER_ADDR=[fd00::1]").unwrap(), "fd00::1");
     }
 
     #[test]
