@@ -125,6 +125,33 @@ fn puts_to_a_dead_rank_are_reported() {
 }
 
 #[test]
+fn a_heap_that_its_rank_has_dropped_refuses_accesses_and_stays_mapped() {
+    for transports in ["sm", "tcp"] {
+        Job::pair().over(transports).unconnected().run(|rank| {
+            let group = join(rank);
+            let heap = Heap::new(&group, Memory::HOST, 4 << 20).unwrap();
+            let array = heap.allocate::<u64>(1).unwrap();
+            group.put(&[7], &array, 1).unwrap();
+            let base = heap.base(1).unwrap();
+            group.barrier().unwrap();
+            let kept = (rank.index() == 0).then_some((heap, array));
+            group.barrier().unwrap();
+            if let Some((_, array)) = &kept {
+                let refused = |outcome| fails(outcome, ErrorKind::DeadKey, "rank 1: ");
+                refused(group.put(&[8], array, 1).and_then(|()| group.quiet()));
+                refused(group.atomic(Atomic::Add(1), array, 1).and_then(|()| group.quiet()));
+                refused(group.get(&mut [0], array, 1));
+                assert_eq!(base.is_some(), transports == "sm");
+                // SAFETY: this rank's heap keeps the mapping, and the owner writes it no more.
+                let left = base.map(|base| unsafe { base.cast::<u64>().read_volatile() });
+                assert_ne!(left, Some(8));
+            }
+            group.barrier().unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_wait_that_times_out_leaves_the_job_well() {
     let context =
         Context::with_settings(Settings::empty().set("TLS", "self").set("JOB_TIMEOUT", "50ms"))
