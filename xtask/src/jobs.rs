@@ -65,7 +65,8 @@ impl Runs<'_> {
             }
         }
         if let Err(reason) = prepare() {
-            self.tally.skipped(&format!("{SUITE} under mpirun"), heap_tests + 3, &reason);
+            // Three runs of examples, and the three tests of `over_mpi`, which are not built.
+            self.tally.skipped(&format!("{SUITE} under mpirun"), heap_tests + 6, &reason);
             return Ok(());
         }
         self.example("under-mpirun", jacobi, "", JACOBI)?;
