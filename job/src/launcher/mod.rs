@@ -15,8 +15,9 @@ use crate::{Communicator, about};
 
 /// The ranks that torchrun, srun or mpirun started, or a job of one if there is no launcher.
 ///
-/// They meet at a listener of rank 0. On one host that needs no settings, and lets only the same
-/// user in. Across hosts it needs `UCX_JOB_SECRET`, and under mpirun `UCX_JOB_ADDRESS`.
+/// They meet at a listener of rank 0. On one host, torchrun, srun and Open MPI need no settings, and
+/// only the same user is let in. MPICH needs `UCX_JOB_SECRET`, or a port in `UCX_JOB_ADDRESS`. Across
+/// hosts every job needs `UCX_JOB_SECRET`, and one under mpirun `UCX_JOB_ADDRESS` too.
 pub struct Launcher(Tree);
 
 impl Launcher {
