@@ -9,6 +9,13 @@ use ucxide_tests::{Job, machine};
 
 use crate::fixture::*;
 
+/// A pair whose rank 0 reports silence within `timeout`. With frequent rounds, a peer that a loaded
+/// machine holds up has most of that time to answer.
+pub fn watchful(timeout: &str) -> Job {
+    let job = Job::pair().set_on(0, "UCX_KEEPALIVE_INTERVAL", "100ms");
+    job.set_on(0, "UCX_KEEPALIVE_TIMEOUT", timeout)
+}
+
 #[test]
 fn a_killed_peer_ends_every_request_with_no_keepalive() {
     for loss in Loss::both_ways(machine::time(Duration::from_secs(10))) {
@@ -20,14 +27,13 @@ fn a_killed_peer_ends_every_request_with_no_keepalive() {
 #[test]
 fn a_frozen_peer_ends_every_request_and_the_two_reconnect() {
     for loss in Loss::both_ways(Duration::from_secs(10)) {
-        let job = Job::pair().set_on(0, "UCX_KEEPALIVE_TIMEOUT", "2s");
-        job.run(|rank| loss.play(rank, || rank.freeze(1), Some(&|| rank.thaw(1))));
+        watchful("2s").run(|rank| loss.play(rank, || rank.freeze(1), Some(&|| rank.thaw(1))));
     }
 }
 
 #[test]
 fn a_killed_peer_whose_forked_child_keeps_its_sockets_open_counts_as_frozen() {
-    Job::pair().set_on(0, "UCX_KEEPALIVE_TIMEOUT", "1s").sides(
+    watchful("1s").sides(
         |rank| {
             rank.barrier();
             rank.kill(1);
@@ -52,19 +58,28 @@ fn a_killed_peer_whose_forked_child_keeps_its_sockets_open_counts_as_frozen() {
     );
 }
 
-#[test]
-fn a_peer_that_only_puts_and_so_never_waits_is_not_declared_dead() {
-    Job::pair().over("mm").set_on(0, "UCX_KEEPALIVE_TIMEOUT", "1500ms").sides(
+fn only_puts(length: usize) {
+    watchful("1500ms").over("mm").sides(
         |rank| {
-            let _region = expose(rank, zeros(rank, Memory::HOST, 8), Access::Write);
+            let _region = expose(rank, zeros(rank, Memory::HOST, length), Access::Write);
             rank.endpoint().recv(1, &mut []).unwrap();
         },
         |rank| {
-            let (key, start) = (hear_key(rank), Instant::now());
+            let (key, bytes, start) = (hear_key(rank), vec![1; length], Instant::now());
             while start.elapsed() < Duration::from_millis(2500) {
-                rank.endpoint().put(&[1; 8], &key).unwrap();
+                rank.endpoint().put(&bytes, &key).unwrap();
             }
             rank.endpoint().send(1, &[]).unwrap();
         },
     );
+}
+
+#[test]
+fn a_peer_that_only_puts_and_so_never_waits_is_not_declared_dead() {
+    only_puts(8);
+}
+
+#[test]
+fn a_peer_whose_long_puts_keep_its_worker_locked_is_not_declared_dead() {
+    only_puts(16 << 20);
 }

@@ -11,13 +11,12 @@ use ucxide_tests::{Job, network, pattern};
 fn a_cut_link_ends_every_request_and_the_two_reconnect_once_it_is_mended() {
     for transports in ["tcp", "all"] {
         for loss in Loss::both_ways(Duration::from_secs(10)) {
-            network::apart(Job::pair().over(transports)).set("UCX_KEEPALIVE_TIMEOUT", "2s").run(
-                |rank| {
-                    network::join(rank);
-                    rank.connect();
-                    loss.play(rank, network::cut, Some(&network::mend));
-                },
-            );
+            let job = Job::pair().over(transports).set("UCX_KEEPALIVE_INTERVAL", "100ms");
+            network::apart(job).set("UCX_KEEPALIVE_TIMEOUT", "2s").run(|rank| {
+                network::join(rank);
+                rank.connect();
+                loss.play(rank, network::cut, Some(&network::mend));
+            });
         }
     }
 }

@@ -19,7 +19,7 @@ slotmap::new_key_type! {
 }
 
 /// Names one attempt. Whatever is still under way for an earlier attempt finds nothing by its id.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct IntakeId {
     pub peer: PeerKey,
     key: IntakeKey,

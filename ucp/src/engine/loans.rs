@@ -5,10 +5,12 @@
 //! therefore good if it ended within [`TRUST`] of an echo that the sender went on to answer, and
 //! otherwise the receiver asks again. A run of transfers pays one round trip in each such period.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::peer::Session;
 use super::timers::now;
-use super::{Engine, IntakeId};
+use super::{Engine, IntakeId, PeerKey};
 use crate::memory::Layout;
 use crate::wire::{Frame, Kind};
 
@@ -17,21 +19,50 @@ pub(super) const NOTICE: Duration = Duration::from_millis(100);
 /// Shorter than [`NOTICE`] by more than both sides' clocks are coarse.
 const TRUST: Duration = Duration::from_millis(50);
 
+/// What a receiver knows of one sender's borrowed memory.
+#[derive(Default)]
+pub(super) struct Loans {
+    /// Until when it is certain to stay lent.
+    lent_until: Duration,
+    /// The reads that ended later, and when. One echo is under way while there are any: a sender
+    /// cuts off a peer that asks too much at once.
+    unconfirmed: BTreeMap<IntakeId, Duration>,
+}
+
 impl Engine {
     /// Ends an intake that has just read borrowed memory, once that is known to have been lent
     /// throughout. If the peer ends first, so does the intake, with the peer's error.
     pub(super) fn confirm_read(&mut self, id: IntakeId) {
-        let (Some(session), asked) = (self.peers.session(id.peer), now()) else { return };
-        if asked < session.liveness.lends_until {
+        self.confirm(id, now());
+    }
+
+    fn confirm(&mut self, id: IntakeId, ended: Duration) {
+        let Some(Session { loans, .. }) = self.peers.session(id.peer) else { return };
+        if ended < loans.lent_until {
             return self.finish_intake(id, None);
         }
+        let is_first = loans.unconfirmed.is_empty();
+        loans.unconfirmed.insert(id, ended);
+        if is_first {
+            self.ask_lender(id.peer);
+        }
+    }
+
+    fn ask_lender(&mut self, key: PeerKey) {
+        let (Some(session), asked) = (self.peers.session(key), now()) else { return };
         let echo = self.ops.internal(Layout::EMPTY, (), move |engine, result| {
-            if let (Some(session), Ok(())) = (engine.peers.session(id.peer), &result) {
-                session.liveness.lends_until = asked + TRUST;
+            let Some(Session { loans, .. }) = engine.peers.session(key) else { return };
+            if result.is_ok() {
+                loans.lent_until = asked + TRUST;
             }
-            engine.finish_intake(id, result.err());
+            for (id, ended) in std::mem::take(&mut loans.unconfirmed) {
+                match &result {
+                    Ok(()) => engine.confirm(id, ended),
+                    Err(error) => engine.finish_intake(id, Some(error.clone())),
+                }
+            }
         });
         let cookie = session.await_answer(echo);
-        self.post(id.peer, Frame::new(Kind::Echo, cookie));
+        self.post(key, Frame::new(Kind::Echo, cookie));
     }
 }

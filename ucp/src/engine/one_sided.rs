@@ -18,6 +18,9 @@ use crate::select::Situation;
 use crate::wire::{Channel, Frame, Kind, Remote};
 use crate::{Access, Result, Target};
 
+/// A run of shorter copies leaves the worker's lock free often enough for the service thread.
+const LONG_ACCESS: usize = 16 << 10;
+
 /// An active message that follows an access.
 pub(crate) struct Notification {
     id: u32,
@@ -68,6 +71,9 @@ impl Engine {
     ) -> Result<Started> {
         let (layout, gate) = data;
         let targets = target.check(layout.len(), right_for(direction))?;
+        if layout.len() >= LONG_ACCESS {
+            self.stay_in_touch();
+        }
         let peer = self.peers.live(handle)?;
         if let (State::Open(session), Some(Span { address: local, length }), None, None) =
             (&mut peer.state, layout.host_span(), gate, target.notification())

@@ -13,6 +13,7 @@ use super::connect::Dial;
 use super::flow::Flow;
 use super::grants::Grants;
 use super::intake::{Intake, IntakeKey};
+use super::loans::Loans;
 use super::offer::{Offer, OfferKey};
 use super::order::Order;
 use super::outbox::Outbox;
@@ -94,6 +95,7 @@ pub(crate) struct Session {
     pub flow: Flow,
     pub tally: Tally,
     pub(super) liveness: Liveness,
+    pub(super) loans: Loans,
     pub(super) outbox: Outbox,
     pub(super) assembly: Option<Assembly>,
     /// The operations that await an answer or a reply, by cookie. Each entry holds a part.
@@ -133,6 +135,7 @@ impl Session {
             flow: Flow::new(ours, theirs),
             tally: Tally::default(),
             liveness: Liveness::new(ours.answers_when_busy && theirs.answers_when_busy),
+            loans: Loans::default(),
             outbox: Outbox::default(),
             assembly: None,
             awaited: FxHashMap::default(),

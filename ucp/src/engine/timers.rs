@@ -49,15 +49,13 @@ pub(super) struct Liveness {
     /// For how many rounds nothing had. So time in which this side was itself stopped does not count
     /// against the peer.
     silent: u32,
-    /// Until when the borrowed memory that it offers is certain to stay lent.
-    pub lends_until: Duration,
     /// Whether silence means anything: both sides answer while their programs compute.
     watched: bool,
 }
 
 impl Liveness {
     pub fn new(watched: bool) -> Self {
-        Self { heard: true, silent: 0, lends_until: Duration::ZERO, watched }
+        Self { heard: true, silent: 0, watched }
     }
 }
 
@@ -94,6 +92,16 @@ impl Engine {
     /// Has the next progress call poll the descriptors, as it must after a sleep.
     pub fn expect_signals(&mut self) {
         self.timers.polls_due = self.timers.polls_due.max(1);
+    }
+
+    /// Makes progress once a tick, for a call that holds the lock for long and may end without
+    /// waiting. In a run of those the service thread never finds the lock free to answer keepalives.
+    #[inline(never)]
+    pub(super) fn stay_in_touch(&mut self) {
+        if now() != self.timers.last_tick && self.config().service_thread {
+            self.expect_signals();
+            self.progress();
+        }
     }
 
     /// The longest that a sleeper may leave the engine alone.

@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod floods;
 mod forgery;
+#[cfg(test)]
+mod loans;
 mod mock;
 mod network;
 mod parsers;
