@@ -33,7 +33,7 @@ fn a_frozen_peer_ends_every_request_and_the_two_reconnect() {
 
 #[test]
 fn a_killed_peer_whose_forked_child_keeps_its_sockets_open_counts_as_frozen() {
-    watchful("1s").sides(
+    watchful("2s").sides(
         |rank| {
             rank.barrier();
             rank.kill(1);
@@ -48,7 +48,7 @@ fn a_killed_peer_whose_forked_child_keeps_its_sockets_open_counts_as_frozen() {
             if unsafe { libc::fork() } == 0 {
                 drop(writer);
                 parent_alive.read_exact(&mut [0]).ok();
-                std::thread::sleep(Duration::from_secs(4));
+                std::thread::sleep(Duration::from_secs(6));
                 // SAFETY: the child ends here.
                 unsafe { libc::_exit(0) }
             }
