@@ -18,7 +18,9 @@ pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
     ] {
         let bytes = spoil(&valid.to_bytes());
         match Frame::parse(&bytes) {
-            Some(Frame::Refuse(reason)) => assert!(!reason.contains(char::is_control)),
+            Some(Frame::Refuse(reason) | Frame::DenyRail { reason, .. }) => {
+                assert!(!reason.contains(char::is_control))
+            }
             Some(frame) => assert!(bytes.starts_with(&frame.to_bytes())),
             None => {}
         }
