@@ -13,9 +13,10 @@ use crate::suite::Suite;
 const SHORT: &[&str] =
     &["active::the_receiver_sees", "atomics::every_operation", "credit::every_operation"];
 
-/// One counts allocations between the ticks of a timer, and so slowed down finds no such time. The
-/// other leaks on purpose.
-const SKIPPED: &[&str] = &["allocations::", "cancelling::dropped_and_forgotten"];
+/// The first two measure time, which valgrind stretches. The others leak on purpose: a forked child
+/// loses what the parent's other threads held.
+const SKIPPED: &[&str] =
+    &["allocations::", "idling::a_sender_sleeps", "cancelling::dropped_and_forgotten", "forking::"];
 
 const MEMCHECK: &str = "--quiet --trace-children=yes --error-exitcode=99 --fair-sched=yes \
     --read-inline-info=no --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite";
