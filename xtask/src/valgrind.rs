@@ -13,10 +13,15 @@ use crate::suite::Suite;
 const SHORT: &[&str] =
     &["active::the_receiver_sees", "atomics::every_operation", "credit::every_operation"];
 
-/// The first two measure time, which valgrind stretches. The others leak on purpose: a forked child
-/// loses what the parent's other threads held.
-const SKIPPED: &[&str] =
-    &["allocations::", "idling::a_sender_sleeps", "cancelling::dropped_and_forgotten", "forking::"];
+/// The first two measure time, which valgrind stretches. The next two leak on purpose: a forked child
+/// loses what the parent's other threads held. The last hands the kernel a wild pointer to check.
+const SKIPPED: &[&str] = &[
+    "allocations::",
+    "idling::a_sender_sleeps",
+    "cancelling::dropped_and_forgotten",
+    "forking::",
+    "refusals::bytes_and_pointers",
+];
 
 const MEMCHECK: &str = "--quiet --trace-children=yes --error-exitcode=99 --fair-sched=yes \
     --read-inline-info=no --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite";
