@@ -5,6 +5,7 @@ mod bundle;
 mod configure;
 mod examples;
 mod jobs;
+mod long;
 mod modules;
 mod prerequisites;
 mod rdma;
@@ -71,8 +72,8 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         ["build"] => drop(build::build(&Workspace::find()?)?),
         ["prepare"] => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
         ["test"] => return test::test(&Workspace::find()?, ""),
-        ["test", "--long"] => return test::long(&Workspace::find()?, ""),
-        ["test", "--long", word] => return test::long(&Workspace::find()?, word),
+        ["test", "--long"] => return long::long(&Workspace::find()?, ""),
+        ["test", "--long", word] => return long::long(&Workspace::find()?, word),
         ["test", word] if !word.starts_with('-') => return test::test(&Workspace::find()?, word),
         ["bundle"] => bundle::bundle(&Workspace::find()?)?,
         _ => bail!("`{}` is not a command\n\n{USAGE}", words.join(" ")),
