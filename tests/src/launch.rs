@@ -1,8 +1,8 @@
-//! Starting the ranks, watching them, and reporting how they failed.
+//! Starting the ranks, and watching them.
 
-use std::fmt::Write;
 use std::fs::{self, File};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::panic::{self, Location};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -10,11 +10,12 @@ use std::{env, thread};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
+use crate::report::{self, Testimony};
+
 const ROLE: &str = "UCXIDE_TEST_ROLE";
 pub(crate) const ORDERS: &str = "UCXIDE_TEST_ORDERS";
 /// How long the other ranks get to say what they saw, once one has failed.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-const LOG_LINES_SHOWN: usize = 100;
 
 /// One process's part in one launch.
 #[derive(Clone, Debug)]
@@ -84,17 +85,15 @@ impl Process {
         )
     }
 
-    fn describe(&mut self, variables: &[(String, String)], report: &mut String) {
+    fn testify(&mut self, variables: &[(String, String)]) -> Testimony {
         let state = self.status().map_or("still running".to_owned(), |status| status.to_string());
         let variables: Vec<_> =
             variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let rank = self.role.rank;
-        writeln!(report, "--- rank {rank} ({state}) with {}", variables.join(" ")).unwrap();
-        let log = self.role.log(rank);
-        let lines: Vec<_> =
-            log.lines().filter(|line| !matches!(*line, "" | "running 1 test")).collect();
-        for line in &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..] {
-            writeln!(report, "    {line}").unwrap();
+        Testimony {
+            who: format!("rank {rank} ({state})"),
+            variables: variables.join(" "),
+            log: self.role.log(rank),
         }
     }
 }
@@ -114,9 +113,9 @@ pub(crate) fn sacrifice(launch: usize, orders: &str) {
     let (test, variables) = (env::args().nth(1).unwrap(), [(ORDERS.to_owned(), orders.to_owned())]);
     let mut process = Process::start(role, &test, &variables, &[]);
     if process.child.wait().unwrap().signal() != Some(libc::SIGKILL) {
-        let mut report = String::from("a victim was not killed\n");
-        process.describe(&variables, &mut report);
-        panic!("{report}");
+        let victim = [process.testify(&variables)];
+        eprint!("{}", report::logs(&victim));
+        panic!("{}", report::gist("a victim was not killed", &victim));
     }
 }
 
@@ -155,12 +154,14 @@ pub(crate) fn supervise(
         thread::sleep(Duration::from_millis(3));
     }
 
-    let mut report = match first_failure {
-        Some(rank) => format!("rank {rank} failed in launch {launch}\n"),
-        None => format!("launch {launch} did not end within {limit:?}\n"),
+    let launch = format!("launch {launch} of {test} at {}", Location::caller());
+    let verdict = match first_failure {
+        Some(rank) => format!("rank {rank} failed in {launch}"),
+        None => format!("{launch} did not end within {limit:?}"),
     };
-    for (process, variables) in processes.iter_mut().zip(&variables) {
-        process.describe(variables, &mut report);
-    }
-    panic!("{report}");
+    let testify = |(rank, process): (usize, &mut Process)| process.testify(&variables[rank]);
+    let testimonies: Vec<_> = processes.iter_mut().enumerate().map(testify).collect();
+    eprint!("{}", report::whole(&verdict, &testimonies));
+    // A panic's hook would bury the report's end under this thread's backtrace.
+    panic::resume_unwind(Box::new(verdict));
 }

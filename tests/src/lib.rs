@@ -28,6 +28,7 @@ pub mod model;
 pub mod network;
 pub mod pattern;
 mod rank;
+mod report;
 #[cfg(doctest)]
 mod soundness;
 pub mod usage;
