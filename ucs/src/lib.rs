@@ -1,4 +1,8 @@
 //! Services that every layer of Ucxide shares.
+//!
+//! # Stability
+//! Do not depend on this crate. The items that `ucxide` and `ucxide-uct` re-export are stable under
+//! those names. All else serves Ucxide's own crates, and can change in any release.
 
 pub mod bytes;
 pub mod fork;

@@ -76,7 +76,7 @@ impl MemoryKind {
     pub const HEAP: Self = Self(5);
 
     /// Every kind that has a name, with that name.
-    pub const NAMED: [(Self, &'static str); 6] = [
+    pub const NAMED: &[(Self, &str)] = &[
         (Self::PLAIN, "plain"),
         (Self::PINNED, "pinned"),
         (Self::MANAGED, "managed"),

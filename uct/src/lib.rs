@@ -1,13 +1,17 @@
-//! What a transport is.
+//! What a transport of Ucxide is. A module written in Rust needs this crate alone.
 //!
 //! A *module* holds components. A *component* is one transport by name, and opens as one memory
-//! [`Domain`] for each context. A domain opens one [`Interface`] for each worker, and an interface
-//! has connections. What a component can do, and at what cost, is in its [`Attributes`].
+//! [domain](plugin::Domain) for each context. A domain opens one [interface](plugin::Interface) for
+//! each worker, and an interface has connections. What a component can do, and at what cost, is in
+//! its [`Attributes`]. Start at [`plugin`], whose traits state each call's contract, and check the
+//! result with [`conformance`].
 //!
-//! Every call crosses the C tables of [`abi`], whether the module is linked or loaded. Authors
-//! implement the traits of [`plugin`], which state each call's contract. The protocol layer finds
-//! components in the [`Registry`] and calls them through the types of this page.
+//! # Stability
+//! What these pages show follows semantic versioning, and so does the C header `include/uct.h`. The
+//! hidden items are the C tables in Rust and the protocol layer's side of them. They serve Ucxide's
+//! own crates, and can change in any release.
 
+#[doc(hidden)]
 pub mod abi;
 mod attributes;
 mod caller;
@@ -18,6 +22,7 @@ pub mod plugin;
 mod registry;
 
 pub use attributes::{Attributes, Capabilities, Cost, Device, Reach};
+#[doc(hidden)]
 pub use caller::{
     Allocation, Component, Domain, Handler, Interface, Mapping, Registration, SettingInfo,
 };
@@ -27,3 +32,16 @@ pub use operation::{
     Precedent, RegisterRequest, RemoteAtomic, Rights, Span, Token,
 };
 pub use registry::{ModuleFailure, Registry};
+
+/// What memory is: its type, its kind, and the allocation that it lies in.
+pub mod memory {
+    pub use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType, PciAddress};
+}
+
+/// Declaring a module's `UCX_*` settings, and reading them from [`plugin::Services`].
+pub mod settings {
+    pub use ucs::settings::{
+        Declaration, Entry, Keyed, Limit, Lookup, Setting, SettingError, Settings, Ternary,
+        ValueError, parse,
+    };
+}

@@ -114,11 +114,13 @@ impl Registry {
     }
 
     /// Every component.
+    #[doc(hidden)]
     pub fn components(&self) -> &[Component] {
         &self.components
     }
 
     /// The component called `name`.
+    #[doc(hidden)]
     pub fn component(&self, name: &str) -> Option<&Component> {
         self.components.iter().find(|component| component.name() == name)
     }

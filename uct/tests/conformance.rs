@@ -169,7 +169,7 @@ impl Domain for Absent {
     }
 }
 
-uct::module!("mocks": Mock, Absent);
+uct::module!(unsafe "mocks": Mock, Absent);
 
 #[test]
 fn a_sound_transport_passes() {

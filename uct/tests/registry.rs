@@ -29,8 +29,8 @@ impl<const PANICS: bool> Domain for Inert<PANICS> {
     }
 }
 
-uct::module!("first": Inert<false>, Inert<true>);
-uct::module!("second": Inert<false>);
+uct::module!(unsafe "first": Inert<false>, Inert<true>);
+uct::module!(unsafe "second": Inert<false>);
 
 unsafe extern "C" fn open(_: *const abi::Services, _: *mut *mut c_void, _: Output) -> Status {
     0

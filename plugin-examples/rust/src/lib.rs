@@ -7,8 +7,8 @@ mod interface;
 
 use std::num::NonZeroUsize;
 
-use ucs::settings::{Declaration, Setting, ValueError};
 use uct::plugin::{Domain, Services};
+use uct::settings::{Declaration, Setting, ValueError};
 use uct::{Attributes, Capabilities, Cost, Device, Reach, Result};
 
 use interface::{MAX_MESSAGE, Sockets};
@@ -50,4 +50,5 @@ impl Domain for Seqpacket {
     }
 }
 
-uct::module!("seqpacket_rs": Seqpacket);
+// SAFETY: it delivers what its sockets receive, and no operation of it is ever pending.
+uct::module!(unsafe "seqpacket_rs": Seqpacket);

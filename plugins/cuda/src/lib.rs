@@ -50,4 +50,4 @@ impl Vendor for Nvidia {
     }
 }
 
-uct::module!("cuda": CopyDomain<Nvidia>, IpcDomain<Nvidia>);
+uct::module!(unsafe "cuda": CopyDomain<Nvidia>, IpcDomain<Nvidia>);

@@ -46,4 +46,4 @@ impl Vendor for Amd {
     }
 }
 
-uct::module!("hip": CopyDomain<Amd>, IpcDomain<Amd>);
+uct::module!(unsafe "hip": CopyDomain<Amd>, IpcDomain<Amd>);

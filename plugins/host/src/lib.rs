@@ -19,7 +19,7 @@ mod shm;
 pub use ring::fuzz;
 use uct::{ConnectionId, Error, ErrorKind, Result};
 
-uct::module!("host": loopback::Loopback, shm::Shm, cma::Cma);
+uct::module!(unsafe "host": loopback::Loopback, shm::Shm, cma::Cma);
 
 /// Bytes that no other interface has, and that nobody can guess.
 fn random<const N: usize>() -> Result<[u8; N]> {

@@ -22,4 +22,4 @@ mod wireup;
 #[cfg(fuzzing)]
 pub use wireup::fuzz;
 
-uct::module!("rc_verbs": domain::RcVerbs);
+uct::module!(unsafe "rc_verbs": domain::RcVerbs);

@@ -26,4 +26,4 @@ mod poller;
 mod settings;
 mod socket;
 
-uct::module!("tcp": domain::Tcp);
+uct::module!(unsafe "tcp": domain::Tcp);

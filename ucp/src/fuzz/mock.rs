@@ -30,7 +30,7 @@ const CMA: usize = 2;
 const NIC: usize = 3;
 const GPU: usize = 4;
 
-uct::module!("mock": Mock<TCP>, Mock<SHM>, Mock<CMA>, Mock<NIC>, Mock<GPU>);
+uct::module!(unsafe "mock": Mock<TCP>, Mock<SHM>, Mock<CMA>, Mock<NIC>, Mock<GPU>);
 
 struct Mock<const ROLE: usize>;
 

@@ -111,9 +111,8 @@ impl MemoryManager {
         allocators.sort_by_key(|domain| domain.attributes().memory_type != MemoryType::HOST);
         let kinds = |domain: &Arc<Domain>| {
             let uct::Attributes { kinds, memory_type, .. } = *domain.attributes();
-            let offered =
-                MemoryKind::NAMED.into_iter().filter(move |(kind, _)| kinds & kind.bit() != 0);
-            offered.map(move |(kind, _)| Memory::new(memory_type).with_kind(kind))
+            let offered = MemoryKind::NAMED.iter().filter(move |(kind, _)| kinds & kind.bit() != 0);
+            offered.map(move |&(kind, _)| Memory::new(memory_type).with_kind(kind))
         };
         std::iter::once(Memory::HEAP).chain(allocators.into_iter().flat_map(kinds)).collect()
     }

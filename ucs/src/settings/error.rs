@@ -24,6 +24,7 @@ impl ValueError {
 #[non_exhaustive]
 pub enum SettingError {
     /// A variable has a value that cannot be used.
+    #[non_exhaustive]
     Value {
         /// The full name, as the user spelled it.
         variable: String,
@@ -35,6 +36,7 @@ pub enum SettingError {
         problem: ValueError,
     },
     /// A `ucx.conf` cannot be read or understood.
+    #[non_exhaustive]
     File {
         /// The file, and the line if one is at fault.
         origin: String,

@@ -19,6 +19,7 @@ pub struct Entry {
 
 /// What `ucxide info -cf` and the docs say of a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Declaration {
     /// The full name.
     pub name: &'static str,
@@ -49,6 +50,7 @@ impl<T> Setting<T> {
     }
 
     /// Adds less specific names, such as `UCX_RC_X` and `UCX_IB_X` for `UCX_RC_VERBS_X`.
+    #[must_use]
     pub const fn or(mut self, fallbacks: &'static [&'static str]) -> Self {
         self.declaration.fallbacks = fallbacks;
         self

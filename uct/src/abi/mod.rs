@@ -3,6 +3,7 @@
 //! - A module `libuct_NAME.so` exports one data symbol, `uct_module_NAME`, which is a [`Module`].
 //! - A table or struct that starts with `size` only grows. Each side reads the smaller of the two
 //!   sizes and gives missing fields their defaults. A null function is an unsupported operation.
+//!   A new field starts at or after the old size: one in the old padding would leave it the same.
 //! - A [`Status`] is 0 for done, 1 for pending, 2 for busy, or a negative [`crate::ErrorKind`]. A
 //!   function that fails writes the cause, in UTF-8, to its `reason`.
 //! - Pointers are borrowed for the call. Nothing allocated on one side is freed on the other, and

@@ -4,7 +4,7 @@
 //! does. It runs on one thread, bounds every wait, and reports failures instead of panicking.
 //!
 //! ```no_run
-//! use ucs::settings::Settings;
+//! use uct::settings::Settings;
 //!
 //! uct::conformance::run(&uct::Registry::linked(), "shm", &Settings::empty()).assert_success();
 //! ```

@@ -26,7 +26,7 @@ impl Workbench {
     /// An allocation of each kind that the allocator offers and its device supports.
     pub fn allocate_each(&self, length: usize) -> Checked<Vec<Allocation>> {
         let mut allocations = Vec::new();
-        for (kind, _) in MemoryKind::NAMED {
+        for &(kind, _) in MemoryKind::NAMED {
             if self.allocator.attributes().kinds & kind.bit() != 0 {
                 match self.allocator.allocate(kind, None, length) {
                     Err(error) if error.kind() == crate::ErrorKind::Unsupported => {}

@@ -140,8 +140,8 @@ pub unsafe trait RemoteAccess {
     /// Starts a put or get. After an error, some pieces may have been moved.
     ///
     /// # Safety
-    /// The local side of each piece is valid until the operation ends, and the peer has offered
-    /// the remote side.
+    /// The local side of each piece, and its registration, are valid until the operation ends. The
+    /// peer has offered the remote side.
     unsafe fn access(
         &mut self,
         connection: ConnectionId,

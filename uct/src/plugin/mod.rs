@@ -25,7 +25,8 @@
 //!     }
 //! }
 //!
-//! uct::module!("example": Idle);
+//! // SAFETY: it plays no role, and reports nothing.
+//! uct::module!(unsafe "example": Idle);
 //! # fn main() {}
 //! ```
 
@@ -42,6 +43,7 @@ pub use events::Events;
 pub use interface::{Bulk, DeviceCopy, Interface, Messaging, NoInterface, RemoteAccess};
 pub use services::Services;
 
+#[doc(inline)]
 pub use crate::abi::Registered;
 
 #[doc(hidden)]
@@ -51,13 +53,35 @@ pub mod for_macro {
     pub use super::domain_table::{component, module};
 }
 
-/// Makes the module `NAME` from [`Domain`] types: `module!("host": Loopback, Shm, Cma)`.
+/// Makes the module `NAME` from [`Domain`] types: `module!(unsafe "host": Loopback, Shm, Cma)`.
 ///
 /// Linked into a program, the module registers itself. Built as `libuct_NAME.so`, it exports the
 /// symbol `uct_module_NAME`.
+///
+/// # Safety
+/// Ucxide frees and reuses memory on a module's word, so whoever writes `unsafe` here vouches that
+/// each domain and its interfaces keep these rules, also when a call panics:
+///
+/// - Their attributes are true, and each role that they hand out is the same one every time.
+/// - They report only tokens that they were given and that are pending, each of them once.
+/// - What they deliver on a connection is what its peer sent, and its `Link` is true.
+///
+/// ```compile_fail
+/// # use uct::{Attributes, Device, Result, plugin::*};
+/// # struct Idle;
+/// # impl Domain for Idle {
+/// #     const NAME: &str = "idle";
+/// #     type Interface = NoInterface;
+/// #     fn open(_: &Services<'_>) -> Result<Self> { Ok(Self) }
+/// #     fn attributes(&self) -> Attributes { unreachable!() }
+/// #     fn devices(&self) -> Result<Vec<Device>> { Ok(Vec::new()) }
+/// # }
+/// uct::module!("unvouched": Idle); // `unsafe` is missing
+/// # fn main() {}
+/// ```
 #[macro_export]
 macro_rules! module {
-    ($name:literal: $($domain:ty),+ $(,)?) => {
+    (unsafe $name:literal: $($domain:ty),+ $(,)?) => {
         const _: () = {
             const COMPONENTS: &[*const $crate::abi::Component] =
                 &[$($crate::plugin::for_macro::component::<$domain>()),+];
@@ -66,7 +90,8 @@ macro_rules! module {
             static MODULE: $crate::abi::Module = $crate::plugin::for_macro::module(COMPONENTS);
 
             $crate::plugin::for_macro::inventory::submit! {
-                // SAFETY: the tables were generated from the plugin traits.
+                // SAFETY: the tables were generated from the plugin traits, and the caller vouches
+                // for what implements them.
                 unsafe { $crate::abi::Linked::new($name, &MODULE) }
             }
         };

@@ -58,7 +58,7 @@ unsafe impl Registrar for Recorder {
     }
 }
 
-uct::module!("recorder": Recorder);
+uct::module!(unsafe "recorder": Recorder);
 
 /// A cache of `capacity`, as a function that registers a range and lets go of it.
 fn cache(capacity: usize) -> impl Fn(&Runs, Range<usize>) -> Result<()> {

@@ -36,7 +36,7 @@ pub fn allocations(subject: &Subject<'_>) -> Checked {
             compare(&what, &bench.read(memory, length)?, &pattern(seed, length))?;
         }
     }
-    for (kind, _) in MemoryKind::NAMED {
+    for &(kind, _) in MemoryKind::NAMED {
         if let Ok(allocation) = bench.allocator.allocate(kind, None, 1) {
             ensure!(subject.attributes.kinds & kind.bit() != 0, "{kind} is not among its kinds");
             ensure!(allocation.info().kind == kind, "{kind} memory came as another kind");

@@ -14,7 +14,7 @@ use uct::{
 
 use super::note::{Kind, Note};
 
-uct::module!("remote": Remote);
+uct::module!(unsafe "remote": Remote);
 
 /// The stream to the server, and its process.
 static PEER: Mutex<Option<(UnixStream, OwnedFd)>> = Mutex::new(None);
