@@ -1,6 +1,12 @@
 #![doc = include_str!("../README.md")]
 
-pub use ucp::*;
+pub use ucp::{
+    Access, Address, After, Atomic, Blocks, Buffer, Choice, Context, Counters, Divisible, Endpoint,
+    Error, ErrorKind, Explanation, Failure, Foreign, Incoming, Listener, Mapping, Memory,
+    MemoryKind, MemoryType, Message, Operation, Output, Owned, ProtocolCounters, Proximity, Region,
+    Rejection, RemoteKey, Request, Result, SettingError, Settings, Sink, Source, Tags, Target,
+    Traffic, Wakeup, Word, Worker, WorkerId, WorkerOptions,
+};
 #[doc(inline)]
 pub use ucxide_job as job;
 

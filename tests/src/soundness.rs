@@ -106,3 +106,45 @@
 //!     region.buffer().as_slice().unwrap();
 //! }
 //! ```
+//!
+//! # Handles are shared between threads, and nothing that they own is bound to one
+//!
+//! ```
+//! use ucxide::*;
+//! fn shared<T: Send + Sync + std::fmt::Debug>() {}
+//! shared::<(Context, Worker, Endpoint, Listener, Incoming, Wakeup, Mapping, Error)>();
+//! shared::<(Buffer, Region, Blocks, Blocks<RemoteKey>, Request<Buffer>, Failure<Buffer>)>();
+//! shared::<(job::Group, job::Heap, job::Symmetric<u64>)>();
+//! let _ = Foreign::new(std::ptr::null_mut(), 0).owner(std::sync::Arc::new(()));
+//! ```
+//! ```compile_fail,E0277
+//! let _ = ucxide::Foreign::new(std::ptr::null_mut(), 0).owner(std::rc::Rc::new(()));
+//! ```
+//!
+//! # A peer's bytes become only elements for which any bytes are a value, with no padding
+//!
+//! ```
+//! fn allocate(heap: &ucxide::job::Heap) {
+//!     let _ = heap.allocate::<[u8; 4]>(1);
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! fn allocate(heap: &ucxide::job::Heap) {
+//!     let _ = heap.allocate::<[bool; 4]>(1);
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! fn allocate(heap: &ucxide::job::Heap) {
+//!     let _ = heap.allocate::<(u8, u32)>(1);
+//! }
+//! ```
+//!
+//! # No other type can claim that its bytes stay put
+//!
+//! ```
+//! struct Inline([u8; 8]);
+//! ```
+//! ```compile_fail,E0277
+//! struct Inline([u8; 8]);
+//! impl ucxide::Owned for Inline {}
+//! ```

@@ -34,7 +34,7 @@ pub enum Atomic<T> {
     },
 }
 
-/// `u32` or `u64`.
+/// `u32` or `u64`. No other type can implement it.
 pub trait Word: Copy + Into<u64> + crate::Output<()> {}
 
 impl Word for u32 {}

@@ -44,11 +44,18 @@ pub struct Context {
 
 impl Context {
     /// A context with the settings of `ucx.conf` and the environment.
+    ///
+    /// # Errors
+    /// [`Setting`](ErrorKind::Setting), if a value or a file cannot be used. A module that does not
+    /// load is no error until something needs it.
     pub fn new() -> Result<Self> {
         Self::with_settings(&Settings::load()?)
     }
 
     /// A context with these settings alone. Start from [`Settings::load`] to keep the user's.
+    ///
+    /// # Errors
+    /// As for [`Context::new`].
     pub fn with_settings(settings: &Settings) -> Result<Self> {
         ucs::logging::init(settings)?;
         let (config, registry) = (Config::read(settings)?, Registry::discover(settings)?);
@@ -79,7 +86,7 @@ impl Context {
         })
     }
 
-    /// The settings that it was made with.
+    /// The settings that it was made with, for a layer above that has some of its own.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -100,15 +107,21 @@ impl Context {
 
     /// Allocates `length` bytes, all zero. These buffers take the fastest paths, since peers on the
     /// same host can map them and GPUs can copy them directly.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ErrorKind::Unsupported), if there is no such memory here.
     pub fn allocate(&self, memory: Memory, length: usize) -> Result<Buffer> {
         self.resources()?.memory.allocate(memory, length)
     }
 
     /// Makes a buffer of memory that something else allocated, and finds out what memory it is.
     ///
-    /// It fails if the pointer is neither readable by the CPU nor known to a GPU module, or if the
-    /// length runs past the end of a GPU allocation. Once the buffer has gone, the memory can be
-    /// freed and its address reused with no further call.
+    /// Once the buffer has gone, the memory can be freed and its address reused with no further call.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ErrorKind::Unsupported), if the pointer is neither readable by the CPU nor known
+    /// to a GPU module. [`InvalidInput`](ErrorKind::InvalidInput), if the length runs past the end of
+    /// a GPU allocation.
     ///
     /// # Safety
     /// The bytes are initialised, and stay allocated for as long as the buffer, its views, and the
@@ -132,8 +145,9 @@ impl Context {
     }
 
     /// Makes `buffer` a region that peers with its key can reach as `access` says.
+    /// [`Region::deregister`] gives the buffer back.
     pub fn register(&self, buffer: Buffer, access: Access) -> Result<Region> {
-        self.resources()?.regions.register(buffer, access)
+        Region::new(&self.resources()?.regions, buffer, access)
     }
 
     /// The sorts of memory that can be allocated and moved here. This starts the GPU drivers.
@@ -143,6 +157,10 @@ impl Context {
 
     /// The path that `operation` would take from `source` to `sink` memory, with a peer that has
     /// this context's settings and modules.
+    ///
+    /// # Errors
+    /// [`Unreachable`](ErrorKind::Unreachable), if no transport leads to such a peer.
+    /// [`Unsupported`](ErrorKind::Unsupported), if there is no such memory here.
     pub fn explain(
         &self,
         operation: Operation,

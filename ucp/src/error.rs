@@ -68,7 +68,11 @@ impl ErrorKind {
     }
 }
 
-/// A failure. Its text gives the cause and, where there is one, the setting that fixes it.
+/// A failure. Its text gives the cause and, where there is one, the setting that fixes it. Match on
+/// its [kind](Error::kind): the text can change in any release.
+///
+/// Bad input gives an error, never a panic. Beyond what its own page says, any call can fail as
+/// [`Exhausted`](ErrorKind::Exhausted), [`Failed`](ErrorKind::Failed) or [`Forked`](ErrorKind::Forked).
 #[derive(Clone)]
 pub struct Error(Arc<(ErrorKind, String)>);
 
@@ -145,7 +149,31 @@ impl From<ucs::settings::SettingError> for Error {
     }
 }
 
-/// A request that ended in an error, with its buffer. `?` turns it into an [`Error`].
+/// Keeps the error as the [inner](io::Error::get_ref) one, under the nearest kind.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Setting | ErrorKind::InvalidInput | ErrorKind::OutOfBounds => {
+                io::ErrorKind::InvalidInput
+            }
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+            ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+            ErrorKind::PeerLost => io::ErrorKind::ConnectionReset,
+            ErrorKind::Closed => io::ErrorKind::NotConnected,
+            ErrorKind::Truncated => io::ErrorKind::InvalidData,
+            ErrorKind::Forbidden => io::ErrorKind::PermissionDenied,
+            ErrorKind::DeadKey => io::ErrorKind::NotFound,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            // `Interrupted` would have callers retry what was cancelled on purpose.
+            ErrorKind::Cancelled | ErrorKind::Failed | ErrorKind::Exhausted | ErrorKind::Forked => {
+                io::ErrorKind::Other
+            }
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// An error, with the buffer that the request or the call had taken. `?` turns it into an [`Error`].
 pub struct Failure<B> {
     pub(crate) error: Error,
     pub(crate) buffer: Option<B>,
@@ -157,7 +185,7 @@ impl<B> Failure<B> {
         &self.error
     }
 
-    /// The request's buffer. It is `None` only if a peer that stopped answering could still reach
+    /// The buffer. It is `None` only if a peer that stopped answering could still reach
     /// it: the worker then keeps it until that peer answers or dies.
     pub fn into_buffer(self) -> Option<B> {
         self.buffer
@@ -167,6 +195,12 @@ impl<B> Failure<B> {
 impl<B> From<Failure<B>> for Error {
     fn from(failure: Failure<B>) -> Self {
         failure.error
+    }
+}
+
+impl<B> From<Failure<B>> for io::Error {
+    fn from(failure: Failure<B>) -> Self {
+        failure.error.into()
     }
 }
 

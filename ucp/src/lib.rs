@@ -1,8 +1,12 @@
 //! The protocol layer of Ucxide. Programs use it through the `ucxide` crate, which adds transports.
+//! What that crate re-exports is stable under its names there. This one is not a stable interface.
 //!
 //! It names no transport, and decides from capabilities and costs alone. From the top down: `api`
 //! holds the handles, `driver` the lock and the waiting, `engine` a worker's state, `select` and
 //! `protocols` the ways to move bytes, and `matching`, `wire` and `memory` what those work on.
+
+#[macro_use]
+mod logging;
 
 mod api;
 mod atomic;
@@ -31,7 +35,8 @@ pub use counters::{Counters, ProtocolCounters, Traffic};
 pub use error::{Error, ErrorKind, Failure, Result};
 pub use matching::Tags;
 pub use memory::{
-    Access, After, Blocks, Buffer, Foreign, Memory, Owned, Region, RemoteKey, Sink, Source, Target,
+    Access, After, Blocks, Buffer, Divisible, Foreign, Memory, Owned, Region, RemoteKey, Sink,
+    Source, Target,
 };
 pub use select::{Choice, Explanation, Operation, Proximity, Rejection};
 pub use ucs::memory::{MemoryKind, MemoryType};

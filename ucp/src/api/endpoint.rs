@@ -13,12 +13,19 @@ use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Sour
 ///
 /// Messages are matched in the order sent, whatever their sizes. A send is *complete* when its buffer
 /// is free and delivery needs no more calls while this process lives; a long one completes only once
-/// it is received. [`Endpoint::flush`] proves arrival. When the peer dies or falls silent, each
-/// operation on the endpoint ends once, with an error.
+/// it is received. [`Endpoint::flush`] proves arrival.
 ///
 /// The connection stays open until one side closes it or drops its worker. Dropping the last clone
 /// of an endpoint that came from connecting or accepting waits, for at most `UCX_CLOSE_TIMEOUT`,
-/// until what was sent has arrived.
+/// until what was sent has arrived. Async code avoids that wait by awaiting
+/// [`Endpoint::start_flush`] or [`Endpoint::start_close`] first.
+///
+/// # Errors
+/// When the endpoint ends, each operation on it fails once, and so does every later one:
+///
+/// - [`Closed`](crate::ErrorKind::Closed), if either side closed it;
+/// - [`PeerLost`](crate::ErrorKind::PeerLost), if the peer died or fell silent;
+/// - [`Unreachable`](crate::ErrorKind::Unreachable), if no transport could connect.
 #[derive(Clone)]
 pub struct Endpoint {
     _drain: Option<Arc<Drain>>,
@@ -67,7 +74,8 @@ impl Endpoint {
         self.send_on(Channel::Tagged, tag, &[], data)
     }
 
-    /// Starts an [`Endpoint::send`] of `buffer`.
+    /// Starts an [`Endpoint::send`] of `buffer`. To send one buffer to several peers at once, give
+    /// each a clone of an `Arc` of it.
     #[inline(always)]
     pub fn start_send<B: Source + Owned>(&self, tag: u64, buffer: B) -> Request<B> {
         self.start_send_on(Channel::Tagged, tag, &[], buffer)

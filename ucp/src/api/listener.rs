@@ -14,6 +14,7 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// The port only hands out the worker's [`Address`](crate::Address). The peer then connects by the
 /// best transport, so over tcp it must also reach the worker's own port (`UCX_TCP_PORT_RANGE`).
+/// Dropping the listener closes the port, and leaves its endpoints open.
 pub struct Listener {
     worker: Shared,
     id: u64,
@@ -22,6 +23,10 @@ pub struct Listener {
 
 impl Worker {
     /// Listens at `address`, such as `"0.0.0.0:13337"`, for anybody who can reach it.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput), if the address does not resolve.
+    /// [`Failed`](ErrorKind::Failed), if the port is taken.
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
         self.listen_with_secret(address, &[])
     }
@@ -43,6 +48,11 @@ impl Worker {
 
     /// Connects to the worker that listens at `address`, such as `"node7:13337"`, and waits until that
     /// is done. In async code, call it where blocking is allowed.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput), if the address does not resolve.
+    /// [`Unreachable`](ErrorKind::Unreachable), if no listener answers: it does not wait for one to
+    /// start. [`Forbidden`](ErrorKind::Forbidden), if the listener has another secret.
     pub fn connect_to(&self, address: impl ToSocketAddrs) -> Result<Endpoint> {
         self.connect_to_with_secret(address, &[])
     }
@@ -116,7 +126,7 @@ impl Listener {
         Ok(self.start_accept().wait()?)
     }
 
-    /// Starts an [`Listener::accept`].
+    /// Starts a [`Listener::accept`].
     pub fn start_accept(&self) -> Request<(), Endpoint> {
         Request::start(&self.worker, None, (), |engine, ()| Ok(engine.accept(self.id)))
     }

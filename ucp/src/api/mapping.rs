@@ -18,8 +18,9 @@ impl Endpoint {
     /// Maps the peer's region, which waits for the connection and for one answer. GPU memory is
     /// mapped for the primary context of `device`, or with `None` for the GPU that this side uses.
     ///
-    /// It fails as [`Unsupported`](crate::ErrorKind::Unsupported), with the reason, if the peer is on
-    /// another host, the memory cannot be shared, or the peer has no such region.
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), with the reason, if the peer is on another
+    /// host, the memory cannot be shared, or the peer has no such region.
     pub fn map(&self, key: &RemoteKey, device: Option<u32>) -> Result<Mapping> {
         let mut outcome = None;
         drop(self.worker.wait_until(self.worker.lock()?, None, |engine| {

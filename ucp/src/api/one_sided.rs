@@ -9,10 +9,14 @@ use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
 /// One-sided access to the peer's [`Region`](crate::Region)s.
 ///
 /// Accesses are not ordered among themselves or with messages, unless a [fence](Endpoint::fence)
-/// stands between them. One that leaves its region, lacks the right, or has a dead key fails, and no
-/// byte is written. Over shared memory the peer takes no part after the first access to a region.
+/// stands between them. Over shared memory the peer takes no part after the first access to a region.
 /// Otherwise its worker serves each: see
 /// [`WorkerOptions::background_progress`](crate::WorkerOptions::background_progress).
+///
+/// # Errors
+/// An access writes no byte if it leaves its region ([`OutOfBounds`](crate::ErrorKind::OutOfBounds)),
+/// lacks the right ([`Forbidden`](crate::ErrorKind::Forbidden)), or names a region that has gone
+/// ([`DeadKey`](crate::ErrorKind::DeadKey)).
 impl Endpoint {
     /// Writes `data` to `target`, and waits until the bytes are there.
     #[inline]

@@ -6,6 +6,21 @@ use crate::engine::{Arrival, Report};
 
 /// What a [`Request`](crate::Request) that owns a `B` ends with: the `B` alone, the `B` with a
 /// [`Message`] or a count, or else a fetched word, an [`Incoming`] or an [`Endpoint`].
+///
+/// It is sealed. Only code that takes the result of any sort of request names it:
+///
+/// ```
+/// # use ucp as ucxide;
+/// use std::time::Duration;
+/// use ucxide::{Output, Owned, Request, Result};
+///
+/// fn within<B: Owned, O: Output<B>>(time: Duration, mut request: Request<B, O>) -> Result<O> {
+///     if !request.wait_for(time) {
+///         request.cancel();
+///     }
+///     Ok(request.wait()?)
+/// }
+/// ```
 pub trait Output<B>: sealed::Finish<B> {}
 
 impl<B, O: sealed::Finish<B>> Output<B> for O {}

@@ -35,7 +35,7 @@ pub struct Request<B: Owned, O = B> {
     output: PhantomData<fn() -> O>,
 }
 
-impl<B: Owned, O: Output<B>> Request<B, O> {
+impl<B: Owned, O> Request<B, O> {
     /// Runs `start`, which may make an operation whose layout points into the buffer. If the request
     /// is dropped, the next flush of `flushed_by` reports its failure.
     #[inline(always)]
@@ -92,7 +92,35 @@ impl<B: Owned, O: Output<B>> Request<B, O> {
             .has_ended(op)
     }
 
+    /// Asks for it to end early. It still has to be waited for, and then either fails as
+    /// [`Cancelled`](crate::ErrorKind::Cancelled), having moved nothing, or ends as it would have.
+    ///
+    /// A receive can be cancelled until it is matched, and so can a tagged send that keeps its bytes
+    /// until then. Other operations can be only while they wait for their turn. To end what is under
+    /// way, [abort](crate::Endpoint::abort) the endpoint.
+    pub fn cancel(&mut self) {
+        if let Some((_, mut engine, op)) = self.lock() {
+            engine.cancel(op);
+        }
+    }
+
+    #[inline]
+    fn is_running(&self) -> bool {
+        self.lock().is_some_and(|(_, engine, op)| !engine.ops.has_ended(op))
+    }
+
+    /// Moves the request out, and leaves one that has given its result.
+    fn take(&mut self) -> Self {
+        Self { buffer: self.buffer.take(), tether: self.tether.take(), ..*self }
+    }
+}
+
+impl<B: Owned, O: Output<B>> Request<B, O> {
     /// Waits for its end.
+    ///
+    /// # Errors
+    /// Those of the blocking form of the call that started it, or
+    /// [`Cancelled`](crate::ErrorKind::Cancelled). The [`Failure`] holds the buffer.
     #[inline(always)]
     pub fn wait(self) -> Result<O, Failure<B>> {
         let mut this = ManuallyDrop::new(self);
@@ -127,32 +155,10 @@ impl<B: Owned, O: Output<B>> Request<B, O> {
         }
     }
 
-    /// Asks for it to end early. It still has to be waited for, and then either fails as
-    /// [`Cancelled`](crate::ErrorKind::Cancelled), having moved nothing, or ends as it would have.
-    ///
-    /// A receive can be cancelled until it is matched, and so can a tagged send that keeps its bytes
-    /// until then. Other operations can be only while they wait for their turn. To end what is under
-    /// way, [abort](crate::Endpoint::abort) the endpoint.
-    pub fn cancel(&mut self) {
-        if let Some((_, mut engine, op)) = self.lock() {
-            engine.cancel(op);
-        }
-    }
-
     /// Lets it go on by itself, unless it has failed already. Says whether it is still running.
     #[inline]
     pub(super) fn detach(self) -> Result<bool> {
         if self.is_running() { Ok(true) } else { Ok(self.wait().map(|_| false)?) }
-    }
-
-    #[inline]
-    fn is_running(&self) -> bool {
-        self.lock().is_some_and(|(_, engine, op)| !engine.ops.has_ended(op))
-    }
-
-    /// Moves the request out, and leaves one that has given its result.
-    fn take(&mut self) -> Self {
-        Self { buffer: self.buffer.take(), tether: self.tether.take(), ..*self }
     }
 }
 
@@ -239,7 +245,7 @@ impl<B: Owned, O: Output<B>> Future for Request<B, O> {
     }
 }
 
-impl<B: Owned, O: Output<B>> fmt::Debug for Request<B, O> {
+impl<B: Owned, O> fmt::Debug for Request<B, O> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(if self.is_running() { "Request(running)" } else { "Request(ended)" })
     }

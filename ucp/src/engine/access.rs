@@ -91,7 +91,7 @@ impl Engine {
             }
             let reason = format!("{} cannot reach {} memory directly: {error}", lane.name(), runs.class.memory_type);
             if self.may_stage(lane) && !self.resources.warned_of_staging.swap(true, Relaxed) {
-                log::warn!("GPU transfers are staged through the host, which is slower, because {reason}");
+                log!(Warn, "GPU transfers are staged through the host, which is slower, because {reason}");
             }
             Error::new(ErrorKind::Failed, reason)
         })
@@ -233,7 +233,7 @@ impl Engine {
         match &route {
             Ok(route) => self.ports.assign(*route, Holder::Access),
             Err(error) => {
-                log::info!("worker {}'s heap memory will be copied twice: {error}", session.id)
+                log!(Info, "worker {}'s heap memory will be copied twice: {error}", session.id)
             }
         }
         session.access = AccessLane::Tried(route.clone());

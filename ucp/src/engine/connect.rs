@@ -361,7 +361,7 @@ impl Engine {
             proximity,
             peer_has,
         ));
-        log::info!("connected to worker {} by {}", card.worker, message.name());
+        log!(Info, "connected to worker {} by {}", card.worker, message.name());
 
         let mut session = Box::new(Session::new(ours, card, route, link, lanes));
         session.short_below = [Class::HEAP, Class::LIBRARY].map(|class| {
@@ -404,7 +404,7 @@ impl Engine {
             (greeting.dialled, greeting.handshake.has_proved() && now() < greeting.deadline);
         self.hang_up(key);
         let Some((peer, dial)) = dialled.and_then(|peer| Some((peer, self.dialling(peer)?))) else {
-            return log::debug!("a connection did not complete its handshake: {cause}");
+            return log!(Debug, "a connection did not complete its handshake: {cause}");
         };
         dial.greeting = None;
         if turned_down {

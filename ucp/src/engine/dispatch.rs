@@ -109,7 +109,7 @@ impl Engine {
 
     #[cold]
     fn on_port_failed(&mut self, port: PortId, error: &Error) {
-        log::error!("the transport {} has failed: {error}", self.ports[port].domain.name());
+        log!(Error, "the transport {} has failed: {error}", self.ports[port].domain.name());
         self.fail_pending(Site::Copier(port), error);
         for route in self.ports.routes(port) {
             self.fail_pending(Site::Connection(route), error);

@@ -248,8 +248,8 @@ impl Engine {
                     false => (log::Level::Warn, &self.resources.warned_of_staging),
                 };
                 if !told.swap(true, Relaxed) {
-                    log::log!(
-                        level,
+                    log!(
+                        level: level,
                         "a transfer between GPU buffers is staged through the host, which is much slower, because IPC is not open: {reason}"
                     );
                 }

@@ -174,7 +174,7 @@ impl Session {
 
     /// Notes that `protocol` failed and that another will be tried.
     pub(super) fn fall_back(&mut self, protocol: ProtocolId, error: &Error) {
-        log::debug!("{} with worker {} failed: {error}", protocol.name(), self.id);
+        log!(Debug, "{} with worker {} failed: {error}", protocol.name(), self.id);
         self.tally.fallbacks += 1;
         // A mapping fails for one allocation, but a refusal of access holds for the whole peer.
         if matches!(

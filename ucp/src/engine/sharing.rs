@@ -186,7 +186,7 @@ impl Engine {
                 .iter()
                 .try_for_each(|allocation| self.export(key, mapper, allocation))
         {
-            log::debug!("memory cannot be exported by {}: {error}", mapper.name());
+            log!(Debug, "memory cannot be exported by {}: {error}", mapper.name());
             class = class.without(Traits::EXPORTABLE);
         }
         let list = match lanes.reaches(class) {

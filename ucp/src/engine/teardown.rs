@@ -163,7 +163,7 @@ impl Engine {
 
     fn end_peer(&mut self, key: PeerKey, error: Error, ending: Ending) {
         let Some(Peer { handle, order, state }) = self.peers.remove(key) else { return };
-        log::debug!("the endpoint to worker {} ends: {error}", handle.id);
+        log!(Debug, "the endpoint to worker {} ends: {error}", handle.id);
         self.events += 1;
         let (clean, counters) = match &state {
             State::Open(session) => {
@@ -379,7 +379,8 @@ impl Engine {
     /// Gives up on whatever has not closed in time. After this the engine is only dropped.
     pub fn finish_shutdown(&mut self) {
         for key in self.peers.keys() {
-            log::warn!(
+            log!(
+                Warn,
                 "a worker closed before all that it had sent was known to have arrived (UCX_CLOSE_TIMEOUT)"
             );
             self.end_peer(key, closed_here(), Ending::Silent);

@@ -102,7 +102,7 @@ impl Allocation {
         let pin =
             unsafe { copier.register(&RegisterRequest::new(&self.info, self.info.range().into())) }
                 .inspect_err(|error| {
-                    log::warn!("GPU copies of a host buffer will be slow: {error}")
+                    log!(Warn, "GPU copies of a host buffer will be slow: {error}")
                 })
                 .ok();
         let pinned = pin.is_some();

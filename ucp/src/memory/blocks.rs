@@ -12,8 +12,12 @@ use crate::{Error, ErrorKind, Result};
 /// lay end to end. The two sides of a transfer need not be cut alike.
 ///
 /// Each block is checked as it is added, and neighbours are merged. All lie in one memory type and
-/// on one device. A list can be used any number of times, and cloning it is cheap. If an addition
-/// fails, the list is as it was.
+/// on one device. A list can be used any number of times, and cloning it is cheap.
+///
+/// # Errors
+/// An addition leaves the list as it was if a block leaves its region
+/// ([`OutOfBounds`](ErrorKind::OutOfBounds)), lies in other memory than the rest
+/// ([`InvalidInput`](ErrorKind::InvalidInput)), or is one too many.
 pub struct Blocks<R = Region>(Arc<List<R>>);
 
 #[derive(Clone)]
@@ -25,15 +29,21 @@ struct List<R> {
     resolved: OnceLock<Arc<Runs>>,
 }
 
+/// What [`Blocks`] can name parts of: a [`Region`] or a [`RemoteKey`]. It is sealed.
+pub trait Divisible: sealed::Divide {}
+
+impl Divisible for Region {}
+impl Divisible for RemoteKey {}
+
 mod sealed {
-    pub trait Divisible: Clone {
+    pub trait Divide: Clone {
         fn id(&self) -> u64;
         fn size(&self) -> usize;
         fn same_place(&self, other: &Self) -> bool;
     }
 }
 
-impl sealed::Divisible for Region {
+impl sealed::Divide for Region {
     fn id(&self) -> u64 {
         self.id()
     }
@@ -47,9 +57,9 @@ impl sealed::Divisible for Region {
     }
 }
 
-impl sealed::Divisible for RemoteKey {
+impl sealed::Divide for RemoteKey {
     fn id(&self) -> u64 {
-        self.id()
+        self.id
     }
 
     fn size(&self) -> usize {
@@ -57,7 +67,7 @@ impl sealed::Divisible for RemoteKey {
     }
 
     fn same_place(&self, other: &Self) -> bool {
-        self.class().memory_type == other.class().memory_type
+        self.class.memory_type == other.class.memory_type
     }
 }
 
@@ -99,7 +109,7 @@ impl<R> Blocks<R> {
     }
 }
 
-impl<R: sealed::Divisible> Blocks<R> {
+impl<R: Divisible> Blocks<R> {
     /// Adds the `length` bytes at `offset`.
     pub fn push(&mut self, region: &R, offset: usize, length: usize) -> Result<&mut Self> {
         self.extend(region, length, [offset].into_iter())

@@ -1,5 +1,6 @@
 //! Memory that knows what it is.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
@@ -9,7 +10,7 @@ use ucs::memory::{MemoryInfo, MemoryType};
 use uct::Span;
 
 use super::{Allocation, Class, CopyJob, Memory, MemoryManager, Runs, Slot, bounded};
-use crate::{Error, Result};
+use crate::{Error, Failure, Result};
 
 /// Bytes in host or GPU memory, with one owner.
 ///
@@ -17,6 +18,12 @@ use crate::{Error, Result};
 /// [`Context::adopt`](crate::Context::adopt) for memory that something else allocated, or from a
 /// `Vec<u8>`. In a forked child the accessors of a library buffer refuse, since the parent shares
 /// its pages.
+///
+/// A transfer takes a whole buffer. For a part, [split it off](Buffer::split_off) and
+/// [join it again](Buffer::unsplit) afterwards.
+///
+/// # Errors
+/// A call whose offset and length leave the buffer is [`OutOfBounds`](crate::ErrorKind::OutOfBounds).
 pub struct Buffer {
     storage: Arc<Storage>,
     span: Span,
@@ -171,6 +178,21 @@ impl Buffer {
         Ok(Self { storage: Arc::clone(&self.storage), span })
     }
 
+    /// Undoes a [`Buffer::split_off`], with no copy.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), unless `rest` is the view that starts where
+    /// this one ends. The [`Failure`] holds `rest`.
+    pub fn unsplit(&mut self, rest: Self) -> Result<(), Failure<Self>> {
+        if !Arc::ptr_eq(&self.storage, &rest.storage) || self.span.range().end != rest.span.address
+        {
+            let error = Error::invalid("the two buffers are not neighbouring views of one buffer");
+            return Err(Failure { error, buffer: Some(rest) });
+        }
+        self.span.length += rest.len();
+        Ok(())
+    }
+
     pub(super) fn resolve(&self, offset: usize, length: usize) -> Result<Runs> {
         self.storage.check_process()?;
         bounded(offset, length, self.len(), "buffer")?;
@@ -189,7 +211,13 @@ impl Buffer {
                 (Some(vendor), Some(manager)) if job.length > 0 => {
                     return manager.copy_now(vendor, job);
                 }
-                _ => job.on_host(),
+                _ => {
+                    // Each side is one range of addresses, in however many runs.
+                    if let Some((to, from)) = destination.list.iter().zip(source.list.iter()).next()
+                    {
+                        copy_unseen(to.span.address, from.span.address, job.length);
+                    }
+                }
             }
         }
         Ok(())
@@ -200,6 +228,21 @@ impl Buffer {
         let class = self.storage.class;
         (class.memory_type, self.memory().device().filter(|_| !class.is_host()))
     }
+}
+
+/// Copies host memory that other threads or processes may be writing, as they may a region's.
+///
+/// The compiler assumes that nothing races with a copy that it knows of, and could read the source
+/// again in the place of the destination, so that one byte has two values. It cannot tell what this
+/// function pointer does, and the machine's own copy gives each byte one value.
+///
+/// # Safety
+/// Both ranges are live host memory, and no reference to the destination is used meanwhile.
+unsafe fn copy_unseen(destination: usize, source: usize, length: usize) {
+    static MEMMOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
+        libc::memmove;
+    // SAFETY: the static is a valid place to read, and the caller vouches for the memory.
+    unsafe { ptr::read_volatile(&MEMMOVE)(destination as _, source as _, length) };
 }
 
 impl From<Vec<u8>> for Buffer {

@@ -105,7 +105,7 @@ impl Crew {
             let thread = thread::Builder::new().name("ucxide-copy".into());
             thread
                 .spawn(move || board.help())
-                .inspect_err(|error| log::debug!("no copy thread: {error}"))
+                .inspect_err(|error| log!(Debug, "no copy thread: {error}"))
                 .ok()
         };
         (0..size).map_while(spawn).collect()

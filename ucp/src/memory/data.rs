@@ -6,7 +6,11 @@ use super::{Blocks, Buffer, Gate, Layout, Region};
 use crate::Result;
 
 /// Bytes that a transfer can read: a slice, an array, a `Vec<u8>`, a [`Buffer`], a [`Region`] or
-/// [`Blocks`] of regions, or a reference or an `Arc` to one of those.
+/// [`Blocks`] of regions, or a reference or an `Arc` to one of those. It is sealed, as [`Sink`] and
+/// [`Owned`] are: other memory enters by [`Context::adopt`](crate::Context::adopt).
+#[diagnostic::on_unimplemented(
+    note = "send bytes: a `[u8]`, a `Vec<u8>`, a `Buffer` or a `Region`"
+)]
 pub trait Source: sealed::Readable {}
 
 /// Bytes that a transfer can write: a mutable slice, an array, a `Vec<u8>` (up to its length, which
@@ -15,6 +19,10 @@ pub trait Sink: sealed::Writable {}
 
 /// A [`Source`] or [`Sink`] that a [`Request`](crate::Request) can own: one whose bytes stay where
 /// they are when it moves. That rules out arrays, and references other than `&'static`.
+#[diagnostic::on_unimplemented(
+    note = "a request owns a `Vec<u8>`, a `Buffer`, a `Region`, or an `Arc` of bytes to send",
+    note = "to lend an array or a slice, use the call that has no `start_`"
+)]
 pub trait Owned: sealed::Stable + Send + 'static {}
 
 impl<T: sealed::Readable + ?Sized> Source for T {}
@@ -68,6 +76,13 @@ data! {
 }
 
 impl<T: Readable + ?Sized> Readable for &T {
+    #[inline]
+    fn readable(&self) -> Result<(Layout, Gate)> {
+        T::readable(self)
+    }
+}
+
+impl<T: Readable + ?Sized> Readable for &mut T {
     #[inline]
     fn readable(&self) -> Result<(Layout, Gate)> {
         T::readable(self)

@@ -1,24 +1,26 @@
 //! Naming a peer's memory.
 
 use std::fmt;
+use std::str::FromStr;
 
-use smallvec::SmallVec;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ucs::memory::MemoryType;
-use uct::Span;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Access, Blocks, Class, RunList, Traits, bounded};
+use super::{Access, Class, Traits};
 use crate::{Error, ErrorKind, Result};
 
 /// A peer's [`Region`](crate::Region): which one, how long it is, and what may be done with it.
 ///
-/// Send its bytes to the peer in any way. Whoever has them, and is connected, has the access.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Pass it to the peer in any way, as bytes or as one word of text. Whoever has it, and is connected,
+/// has the access.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RemoteKey {
-    id: u64,
-    length: usize,
-    access: Access,
-    class: Class,
+    pub(super) id: u64,
+    pub(super) length: usize,
+    pub(super) access: Access,
+    pub(super) class: Class,
 }
 
 /// A key's bytes. Later versions may append to them.
@@ -58,6 +60,9 @@ impl RemoteKey {
     }
 
     /// Reads what [`RemoteKey::to_bytes`] made.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput), if the bytes are not a key.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let read = || {
             let (packed, _) =
@@ -74,7 +79,7 @@ impl RemoteKey {
                 class,
             })
         };
-        read().ok_or_else(|| Error::invalid("these bytes are not a remote key"))
+        read().ok_or_else(not_a_key)
     }
 
     /// The region's length in bytes.
@@ -91,124 +96,30 @@ impl RemoteKey {
     pub fn access(&self) -> Access {
         self.access
     }
+}
 
-    /// The place at `offset` in the region.
-    pub fn at(&self, offset: usize) -> Target<'_> {
-        Target { place: Place::At(self, offset), notification: None }
+fn not_a_key() -> Error {
+    Error::invalid("this is not a remote key")
+}
+
+impl fmt::Display for RemoteKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&URL_SAFE_NO_PAD.encode(self.to_bytes()))
     }
+}
 
-    pub(super) fn id(&self) -> u64 {
-        self.id
-    }
+impl FromStr for RemoteKey {
+    type Err = Error;
 
-    pub(super) fn class(&self) -> Class {
-        self.class
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_bytes(&URL_SAFE_NO_PAD.decode(text.trim()).map_err(|_| not_a_key())?)
     }
 }
 
 impl fmt::Debug for RemoteKey {
+    /// Leaves the region's id out, since this form ends up in logs.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "RemoteKey({} bytes of {}, {:?})", self.length, self.class, self.access)
-    }
-}
-
-/// Where in a peer's memory a put, get or atomic goes: `&key` for the start of a region,
-/// [`key.at(offset)`](RemoteKey::at), or `&blocks`.
-#[derive(Clone, Copy, Debug)]
-pub struct Target<'a> {
-    place: Place<'a>,
-    notification: Option<(u32, &'a [u8])>,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Place<'a> {
-    At(&'a RemoteKey, usize),
-    Blocks(&'a Blocks<RemoteKey>),
-}
-
-/// The remote side of an access, checked against its keys and owned by its operation.
-#[derive(Debug)]
-pub(crate) enum Targets {
-    One(RunList, Class),
-    Many(Blocks<RemoteKey>),
-}
-
-impl<'a> Target<'a> {
-    /// Also sends the active message `id` with `payload`, which the peer sees only after the access
-    /// has succeeded. The access is then complete when the message is.
-    pub fn notify(self, id: u32, payload: &'a [u8]) -> Self {
-        Self { notification: Some((id, payload)), ..self }
-    }
-
-    pub(crate) fn notification(&self) -> Option<(u32, &'a [u8])> {
-        self.notification
-    }
-
-    /// Checks an access to `length` bytes that needs the right `needed`.
-    #[inline]
-    pub(crate) fn check(&self, length: usize, needed: Access) -> Result<Targets> {
-        match self.place {
-            Place::At(key, offset) => {
-                key.access.check(needed)?;
-                let span = Span::from(bounded(offset, length, key.length, "region")?);
-                Ok(Targets::One(RunList::single(key.id, span), key.class))
-            }
-            Place::Blocks(blocks) => {
-                blocks.regions().try_for_each(|key| key.access.check(needed))?;
-                if blocks.len() != length {
-                    return Err(Error::invalid(format!(
-                        "the local side has {length} bytes and the remote list has {}",
-                        blocks.len()
-                    )));
-                }
-                Ok(Targets::Many(blocks.clone()))
-            }
-        }
-    }
-}
-
-impl<'a> From<&'a RemoteKey> for Target<'a> {
-    fn from(key: &'a RemoteKey) -> Self {
-        key.at(0)
-    }
-}
-
-impl<'a> From<&'a Blocks<RemoteKey>> for Target<'a> {
-    fn from(blocks: &'a Blocks<RemoteKey>) -> Self {
-        Self { place: Place::Blocks(blocks), notification: None }
-    }
-}
-
-impl Targets {
-    /// Offsets, whose owners are region ids.
-    #[inline]
-    pub fn list(&self) -> &RunList {
-        match self {
-            Self::One(list, _) => list,
-            Self::Many(blocks) => blocks.list(),
-        }
-    }
-
-    /// The region and the offsets, if they are one run.
-    #[inline]
-    pub fn single(&self) -> Option<(u64, Span)> {
-        self.list().single_run().map(|run| (run.owner, run.span))
-    }
-
-    pub fn regions(&self) -> SmallVec<[u64; 1]> {
-        match self {
-            Self::One(list, _) => list.iter().map(|run| run.owner).collect(),
-            Self::Many(blocks) => blocks.regions().map(RemoteKey::id).collect(),
-        }
-    }
-
-    pub fn class(&self) -> Class {
-        match self {
-            Self::One(_, class) => *class,
-            Self::Many(blocks) => {
-                blocks.regions().map(RemoteKey::class).reduce(Class::and).unwrap_or(Class::HEAP)
-            }
-        }
     }
 }
 

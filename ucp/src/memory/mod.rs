@@ -4,6 +4,7 @@
 //! all that a small message needs. A rendezvous resolves that into [`Runs`]: addresses within
 //! [`Allocation`]s, which own the exports and registrations.
 
+mod access;
 mod after;
 mod allocation;
 mod blocks;
@@ -12,6 +13,7 @@ mod class;
 mod copy;
 mod crew;
 mod data;
+mod directory;
 mod foreign;
 mod key;
 mod layout;
@@ -24,29 +26,32 @@ mod region;
 mod registrations;
 mod run_list;
 mod runs;
+mod target;
 
+pub use access::Access;
 pub use after::After;
 pub(crate) use allocation::{Allocation, releases};
-pub use blocks::Blocks;
+pub use blocks::{Blocks, Divisible};
 pub use buffer::Buffer;
 pub(crate) use class::{Class, Traits};
 pub(crate) use copy::CopyJob;
 pub(crate) use crew::Crew;
 pub use data::{Owned, Sink, Source};
+pub(crate) use directory::{Directory, Exposed};
 pub use foreign::Foreign;
-pub(crate) use key::Targets;
-pub use key::{RemoteKey, Target};
+pub use key::RemoteKey;
 pub(crate) use layout::{Gate, Layout};
 pub(crate) use lease::{Lease, LeaseWord};
 pub(crate) use manager::MemoryManager;
 pub(crate) use pairing::{Pieces, pair, pair_by_owners};
 pub use place::Memory;
 pub(crate) use pool::{Pool, Slot};
-pub use region::{Access, Region};
-pub(crate) use region::{Directory, Exposed};
+pub use region::Region;
 pub(crate) use registrations::{RegistrationCache, Registrations};
 pub(crate) use run_list::{RunList, Shift};
 pub(crate) use runs::Runs;
+pub use target::Target;
+pub(crate) use target::Targets;
 
 /// The most blocks in one list, after neighbours are merged.
 pub(crate) const MAX_BLOCKS: usize = 1 << 20;

@@ -10,7 +10,7 @@ use crate::Error;
 /// A sort of memory: its type, how it is allocated and, for a GPU, on which device.
 ///
 /// As text it is `TYPE[-KIND][:DEVICE]`, such as `host`, `cuda:1` or `cuda-managed`, or `heap`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Memory {
     memory_type: MemoryType,
     kind: MemoryKind,
@@ -33,11 +33,13 @@ impl Memory {
     }
 
     /// The same memory, allocated in another way.
+    #[must_use]
     pub const fn with_kind(self, kind: MemoryKind) -> Self {
         Self { kind, ..self }
     }
 
     /// The same memory, on the device with this ordinal.
+    #[must_use]
     pub const fn on_device(self, device: u32) -> Self {
         Self { device: Some(device), ..self }
     }
@@ -72,6 +74,12 @@ impl fmt::Display for Memory {
             if self.kind == MemoryKind::PLAIN { String::new() } else { format!("-{}", self.kind) };
         let device = self.device.map(|device| format!(":{device}")).unwrap_or_default();
         formatter.pad(&format!("{}{kind}{device}", self.memory_type))
+    }
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
     }
 }
 

@@ -173,7 +173,7 @@ impl RegistrationCache {
         let dmabuf = exporter.and_then(|exporter| {
             exporter
                 .export_dmabuf(range.clone().into())
-                .inspect_err(|error| log::debug!("no dma-buf: {error}"))
+                .inspect_err(|error| log!(Debug, "no dma-buf: {error}"))
                 .ok()
         });
 

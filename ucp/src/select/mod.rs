@@ -44,7 +44,7 @@ impl Selector {
             let table = Table::build(&inputs);
             if config.log_tables {
                 // The user asked for this by name, so it must pass the default level.
-                log::warn!("{}", Explanation::of_table(&inputs, &table));
+                log!(Warn, "{}", Explanation::of_table(&inputs, &table));
             }
             table
         })

@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::{Entry, Lookup, Machine, Note, SettingError, audit, conf_file};
@@ -44,8 +45,8 @@ impl World {
     }
 }
 
-/// The value that won for each name, and where it came from.
-#[derive(Clone, Debug, Default)]
+/// Values of the `UCX_*` settings: the one that won for each name, and where it came from.
+#[derive(Clone, Default)]
 pub struct Settings {
     entries: BTreeMap<String, Entry>,
 }
@@ -63,6 +64,7 @@ impl Settings {
     }
 
     /// Like [`load`](Self::load), in the given `world`.
+    #[doc(hidden)]
     pub fn load_from(world: &World) -> Result<Self, SettingError> {
         let machine = LazyCell::new(|| world.machine.clone().unwrap_or_else(Machine::detect));
         let machine = || &*machine;
@@ -91,8 +93,19 @@ impl Settings {
     }
 
     /// What to tell the user of the names that are set but not among the full names `known`.
+    #[doc(hidden)]
     pub fn audit(&self, known: &[&str]) -> Vec<Note> {
         audit::audit(self, &self.entries, known)
+    }
+}
+
+impl fmt::Debug for Settings {
+    /// Leaves secrets out, since this form ends up in logs.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.entries.iter().map(|(name, Entry { value, .. })| {
+            (name, if name.contains("SECRET") { "(hidden)" } else { value })
+        });
+        formatter.debug_map().entries(shown).finish()
     }
 }
 
