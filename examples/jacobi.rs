@@ -19,10 +19,11 @@ type Row = [f64; COLUMNS];
 fn main() -> Result<(), Box<dyn Error>> {
     let context = Context::new()?;
     #[cfg(feature = "mpi")]
-    let communicator = ucxide::job::Mpi::world(&context)?;
+    let world = ucxide::job::Mpi::world(&context)?;
+    #[cfg(feature = "mpi")]
+    let group = Group::new(&context, &world)?;
     #[cfg(not(feature = "mpi"))]
-    let communicator = ucxide::job::Launcher::join(&context)?;
-    let group = Group::new(&context, &communicator)?;
+    let group = Group::join(&context)?;
 
     let (rank, size) = (group.rank(), group.size());
     let rows = size.max(96);

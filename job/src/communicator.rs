@@ -5,9 +5,9 @@ use ucp::Result;
 /// Introduces the ranks of a job to each other. It is used only while a [`Group`](crate::Group) is
 /// made, so it need not be fast.
 ///
-/// [`Launcher`](crate::Launcher) needs nothing but environment variables, and `Mpi` comes with the
-/// `mpi` feature. Implement it to meet in another way, such as through a key-value store. Its calls
-/// should fail in bounded time, and what it gathers lets whoever reads it connect to the job.
+/// [`Group::join`](crate::Group::join) needs none, and `Mpi` comes with the `mpi` feature. Implement it
+/// to meet in another way, such as through a key-value store. What it gathers lets whoever reads it
+/// connect to the job.
 pub trait Communicator {
     /// This process's rank, from 0.
     fn rank(&self) -> usize;
@@ -15,11 +15,9 @@ pub trait Communicator {
     /// The number of ranks.
     fn size(&self) -> usize;
 
-    /// Waits until every rank has called it.
-    fn barrier(&self) -> Result<()> {
-        self.allgather(&[]).map(drop)
-    }
-
     /// The bytes that each rank passes, by rank. Their lengths may differ.
+    ///
+    /// # Errors
+    /// One from [`Error::new`](ucp::Error::new), in bounded time, if a rank does not take part.
     fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
 }

@@ -20,7 +20,6 @@ mod tree;
 pub use communicator::Communicator;
 pub use group::Group;
 pub use heap::{Element, Heap, Sink, Slice, Source, Symmetric};
-pub use launcher::Launcher;
 use ucp::{Error, ErrorKind};
 #[cfg(feature = "mpi")]
 pub use {mpi, over_mpi::Mpi};

@@ -14,8 +14,9 @@ use ucs::settings::general::JOB_TIMEOUT;
 
 use self::members::Members;
 use self::outstanding::Outstanding;
+use crate::launcher::Launcher;
 use crate::tree::{Seat, Tree};
-use crate::{Communicator, Launcher, invalid};
+use crate::{Communicator, invalid};
 
 /// The ranks of a job, as one of them sees them: endpoints by rank, collective calls, and access to
 /// [`Symmetric`](crate::Symmetric) arrays.
@@ -34,7 +35,19 @@ pub(crate) struct Shared {
 }
 
 impl Group {
-    /// The group of the ranks that a [`Launcher`] finds. Collective.
+    /// The group of the ranks that torchrun, srun or mpirun started, or a job of one if there is no
+    /// launcher. Collective.
+    ///
+    /// They meet at a listener of rank 0. On one host, torchrun, srun and Open MPI need no settings,
+    /// and only the same user is let in. MPICH needs `UCX_JOB_SECRET`, or a port in `UCX_JOB_ADDRESS`.
+    /// Across hosts every job needs `UCX_JOB_SECRET`, and one under mpirun `UCX_JOB_ADDRESS` too.
+    ///
+    /// # Errors
+    /// - [`Setting`](ucp::ErrorKind::Setting), if the job lacks one of those settings.
+    /// - [`TimedOut`](ucp::ErrorKind::TimedOut), if a rank does not arrive within `UCX_JOB_TIMEOUT`.
+    /// - [`InvalidInput`](ucp::ErrorKind::InvalidInput), if two processes have one rank, or disagree
+    ///   about the job's size.
+    /// - [`Forbidden`](ucp::ErrorKind::Forbidden), if whoever listens at the job's port has another secret.
     pub fn join(context: &Context) -> Result<Self> {
         Self::new(context, &Launcher::join(context)?)
     }

@@ -22,8 +22,9 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 impl Group {
     /// Waits until this rank's own `word` meets `condition`, and gives the value that did.
     ///
-    /// It fails if the job fails first. It also gives up after `UCX_JOB_TIMEOUT`, which does not
-    /// fail the job.
+    /// # Errors
+    /// The job's, if that fails first. [`TimedOut`](ErrorKind::TimedOut) after `UCX_JOB_TIMEOUT`, which
+    /// does not fail the job.
     pub fn wait_until<'a, T: Word + Element>(
         &self,
         word: impl Into<Slice<'a, T>>,

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::{Slice, Symmetric};
 
 /// A type for which any bytes are a value, and which has no padding: integers, floats, arrays of
-/// them, and structs that derive these traits of `zerocopy`.
+/// them, and structs that derive these traits of `zerocopy` 0.8.
 pub trait Element: Copy + FromBytes + IntoBytes + Immutable + 'static {}
 
 /// Elements that a put can read: a slice, an array or a `Vec` of them, a [`Buffer`] in any memory, or

@@ -42,6 +42,10 @@ struct Shared {
 impl Heap {
     /// Allocates `length` bytes of `memory` on every rank, and swaps their keys. Each rank may name
     /// a GPU of its own. Collective.
+    ///
+    /// # Errors
+    /// If one rank cannot allocate, all get its error. [`Memory::HEAP`] is
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn new(group: &Group, memory: Memory, length: usize) -> Result<Self> {
         let sort = Memory::new(memory.memory_type()).with_kind(memory.kind());
         let region = register(group, memory, length);
@@ -64,6 +68,10 @@ impl Heap {
 
     /// Allocates an array of `count` zeroed elements on every rank. It takes a multiple of 128
     /// bytes. On return, every rank's can be accessed. Collective.
+    ///
+    /// # Errors
+    /// [`Exhausted`](ErrorKind::Exhausted), if the heap has no room. A `T` that is aligned to more than
+    /// 128 bytes does not compile.
     pub fn allocate<T: Element>(&self, count: usize) -> Result<Symmetric<T>> {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
         let (tree, size, number) = (&self.0.group.0.tree, size_of::<T>(), self.0.number);

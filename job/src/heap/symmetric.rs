@@ -24,6 +24,7 @@ pub struct Symmetric<T> {
 /// A symmetric address: some elements of an array, on whichever rank a call names. As the local
 /// side of a put or a get it means this rank's. Its bounds are checked when it is used.
 #[derive(Clone, Copy)]
+#[must_use]
 pub struct Slice<'a, T> {
     array: &'a Symmetric<T>,
     start: usize,

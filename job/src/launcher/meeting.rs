@@ -23,18 +23,31 @@ pub fn meet(worker: &Worker, plan: &Plan, timeout: Duration) -> Result<BTreeMap<
         return host(worker, plan, timeout);
     }
     let (deadline, mut pause) = (Instant::now() + timeout, FIRST_PAUSE);
+    let mut warned = false;
     loop {
-        let mut reasons = Vec::new();
+        let (mut reasons, mut refusals) = (Vec::new(), 0);
         for &port in &plan.ports {
             match worker.connect_to_with_secret((&*plan.host, port), &plan.secret) {
                 Ok(host) => return visit(worker, &host, plan.seat, timeout),
-                Err(error) if error.kind() == ErrorKind::Forbidden => reasons
-                    .push(format!("port {port} belongs to another job, or UCX_JOB_SECRET differs")),
+                Err(error) if error.kind() == ErrorKind::Forbidden => {
+                    refusals += 1;
+                    reasons.push(format!(
+                        "port {port} belongs to another job, or UCX_JOB_SECRET differs"
+                    ));
+                }
                 Err(error) => reasons.push(error.to_string()),
             }
         }
+        let (rank, host, reasons) = (plan.seat.rank, &plan.host, reasons.join("; "));
+        if refusals == plan.ports.len() {
+            let message = format!("rank {rank} is not let in on {host}: {reasons}");
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        // Rank 0 may yet take a port that is free, so only the time limit can end this wait.
+        if refusals > 0 && !std::mem::replace(&mut warned, true) {
+            log::warn!("rank {rank} goes on looking for rank 0 on {host}: {reasons}");
+        }
         if Instant::now() >= deadline {
-            let (rank, host, reasons) = (plan.seat.rank, &plan.host, reasons.join("; "));
             let message = format!(
                 "rank {rank} did not find rank 0 on {host} within {timeout:?} (UCX_JOB_TIMEOUT, \
                  UCX_JOB_ADDRESS): {reasons}"

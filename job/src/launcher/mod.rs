@@ -4,8 +4,6 @@ mod meeting;
 mod plan;
 mod variables;
 
-use std::fmt;
-
 use ucp::{Context, Result};
 use ucs::settings::general::JOB_TIMEOUT;
 
@@ -14,15 +12,9 @@ use crate::tree::{self, Seat, Tree, note};
 use crate::{Communicator, about};
 
 /// The ranks that torchrun, srun or mpirun started, or a job of one if there is no launcher.
-///
-/// They meet at a listener of rank 0. On one host, torchrun, srun and Open MPI need no settings, and
-/// only the same user is let in. MPICH needs `UCX_JOB_SECRET`, or a port in `UCX_JOB_ADDRESS`. Across
-/// hosts every job needs `UCX_JOB_SECRET`, and one under mpirun `UCX_JOB_ADDRESS` too.
-pub struct Launcher(Tree);
+pub(crate) struct Launcher(Tree);
 
 impl Launcher {
-    /// Waits until all ranks have arrived, for at most `UCX_JOB_TIMEOUT`. If some do not, or two
-    /// have one rank, or they disagree about the job's size, all that came get an error.
     pub fn join(context: &Context) -> Result<Self> {
         let settings = context.settings();
         let timeout = JOB_TIMEOUT.get(settings)?;
@@ -54,17 +46,7 @@ impl Communicator for Launcher {
         self.0.seat.size
     }
 
-    fn barrier(&self) -> Result<()> {
-        self.0.agree("pass a barrier", Ok(()))
-    }
-
     fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.0.gather("gather", Ok(bytes))
-    }
-}
-
-impl fmt::Debug for Launcher {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Launcher(rank {} of {})", self.rank(), self.size())
     }
 }

@@ -3,7 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use ucxide::job::{Communicator, Launcher};
+use ucxide::job::Group;
 use ucxide::{ErrorKind, Result};
 
 use crate::fixture::{Port, context, fails};
@@ -16,9 +16,9 @@ fn meet(timeout: &str, guests: &[(usize, usize, &str)]) -> Vec<Result<Vec<u8>>> 
     });
     let join = |context| {
         thread::spawn(move || {
-            let launcher = Launcher::join(&context)?;
-            launcher.barrier()?;
-            Ok(launcher.allgather(&[launcher.rank() as u8])?.concat())
+            let group = Group::join(&context)?;
+            group.barrier()?;
+            Ok(group.allgather(&[group.rank() as u8])?.concat())
         })
     };
     let threads: Vec<_> = contexts.collect::<Vec<_>>().into_iter().map(join).collect();
@@ -51,14 +51,14 @@ fn a_stranger_does_not_get_in() {
     let port = Port::reserve();
     let join = |rank, secret, timeout| {
         let more = [("JOB_SECRET", secret), ("JOB_TIMEOUT", timeout)];
-        Launcher::join(&context(&port.address, rank, 2, &more))
+        Group::join(&context(&port.address, rank, 2, &more))
     };
     thread::scope(|scope| {
         let host = scope.spawn(|| join(0, "sesame", "60s")?.allgather(b"host"));
         while TcpStream::connect(&port.address).is_err() {
             thread::yield_now();
         }
-        fails(join(1, "barley", "50ms"), ErrorKind::TimedOut, "UCX_JOB_SECRET differs");
+        fails(join(1, "barley", "60s"), ErrorKind::Forbidden, "UCX_JOB_SECRET differs");
         join(1, "sesame", "60s").unwrap().allgather(b"guest").unwrap();
         assert_eq!(host.join().unwrap().unwrap()[1], b"guest");
     });
@@ -84,5 +84,5 @@ fn a_port_that_is_taken_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
     let context = context(&address, 0, 2, &[("CONNECT_TIMEOUT", "50ms")]);
-    fails(Launcher::join(&context), ErrorKind::Failed, &format!("listen at {address}"));
+    fails(Group::join(&context), ErrorKind::Failed, &format!("listen at {address}"));
 }
