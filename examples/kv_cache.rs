@@ -62,7 +62,7 @@ fn decode(context: &Context, cache: &[Region]) -> Result {
     let mut process = Command::new(env::current_exe()?).arg(address).spawn()?;
     let prefiller = listener.accept()?;
     for tensor in cache {
-        prefiller.send_active(KEY, &tensor.key().to_bytes(), &[0; 0])?;
+        prefiller.send_active(KEY, &tensor.key().to_bytes(), &[])?;
     }
 
     // The notification is seen only once every page is in place.

@@ -11,6 +11,7 @@ use ucxide::{Context, Endpoint, ErrorKind};
 const REQUEST: u32 = 1;
 const RESPONSE: u32 = 2;
 const CLIENTS: usize = 3;
+const LONGEST_REQUEST: usize = 16 << 20;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -48,7 +49,12 @@ async fn serve(client: Endpoint) -> ucxide::Result<usize> {
             Err(failure) if failure.error().kind() == ErrorKind::Closed => return Ok(served),
             request => request?,
         };
-        // The header and the length come first, so the buffer can be chosen to suit.
+        // The header and the length come first, so the buffer can be chosen to suit. The length is
+        // the client's word, and no payload has been taken for it yet.
+        if request.message().len() > LONGEST_REQUEST {
+            client.abort();
+            return Ok(served);
+        }
         let (header, buffer) = (request.header().to_vec(), vec![0; request.message().len()]);
         let (mut text, _) = request.start_recv(buffer).await?;
         text.make_ascii_uppercase();

@@ -21,6 +21,11 @@ pub const EXAMPLES: &[Example] = &[
         on_gpu: None,
     },
     Example {
+        name: "broadcast",
+        on_host: Some("3 workers have version 2 of the weights in host memory"),
+        on_gpu: Some("3 workers have version 2 of the weights in cuda memory"),
+    },
+    Example {
         name: "kv_cache",
         on_host: Some("request 17: 40 pages arrived in host memory"),
         on_gpu: Some("request 17: 40 pages arrived in cuda memory"),
