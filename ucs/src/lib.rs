@@ -10,5 +10,6 @@ pub mod logging;
 pub mod memory;
 pub mod memtype_cache;
 pub mod module;
+mod program;
 pub mod settings;
 pub mod topology;

@@ -9,6 +9,7 @@ use elf::ElfStream;
 use elf::endian::AnyEndian;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
+use crate::program;
 use crate::settings::{Lookup, SettingError, general};
 
 /// A file that is named like a module.
@@ -46,10 +47,8 @@ pub enum LoadError {
 /// `../lib/ucxide` from there, and `UCX_MODULE_DIR`.
 pub fn search_path(settings: &dyn Lookup) -> Result<Vec<PathBuf>, SettingError> {
     let mut directories = general::PLUGIN_PATH.get(settings)?;
-    if let Some(beside) = std::env::current_exe().ok().as_deref().and_then(Path::parent) {
-        directories.push(beside.to_owned());
-        directories.extend(beside.parent().map(|prefix| prefix.join("lib/ucxide")));
-    }
+    directories.extend(program::directory());
+    directories.extend(program::prefix().map(|prefix| prefix.join("lib/ucxide")));
     directories.extend(general::MODULE_DIR.get(settings)?);
 
     let mut seen = std::collections::HashSet::new();

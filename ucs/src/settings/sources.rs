@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::{Entry, Lookup, Machine, Note, SettingError, audit, conf_file};
 
@@ -23,9 +23,7 @@ pub struct World {
 impl World {
     /// What this process sees. The install prefix is the directory above the program's.
     pub fn current() -> Self {
-        let program = std::env::current_exe().ok();
-        let prefix = program.as_deref().and_then(|program| program.parent()?.parent());
-        let directories = [Some(Path::new("/")), prefix].into_iter().flatten();
+        let directories = [Some("/".into()), crate::program::prefix()].into_iter().flatten();
         let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         Self {
             site_defaults: option_env!("UCXIDE_SITE_DEFAULTS").unwrap_or_default().to_owned(),
