@@ -1,6 +1,7 @@
 //! The `ucxide` command.
 
 mod check;
+mod completions;
 mod demo;
 mod explain;
 mod info;
@@ -14,7 +15,7 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// What a shell reports of a program that a closed pipe ended.
 const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
@@ -29,7 +30,8 @@ struct Cli {
 
 const AFTER_HELP: &str = "\
 Start with `ucxide demo`. Settings are UCX_* variables: `ucxide info -cf` lists them.
-The exit status is 0 for success, 1 for a failure and 2 for a bad command line.";
+The exit status is 0 for success, 1 for a failure, 2 for a command line that cannot be read, and
+141 if the reader of the output has gone.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -37,20 +39,30 @@ enum Command {
     ///
     /// The receiver checks every byte. Each pair's protocol and speed are printed, timed on a warm
     /// repeat. The two processes talk only within this host.
+    #[command(after_help = "Examples:
+  ucxide demo
+  UCX_TLS=tcp ucxide demo weights.bin")]
     Demo(demo::Options),
     /// Show transports, devices, settings and topology
     ///
     /// The flags are those of ucx_info. With none, it shows the version and the devices.
+    #[command(after_help = "Examples:
+  ucxide info -d -t tcp
+  ucxide info -cf")]
     Info(info::Options),
     /// Show the path that a transfer would take, and why faster ones are not open
-    ///
-    /// For example: ucxide explain --op put -m cuda,host --peer inter
+    #[command(after_help = "Examples:
+  ucxide explain -m heap
+  ucxide explain --op put -m cuda,host --peer inter")]
     Explain(explain::Options),
     /// Measure latency and bandwidth, with the command line of ucx_perftest
     ///
     /// Start a server with no host, then a client with the server's host and a test. The client
     /// sends the test's parameters, and prints the figures. Latency is half a round trip, and a MB
     /// is 2^20 bytes.
+    #[command(after_help = "Examples:
+  ucxide perftest                                   # on the host called node1
+  ucxide perftest node1 -t tag_bw -s 1m -n 1000     # on any host")]
     Perftest(perftest::Options),
     /// Test every operation over every transport and memory of this machine
     ///
@@ -58,7 +70,15 @@ enum Command {
     /// every operation over each transport that carries messages, with and without IPC, for every
     /// pair of memories and on both sides of each protocol threshold. They talk only within this
     /// host. UCX_TLS narrows the test. Absent hardware is skipped, and any failure gives status 1.
+    #[command(after_help = "Examples:
+  ucxide check
+  ucxide check --module libuct_mine.so")]
     Check(check::Options),
+    /// Print a script that completes this command's words in a shell
+    #[command(after_help = "Examples:
+  source <(ucxide completions bash)
+  ucxide completions fish > ~/.config/fish/completions/ucxide.fish")]
+    Completions(completions::Options),
     #[command(name = demo::ROLE, hide = true)]
     DemoReceiver,
     #[command(name = check::ROLE, hide = true)]
@@ -83,6 +103,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Explain(options) => explain::run(options)?,
         Command::Perftest(options) => perftest::run(options)?,
         Command::Check(options) => check::run(options)?,
+        Command::Completions(options) => completions::run(options, &Cli::command())?,
         Command::DemoReceiver => return partner::follow(demo::receive),
         Command::CheckPeer => return partner::follow(check::follow),
     }

@@ -56,6 +56,26 @@ fn a_module_that_is_missing_or_damaged_is_named_with_its_reason() {
 }
 
 #[test]
+fn nothing_is_taken_from_a_folder_like_tmp_where_anybody_can_add_files() {
+    let prefix = tempfile::tempdir().unwrap();
+    for folder in ["bin", "etc/ucx"] {
+        fs::create_dir_all(prefix.path().join(folder)).unwrap();
+    }
+    fs::write(prefix.path().join("etc/ucx/ucx.conf"), "UCX_RNDV_THRESH=12345").unwrap();
+    let bin = prefix.path().join("bin");
+    text(Command::new("cp").arg(program::path()).arg(bin.join("ucxide")));
+    let taken = || {
+        let info = text(Command::new(bin.join("ucxide")).args(["info", "-bc"]).env_clear());
+        ["/bin\n", "/lib/ucxide\n", "=12345\n"].map(|words| info.contains(words))
+    };
+    assert_eq!(taken(), [true, true, true]);
+    text(Command::new("chmod").arg("1777").arg(prefix.path()));
+    assert_eq!(taken(), [true, false, false]);
+    text(Command::new("chmod").arg("1777").arg(&bin));
+    assert_eq!(taken(), [false, false, false]);
+}
+
+#[test]
 fn the_printed_settings_read_back_as_a_ucx_conf() {
     let folder = tempfile::tempdir().unwrap();
     let printed = text(ucxide("info -cf").env("UCX_RNDV_THRESH", "'12k'"));
@@ -161,6 +181,7 @@ fn bad_input_is_refused_with_its_cause() {
     assert_refused(&mut ucxide("explain -m host,floppy"), 1, "no module handles floppy memory");
     assert_refused(&mut ucxide("explain -m host-vmm"), 1, "no such memory");
     assert_refused(&mut ucxide("info -t pigeon"), 1, "no transport is called pigeon");
+    assert_refused(&mut ucxide("completions dos"), 2, "possible values: bash");
     assert_refused(&mut ucxide("check-peer"), 1, "only `ucxide demo` and `ucxide check`");
 }
 
@@ -175,13 +196,55 @@ fn every_command_names_a_bad_setting() {
     }
 }
 
+fn closed_pipe() -> std::io::PipeWriter {
+    let (_, writer) = std::io::pipe().unwrap();
+    // Another test's fork can hold the reading end for a moment.
+    assert!(eventually(|| std::io::Write::write(&mut &writer, b"x").err()).is_some());
+    writer
+}
+
 #[test]
 fn a_closed_pipe_ends_every_command_quietly() {
-    for command in ["info -dcf", "info --json", "explain", "demo --size 1", "check"] {
-        let (_, writer) = std::io::pipe().unwrap();
-        // Another test's fork can hold the reading end for a moment.
-        assert!(eventually(|| std::io::Write::write(&mut &writer, b"x").err()).is_some());
-        let output = ucxide(command).stdout(writer).output().unwrap();
-        assert_eq!((output.status.code(), &*output.stderr), (Some(141), &[][..]), "{command}");
+    for (command, status) in [
+        ("info -dcf", 141),
+        ("info --json", 141),
+        ("explain", 141),
+        ("demo --size 1", 141),
+        ("check", 141),
+        ("perftest -l -t tag_bw -n 10", 141),
+        ("perftest --bind 127.0.0.1 -p 0", 141),
+        ("completions bash", 141),
+        ("--help", 0),
+    ] {
+        let output = ucxide(command).stdout(closed_pipe()).output().unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(status), &[][..]), "{command}");
     }
+}
+
+#[test]
+fn with_stderr_closed_the_status_still_tells_what_happened() {
+    for (command, status) in [("explain", 0), ("demo /no/such/file", 1), ("demo --lots", 2)] {
+        let mut command = ucxide(command);
+        let output = command.env("UCX_MISSPELT", "y").stderr(closed_pipe()).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{command:?}");
+    }
+}
+
+#[test]
+fn every_command_has_an_example_in_its_help_and_is_completed() {
+    let help = text(&mut ucxide("--help"));
+    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"demo"), "{help}");
+    for command in commands.iter().filter(|&&command| command != "help") {
+        let help = text(&mut ucxide(&format!("{command} --help")));
+        let (_, examples) = help.split_once("Examples:").expect(command);
+        assert!(examples.contains(&format!("ucxide {command}")), "{help}");
+    }
+
+    let script = text(&mut ucxide("completions bash"));
+    let press_tab = r#"COMP_WORDS=(ucxide ''); COMP_CWORD=1; _ucxide ucxide '' ucxide
+        printf '%s\n' "${COMPREPLY[@]}""#;
+    let offered = text(Command::new("bash").arg("-c").arg(script + press_tab));
+    assert!(offered.lines().filter(|word| !word.starts_with('-')).eq(commands), "{offered}");
 }
