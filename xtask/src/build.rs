@@ -7,54 +7,73 @@ use anyhow::{Context, Result};
 
 use crate::configure::Configuration;
 use crate::modules::{MODULES, Module};
-use crate::workspace::{Workspace, compile, product, unless_missing};
+use crate::rdma;
+use crate::workspace::{Artifact, Workspace, compile, product, unless_missing};
+
+pub const RELEASE: &str = "release";
+/// With this profile, the products are the very files that the tests run.
+const TEST: &str = "test";
 
 pub struct Built {
     pub program: PathBuf,
     pub modules: Vec<(&'static Module, PathBuf)>,
 }
 
-/// Reports on stderr, so that the output of `cargo xtask run` is the program's alone.
 pub fn build(workspace: &Workspace) -> Result<Built> {
+    build_with(workspace, RELEASE)
+}
+
+/// Reports on stderr, so that the output of `cargo xtask run` is the program's alone.
+pub fn build_with(workspace: &Workspace, profile: &str) -> Result<Built> {
     let configuration = Configuration::read(&workspace.root)?;
-    let mut decisions = Vec::new();
+    let (mut wanted, mut unwanted) = (Vec::new(), Vec::new());
     eprintln!("host, tcp: yes (always built in)");
     for module in MODULES {
-        let (wanted, reason) = module.decide(configuration.wish(module.name))?;
-        eprintln!("{}: {} ({reason})", module.name, if wanted { "yes" } else { "no" });
-        decisions.push((module, wanted));
+        let (yes, reason) = module.decide(configuration.wish(module.name))?;
+        eprintln!("{}: {} ({reason})", module.name, if yes { "yes" } else { "no" });
+        if yes { &mut wanted } else { &mut unwanted }.push(module);
     }
+    let tested = (profile == TEST).then(|| for_tests(workspace)).transpose()?;
     for (name, value) in &configuration.defaults {
-        eprintln!("site default: {name}={value}");
+        let remark = if tested.is_some() { " (left out of the test profile)" } else { "" };
+        eprintln!("site default: {name}={value}{remark}");
     }
 
-    let release = |arguments: &str, target: &str| -> Result<PathBuf> {
+    let make = |arguments: &str, target: &str| -> Result<PathBuf> {
         let mut cargo = workspace.cargo(arguments);
         // Left unset when empty, so that a plain `cargo build --release` shares what is compiled.
         if !configuration.defaults.is_empty() {
             cargo.env("UCXIDE_SITE_DEFAULTS", configuration.site_defaults());
         }
-        Ok(product(&compile(cargo.arg("--release"))?, target)?.to_owned())
+        let path = match &tested {
+            Some(artifacts) => product(artifacts, target)?.to_owned(),
+            None => product(&compile(cargo.args(["--profile", profile]))?, target)?.to_owned(),
+        };
+        eprintln!("built {}", path.display());
+        Ok(path)
     };
-    let program = release("build --package ucxide-cli", "ucxide")?;
-    eprintln!("built {}", program.display());
-
+    let program = make("build --package ucxide-cli", "ucxide")?;
     let mut modules = Vec::new();
-    for (module, wanted) in decisions {
-        if wanted {
-            // A library that is also built as an rlib gets no link-time optimisation.
-            let arguments = format!("rustc --package {} --crate-type cdylib", module.package());
-            let library = release(&arguments, &module.library())?;
-            eprintln!("built {}", library.display());
-            modules.push((module, library));
-        } else {
-            // The program would load what an earlier build left beside it.
-            let stale = program.with_file_name(module.file_name());
-            unless_missing(fs::remove_file(&stale))
-                .with_context(|| format!("cannot remove {}", stale.display()))?;
-        }
+    for module in wanted {
+        // A library that is also built as an rlib gets no link-time optimisation.
+        let arguments = format!("rustc --package {} --crate-type cdylib", module.package());
+        modules.push((module, make(&arguments, &module.library())?));
+    }
+    for module in unwanted {
+        // The program would load what an earlier build left beside it.
+        let stale = program.with_file_name(module.file_name());
+        unless_missing(fs::remove_file(&stale))
+            .with_context(|| format!("cannot remove {}", stale.display()))?;
     }
     Ok(Built { program, modules })
+}
+
+/// Builds all that the tests need. A smaller selection would turn on other features of the
+/// dependencies, and so compile them again.
+pub fn for_tests(workspace: &Workspace) -> Result<Vec<Artifact>> {
+    let packages = rdma::buildable_packages();
+    let everything = format!("build {packages} --profile {TEST} --lib --bins --tests --examples");
+    compile(&mut workspace.cargo(&everything))
 }
 
 /// Builds the comparison with UCX, beside the program that it runs.

@@ -1,10 +1,14 @@
-//! `cargo xtask`: builds, runs, tests and bundles Ucxide.
+//! `cargo xtask`: builds, runs, tests and installs Ucxide.
 
 mod build;
 mod bundle;
 mod configure;
+mod dist;
 mod examples;
+mod flags;
+mod install;
 mod jobs;
+mod licences;
 mod long;
 mod modules;
 mod prerequisites;
@@ -21,8 +25,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
+use flags::Flags;
 use workspace::Workspace;
 
 const USAGE: &str = "\
@@ -30,6 +35,12 @@ Usage: cargo xtask COMMAND
 
   build        build `ucxide`, and the modules that configure.toml asks for, in target/release
   run ARGS...  build, then run `ucxide ARGS...`
+  install --prefix DIR [--profile NAME]
+               build, then install the program, its modules and the rest under DIR
+  dist [--profile NAME]
+               make a tarball of such an installation in target/dist, and print its path;
+               the profile is cargo's, and `test` takes what the tests built
+  package ARGS run `cargo package --workspace ARGS` on the crates that are published
   prepare      as root, install the Debian packages that rc_verbs, MPI and their tests need
   test [WORD]  run every test but the long ones, or the suites with WORD in their name
   test --long [WORD]
@@ -70,6 +81,18 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         }
         [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
         ["build"] => drop(build::build(&Workspace::find()?)?),
+        ["install", ..] => {
+            let Flags { prefix, profile } = Flags::parse(&arguments[1..])?;
+            let prefix = prefix.context("install needs a place, as in --prefix ~/.local")?;
+            install::install(&Workspace::find()?, &profile, &prefix)?;
+            eprintln!("installed {}", prefix.join("bin/ucxide").display());
+        }
+        ["dist", ..] => {
+            let Flags { prefix, profile } = Flags::parse(&arguments[1..])?;
+            ensure!(prefix.is_none(), "dist takes no prefix: the tarball works anywhere");
+            println!("{}", dist::dist(&Workspace::find()?, &profile)?.display());
+        }
+        ["package", ..] => dist::package(&Workspace::find()?, &arguments[1..])?,
         ["prepare"] => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
         ["test"] => return test::test(&Workspace::find()?, ""),
         ["test", "--long"] => return long::long(&Workspace::find()?, ""),

@@ -11,8 +11,8 @@ use crate::examples::{self, EXAMPLES};
 use crate::modules::MODULES;
 use crate::suite::{Needs, Suite, size, watch};
 use crate::tally::Tally;
-use crate::workspace::{Artifact, Workspace, compile, place, product};
-use crate::{jobs, prerequisites, rdma, valgrind};
+use crate::workspace::{Artifact, Workspace, place, product};
+use crate::{build, jobs, prerequisites, rdma, valgrind};
 
 const DOC_TESTS: &str = "doc tests";
 pub const VALGRIND: &str = "valgrind";
@@ -34,8 +34,7 @@ const ANY_VENDOR: &[&str] = &[
 pub fn test(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     let namespaces = prerequisites::network_namespaces();
     let (guest, packages) = (rdma::prepare(), rdma::buildable_packages());
-    let everything = format!("build {packages} --profile test --lib --bins --tests --examples");
-    let artifacts = compile(&mut workspace.cargo(&everything))?;
+    let artifacts = build::for_tests(workspace)?;
     let stage = Stage::new(workspace, &artifacts)?;
     let mut suites = Suite::all(workspace, &artifacts);
     suites.retain(|suite| suite.name.contains(word));

@@ -41,6 +41,12 @@ impl Workspace {
         command
     }
 
+    /// What `cargo metadata` says with these flags.
+    pub fn metadata(&self, flags: &str) -> Result<Value> {
+        let mut cargo = self.cargo(&format!("metadata --format-version=1 {flags}"));
+        Ok(serde_json::from_str(&stdout_of(&mut cargo)?)?)
+    }
+
     /// An empty directory in the target directory.
     pub fn fresh_directory(&self, name: &str) -> Result<PathBuf> {
         let directory = self.target.join(name);

@@ -1,0 +1,48 @@
+//! `cargo xtask dist` and `cargo xtask package`: what a release hands out.
+
+use std::env::consts::{ARCH, OS};
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::build::RELEASE;
+use crate::install::install;
+use crate::workspace::{Workspace, stdout_of};
+
+/// Makes a tarball of an installation, and returns its path.
+pub fn dist(workspace: &Workspace, profile: &str) -> Result<PathBuf> {
+    let suffix = if profile == RELEASE { String::new() } else { format!("-{profile}") };
+    let name = format!("ucxide-{}-{ARCH}-{OS}{suffix}", env!("CARGO_PKG_VERSION"));
+    let stage = workspace.fresh_directory("dist/stage")?;
+    install(workspace, profile, &stage.join(&name))?;
+
+    let file = format!("{name}.tar.gz");
+    let mut tar = Command::new("tar");
+    // The builder's account and umask mean nothing where the tarball is unpacked.
+    tar.args(["--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--mode=go=rX"]);
+    stdout_of(tar.current_dir(&stage).args(["--create", "--gzip", "--file", &file, &name]))?;
+
+    let tarball = stage.with_file_name(&file);
+    fs::rename(stage.join(&file), &tarball)
+        .and_then(|()| fs::remove_dir_all(&stage))
+        .with_context(|| format!("cannot write {}", tarball.display()))?;
+    Ok(tarball)
+}
+
+/// Runs `cargo package --workspace` on the crates that are published. Left to itself, cargo takes
+/// the others too, and then looks on crates.io for those of them that depend on each other.
+pub fn package(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+    let metadata = workspace.metadata("--no-deps")?;
+    let mut cargo = workspace.cargo("package --workspace");
+    for member in metadata["packages"].as_array().into_iter().flatten() {
+        if member["publish"].as_array().is_some_and(Vec::is_empty) {
+            cargo.arg("--exclude").args(member["name"].as_str());
+        }
+    }
+    let status = cargo.args(arguments).status().context("cannot run cargo")?;
+    ensure!(status.success(), "cargo package failed ({status})");
+    Ok(())
+}
