@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 
@@ -34,9 +35,15 @@ pub fn dist(workspace: &Workspace, profile: &str) -> Result<PathBuf> {
 
 /// Runs `cargo package --workspace` on the crates that are published. Left to itself, cargo takes
 /// the others too, and then looks on crates.io for those of them that depend on each other.
-pub fn package(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
+/// Returns the folder that holds the packages.
+pub fn package(workspace: &Workspace, arguments: &[OsString]) -> Result<PathBuf> {
+    // Cargo serves the packages to each other as a registry in the target directory, and trusts what
+    // it once unpacked from there. Under a name used before, it would verify an earlier run's code.
+    let run = UNIX_EPOCH.elapsed()?.as_millis().to_string();
+    let target = workspace.fresh_directory("packaging")?.join(run);
     let metadata = workspace.metadata("--no-deps")?;
-    let mut cargo = workspace.cargo("package --workspace");
+    let mut cargo = workspace.cargo("package --workspace --target-dir");
+    cargo.arg(&target);
     for member in metadata["packages"].as_array().into_iter().flatten() {
         if member["publish"].as_array().is_some_and(Vec::is_empty) {
             cargo.arg("--exclude").args(member["name"].as_str());
@@ -44,5 +51,5 @@ pub fn package(workspace: &Workspace, arguments: &[OsString]) -> Result<()> {
     }
     let status = cargo.args(arguments).status().context("cannot run cargo")?;
     ensure!(status.success(), "cargo package failed ({status})");
-    Ok(())
+    Ok(target.join("package"))
 }

@@ -40,7 +40,8 @@ Usage: cargo xtask COMMAND
   dist [--profile NAME]
                make a tarball of such an installation in target/dist, and print its path;
                the profile is cargo's, and `test` takes what the tests built
-  package ARGS run `cargo package --workspace ARGS` on the crates that are published
+  package ARGS run `cargo package --workspace ARGS` on the crates that are published, and print
+               the folder of their packages
   prepare      as root, install the Debian packages that rc_verbs, MPI and their tests need
   test [WORD]  run every test but the long ones, or the suites with WORD in their name
   test --long [WORD]
@@ -92,7 +93,9 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
             ensure!(prefix.is_none(), "dist takes no prefix: the tarball works anywhere");
             println!("{}", dist::dist(&Workspace::find()?, &profile)?.display());
         }
-        ["package", ..] => dist::package(&Workspace::find()?, &arguments[1..])?,
+        ["package", ..] => {
+            println!("{}", dist::package(&Workspace::find()?, &arguments[1..])?.display());
+        }
         ["prepare"] => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
         ["test"] => return test::test(&Workspace::find()?, ""),
         ["test", "--long"] => return long::long(&Workspace::find()?, ""),

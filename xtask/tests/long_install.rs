@@ -5,6 +5,7 @@ mod user;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use user::{checkout, installed, text, xtask};
@@ -13,14 +14,19 @@ fn url() -> String {
     format!("file://{}", checkout().display())
 }
 
-/// Shared by these tests, also from one run to the next.
-fn target() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
-}
+/// Shared by these tests. It starts empty, since `cargo install` would take what it built from an
+/// earlier commit to be up to date.
+static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("install");
+    if target.exists() {
+        fs::remove_dir_all(&target).unwrap();
+    }
+    target
+});
 
 /// Sets `command` to build as quickly as cargo can.
 fn unoptimised(mut command: Command) -> Command {
-    command.env("CARGO_TARGET_DIR", target()).env("CARGO_INCREMENTAL", "0");
+    command.env("CARGO_TARGET_DIR", &*TARGET).env("CARGO_INCREMENTAL", "0");
     command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false");
     command
 }
@@ -80,7 +86,7 @@ fn a_new_crate_can_install_the_library_and_run_the_readme_example() {
     fs::write(package.join("src/main.rs"), rest.split_once("```").unwrap().0).unwrap();
     text(&mut cargo(&package, "build"));
 
-    let program = target().join("debug/newcomer");
+    let program = TARGET.join("debug/newcomer");
     let exchange = |variables: &[(&str, String)]| {
         let start = |arguments: &str| {
             let mut command = installed(&program, arguments);
@@ -105,8 +111,8 @@ fn a_new_crate_can_install_the_library_and_run_the_readme_example() {
 #[test]
 #[ignore = "compiles for minutes: run cargo xtask test --long"]
 fn every_published_crate_builds_from_the_package_that_users_install() {
-    text(&mut unoptimised(xtask("package --allow-dirty")));
-    let archive = target().join(format!("package/ucxide-uct-{}.crate", env!("CARGO_PKG_VERSION")));
+    let folder = text(&mut unoptimised(xtask("package --allow-dirty")));
+    let archive = format!("{}/ucxide-uct-{}.crate", folder.trim_end(), env!("CARGO_PKG_VERSION"));
     let files = text(Command::new("tar").arg("-tf").arg(archive));
     for file in ["/LICENSE-APACHE\n", "/LICENSE-MIT\n", "/README.md\n", "/include/uct.h\n"] {
         assert!(files.contains(file), "{files}");
