@@ -21,6 +21,8 @@ const GUEST_VARIABLES: &[&str] = &[
     "UCXIDE_TEST_MAX_COUNT=200",
     "UCXIDE_TEST_SLOWDOWN=5",
     "UCX_RC_RX_QUEUE_LEN=64",
+    // The guest loses no packet, but on a busy host it can take a second to answer one.
+    "UCX_RC_TIMEOUT=4s",
     // Soft-RoCE cannot register GPU memory, and the matrix allows no path to fail before staging.
     "UCX_IB_GPU_DIRECT_RDMA=no",
 ];

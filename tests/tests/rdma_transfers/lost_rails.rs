@@ -3,12 +3,12 @@
 use std::process::Command;
 use std::{fs, thread};
 
-use ucxide::{Endpoint, Error, ErrorKind, Memory};
+use ucxide::{Access, Endpoint, Error, ErrorKind, Memory, RemoteKey};
 use ucxide_tests::cuda::trial::{carry, zeros};
 use ucxide_tests::{Rank, pattern};
 
 use crate::memory::{limit_locked_memory, set_lock_limit};
-use crate::rails::packets_sent_by;
+use crate::rails::{counter, packets_sent_by};
 use crate::{MIB, is_zero_copy, pair};
 
 fn pinned_bytes() -> usize {
@@ -95,4 +95,36 @@ fn a_link_that_goes_down_in_mid_stream_gives_an_error_and_a_new_connection_uses_
                 pass(rank, &endpoint.unwrap(), 0).unwrap();
             });
     }
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn a_get_whose_queue_pair_falls_silent_ends_on_a_new_one() {
+    // Without this the guest drops what either device sends to the other.
+    let deliver = |on| fs::write("/proc/sys/net/ipv4/conf/all/accept_local", on).unwrap();
+    let job = pair().set("UCX_KEEPALIVE_INTERVAL", "inf").set("UCX_SERVICE_THREAD", "n");
+    job.set("UCX_RC_TIMEOUT", "1s").sides(
+        |rank| {
+            let buffer = pattern::buffer(rank.context(), Memory::HOST, 1, 10_000);
+            let region = rank.context().register(buffer, Access::ReadWrite).unwrap();
+            rank.tell(1, &region.key().to_bytes());
+            rank.barrier();
+            rank.passive_barrier();
+        },
+        |rank| {
+            let (endpoint, key) = (rank.endpoint(), RemoteKey::from_bytes(&rank.hear(0)).unwrap());
+            endpoint.get(&mut vec![0; 10_000], &key).unwrap();
+            endpoint.flush().unwrap();
+            rank.barrier();
+            let given_up = counter("rxe1", "retry_exceeded_err");
+            deliver("0");
+            let get = endpoint.start_get(vec![0; 10_000], &key);
+            let has_given_up = (0..600).any(|_| counter("rxe1", "retry_exceeded_err") > given_up);
+            deliver("1");
+            assert!(has_given_up);
+            pattern::check(1, &get.wait().unwrap());
+            assert_eq!(endpoint.counters().fallbacks, 0);
+            rank.passive_barrier();
+        },
+    );
 }

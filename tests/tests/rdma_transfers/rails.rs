@@ -8,13 +8,15 @@ use ucxide::{Access, Atomic, ErrorKind, Memory, RemoteKey, Tags};
 
 use crate::{MIB, is_zero_copy, pair, transfer};
 
-pub fn packets_sent_by<const N: usize>(devices: [&str; N]) -> [usize; N] {
+pub fn counter(device: &str, name: &str) -> usize {
     // The kernel keeps a counter's value for some milliseconds.
     thread::sleep(Duration::from_millis(50));
-    devices.map(|device| {
-        let path = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/sent_pkts");
-        fs::read_to_string(path).unwrap().trim().parse().unwrap()
-    })
+    let path = format!("/sys/class/infiniband/{device}/ports/1/hw_counters/{name}");
+    fs::read_to_string(path).unwrap().trim().parse().unwrap()
+}
+
+pub fn packets_sent_by<const N: usize>(devices: [&str; N]) -> [usize; N] {
+    devices.map(|device| counter(device, "sent_pkts"))
 }
 
 #[test]

@@ -272,20 +272,23 @@ impl VerbsInterface {
         completion: &ibv_wc,
         audience: &mut impl Audience,
     ) {
+        let connection = &mut self.connections[index];
+        let serials =
+            connection.rails.iter().map(|rail| rail.track.as_ref().map(|track| track.serial));
+        let Some(rail) = { serials }.position(|serial| serial == Some(id.serial())) else { return };
         let refusal = match completion.error() {
             None => None,
+            Some((IBV_WC_RETRY_EXC_ERR, _)) if connection.rails[rail].may_repeat() => {
+                log::debug!("a queue pair has fallen silent, and its reads go to a new one");
+                return self.replace_track(index, rail);
+            }
             Some((
                 status @ (IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR),
                 _,
             )) => Some(status),
             Some(_) => return self.end(index, self.broken(completion)),
         };
-        let connection = &mut self.connections[index];
-        let serials =
-            connection.rails.iter().map(|rail| rail.track.as_ref().map(|track| track.serial));
-        let Some(rail) = { serials }.position(|serial| serial == Some(id.serial())) else { return };
-        let pairing = connection.rails[rail].pairing;
-        let station = self.stations.at(pairing.local);
+        let station = self.stations.at(connection.rails[rail].pairing.local);
         for _ in 0..connection.rails[rail].before(id.place()) + usize::from(refusal.is_none()) {
             let (request, word) = connection.rails[rail].retire(station);
             connection
@@ -296,15 +299,25 @@ impl VerbsInterface {
         let Some(status) = refusal else { return self.pump(index, rail) };
 
         let (request, _) = connection.rails[rail].retire(station);
-        connection.rails[rail].derail(station);
-        self.owners.remove(&id.serial());
-        self.mailbox.commands.put(Command::Rail { channel: connection.channel, pairing });
+        self.replace_track(index, rail);
         let reason = format!(
             "the peer's NIC refused the access ({}): the key is wrong, or its memory is no longer registered",
             self.host.api.describe(status)
         );
-        let ended = connection.failed(rail, &request, Error::new(ErrorKind::Invalid, reason));
+        let cause = Error::new(ErrorKind::Invalid, reason);
+        let ended = self.connections[index].failed(rail, &request, cause);
         ended.into_iter().for_each(|access| audience.completed(access));
+    }
+
+    /// Has the agent make a new queue pair for a rail, whose posted requests wait for that.
+    #[cold]
+    fn replace_track(&mut self, index: usize, rail: usize) {
+        let Connection { rails, channel, .. } = &mut self.connections[index];
+        let pairing = rails[rail].pairing;
+        if let Some(serial) = rails[rail].derail(self.stations.at(pairing.local)) {
+            self.owners.remove(&serial);
+        }
+        self.mailbox.commands.put(Command::Rail { channel: *channel, pairing });
     }
 
     #[cold]

@@ -2,6 +2,10 @@
 //!
 //! A rail outlives its queue pairs. When the target refuses a request, both ends stop: the requests
 //! before it have been carried out and those after it have not, so those wait for the next one.
+//!
+//! The target's end can also stop unseen. A read whose answer is slow is asked for again, and that
+//! copy may come after the read has ended and its key has gone. The target refuses it, in an answer
+//! that the initiator takes for stale, and later requests meet silence.
 
 use std::collections::VecDeque;
 
@@ -40,6 +44,8 @@ pub struct Rail {
     /// With their slots in the station, and the place of the first.
     posted: VecDeque<(Request, u16)>,
     first_place: u16,
+    /// Whether a request has ended on this track.
+    has_answered: bool,
 }
 
 impl Rail {
@@ -50,6 +56,7 @@ impl Rail {
             waiting: VecDeque::new(),
             posted: VecDeque::new(),
             first_place: 0,
+            has_answered: false,
         }
     }
 
@@ -100,13 +107,22 @@ impl Rail {
     pub fn retire(&mut self, station: &mut Station) -> (Request, u64) {
         let (request, slot) = self.posted.pop_front().expect("a completion is of a posted request");
         self.first_place = self.first_place.wrapping_add(1);
+        self.has_answered = true;
         station.free_slots.push(slot);
         (request, station.word(slot))
+    }
+
+    /// Whether a track that has fallen silent is worth replacing: it has worked, and doing what is
+    /// posted a second time would change none of the target's memory.
+    pub fn may_repeat(&self) -> bool {
+        let reads = |verb| matches!(verb, Verb::Read | Verb::FlushHere);
+        self.has_answered && self.posted.iter().all(|(request, _)| reads(request.verb))
     }
 
     /// Destroys the queue pair, and returns its serial. What was posted waits again.
     pub fn derail(&mut self, station: &mut Station) -> Option<u64> {
         let serial = self.track.take()?.serial;
+        self.has_answered = false;
         for (request, slot) in self.posted.drain(..).rev() {
             station.free_slots.push(slot);
             self.waiting.push_front(request);
