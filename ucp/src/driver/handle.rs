@@ -91,7 +91,13 @@ impl Handle {
     ) -> Result<Report> {
         let mut borrow = Borrow { handle: self, op: None };
         let mut guard = self.lock()?;
-        let op = match start(&mut guard)?.into() {
+        let started = {
+            let abort = AbortOnUnwind;
+            let started = start(&mut guard);
+            std::mem::forget(abort);
+            started
+        };
+        let op = match started?.into() {
             Started::Done(word) => return Ok(Report { word, ..Report::EMPTY }),
             Started::Running(op) => *borrow.op.insert(op),
         };
@@ -102,6 +108,15 @@ impl Handle {
         }
         let mut report = Report::EMPTY;
         guard.ops.collect(op, &mut report).error.map_or(Ok(report), Err)
+    }
+}
+
+/// A start that unwinds may have left an operation on the borrowed memory, which nothing can name.
+struct AbortOnUnwind;
+
+impl Drop for AbortOnUnwind {
+    fn drop(&mut self) {
+        std::process::abort();
     }
 }
 
