@@ -63,8 +63,7 @@ macro_rules! receives {
                 let mut engine = worker.lock()?;
                 engine.progress();
                 let arrival = engine.claim(tags, from);
-                drop(engine);
-                Ok(arrival.map(|arrival| Incoming::new(worker, arrival)))
+                Ok(arrival.map(|arrival| Incoming::new(worker.tie(&mut engine), arrival.report(), Some(arrival))))
             }
 
             /// Starts waiting for a message to [claim](Self::claim).

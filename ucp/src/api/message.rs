@@ -1,10 +1,11 @@
 //! Messages as their receiver sees them.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use super::{Endpoint, Request};
-use crate::driver::Shared;
-use crate::engine::{Arrival, Report};
+use crate::driver::Tied;
+use crate::engine::{Arrival, Engine, Report};
 use crate::{Owned, Result, Sink, WorkerId};
 
 /// What came, and from whom.
@@ -55,20 +56,16 @@ impl fmt::Debug for Message {
 ///
 /// Dropping it discards the payload, and the send succeeds.
 pub struct Incoming {
-    worker: Shared,
+    worker: ManuallyDrop<Tied>,
     message: Message,
     /// Absent only once it is being received.
     arrival: Option<Box<Arrival>>,
 }
 
 impl Incoming {
-    pub(super) fn new(worker: &Shared, arrival: Box<Arrival>) -> Self {
-        Self { worker: worker.clone(), message: Message(arrival.report()), arrival: Some(arrival) }
-    }
-
     #[inline]
-    pub(super) fn claimed(worker: Shared, report: Report, arrival: Option<Box<Arrival>>) -> Self {
-        Self { worker, message: Message(report), arrival }
+    pub(super) fn new(worker: Tied, report: Report, arrival: Option<Box<Arrival>>) -> Self {
+        Self { worker: ManuallyDrop::new(worker), message: Message(report), arrival }
     }
 
     /// Its tag or id, its length and its sender.
@@ -77,42 +74,49 @@ impl Incoming {
     }
 
     /// An active message's header.
+    #[inline]
     pub fn header(&self) -> &[u8] {
         self.arrival.as_ref().map_or(&[], |arrival| arrival.header())
     }
 
     /// The payload, if it was short enough to come along. That depends on the sender's settings and
     /// credit as well, so be ready to receive it.
+    #[inline]
     pub fn payload(&self) -> Option<&[u8]> {
         self.arrival.as_ref()?.payload()
     }
 
     /// The way back to its sender.
     pub fn reply(&self) -> Endpoint {
-        Endpoint::to(&self.worker, self.message.sender())
+        self.worker.with(|worker| Endpoint::to(worker, self.message.sender()))
     }
 
     /// Receives the payload into `data`.
     pub fn recv(mut self, data: &mut (impl Sink + ?Sized)) -> Result<Message> {
         let data = data.writable()?;
-        self.worker.block_on(|engine| engine.receive_claimed(&mut self.arrival, data)).map(Message)
+        let receive = |engine: &mut Engine| engine.receive_claimed(&mut self.arrival, data);
+        self.worker.with(|worker| worker.block_on(receive)).map(Message)
     }
 
     /// Starts receiving the payload into `buffer`.
     pub fn start_recv<B: Sink + Owned>(mut self, buffer: B) -> Request<B, (B, Message)> {
-        Request::start(&self.worker, None, buffer, |engine, buffer| {
-            engine.receive_claimed(&mut self.arrival, super::owned(buffer.writable()?))
+        self.worker.with(|worker| {
+            Request::start(worker, None, buffer, |engine, buffer| {
+                engine.receive_claimed(&mut self.arrival, super::owned(buffer.writable()?))
+            })
         })
     }
 }
 
 impl Drop for Incoming {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(arrival) = self.arrival.take_if(|arrival| arrival.payload().is_none())
-            && let Ok(mut engine) = self.worker.lock()
-        {
-            engine.discard(&arrival, None);
-        }
+        // SAFETY: the field is not used again.
+        unsafe { ManuallyDrop::take(&mut self.worker) }.end_with(|engine| {
+            if let Some(arrival) = self.arrival.take() {
+                engine.let_go(arrival);
+            }
+        });
     }
 }
 

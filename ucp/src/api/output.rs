@@ -1,7 +1,7 @@
 //! What requests end with.
 
 use super::{Endpoint, Incoming, Message};
-use crate::driver::Shared;
+use crate::driver::Tied;
 use crate::engine::{Arrival, Report};
 
 /// What a [`Request`](crate::Request) that owns a `B` ends with: the `B` alone, the `B` with a
@@ -29,7 +29,7 @@ impl<B, O: sealed::Finish<B>> Output<B> for O {}
 pub struct Ending {
     pub(super) report: Report,
     /// Present for one that claims a message or a peer.
-    pub(super) claimed: Option<(Shared, Option<Box<Arrival>>)>,
+    pub(super) claimed: Option<(Tied, Option<Box<Arrival>>)>,
 }
 
 impl From<Report> for Ending {
@@ -64,10 +64,10 @@ outputs! {
     [] () => u64: |(), ending| ending.report.word;
     [] () => Incoming: |(), ending| {
         let (worker, arrival) = ending.claimed.expect("the operation claims its message");
-        Incoming::claimed(worker, ending.report, arrival)
+        Incoming::new(worker, ending.report, arrival)
     };
     [] () => Endpoint: |(), ending| {
         let (worker, _) = ending.claimed.expect("an accept claims its peer");
-        Endpoint::draining(&worker, Endpoint::to(&worker, ending.report.sender).peer)
+        worker.with(|worker| Endpoint::draining(worker, Endpoint::to(worker, ending.report.sender).peer))
     };
 }

@@ -184,9 +184,13 @@ unsafe fn conclude<B: Owned>(
     }
     // SAFETY: by this function's contract.
     let claimed = unsafe {
-        let claimed = claims.then(|| (tether.share(), outcome.arrival));
-        tether.cut(engine);
-        claimed
+        if claims {
+            drop(engine);
+            Some((tether.tie(), outcome.arrival))
+        } else {
+            tether.cut(engine);
+            None
+        }
     };
     match (outcome.error, buffer) {
         (None, Some(buffer)) => Ok((buffer, Ending { report, claimed })),

@@ -19,4 +19,4 @@ pub(crate) use bell::Bell;
 pub(crate) use cell::{Cell, Guard};
 pub(crate) use handle::Handle;
 pub(crate) use service::Service;
-pub(crate) use tether::{Shared, Tether};
+pub(crate) use tether::{Shared, Tether, Tied};

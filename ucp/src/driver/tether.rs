@@ -27,6 +27,9 @@ pub(super) struct Tethers {
 #[derive(Clone, Copy)]
 pub(crate) struct Tether(NonNull<Handle>);
 
+/// A tether that is cut when dropped, which must not be under the worker's lock.
+pub(crate) struct Tied(Tether);
+
 // SAFETY: it stands for a `Shared`, which is both.
 unsafe impl Send for Tether where Shared: Send {}
 // SAFETY: as for `Send`.
@@ -42,6 +45,11 @@ impl Shared {
     pub fn tether(&self, guard: &mut Guard<'_>) -> Tether {
         guard.tethers().count += 1;
         self.pointer()
+    }
+
+    /// `guard` is this worker's lock.
+    pub fn tie(&self, guard: &mut Guard<'_>) -> Tied {
+        Tied(self.tether(guard))
     }
 
     /// For a forked child, which can never take the lock that counting needs.
@@ -87,13 +95,21 @@ impl Tether {
         unsafe { self.0.as_ref() }
     }
 
-    /// A reference of the ordinary sort.
+    /// A reference of the ordinary sort, which is not counted.
     ///
     /// # Safety
-    /// This tether has not been cut, or the worker's lock has been held since.
-    pub unsafe fn share(self) -> Shared {
+    /// This tether is not cut while the result is in use.
+    #[inline(always)]
+    unsafe fn lend(self) -> ManuallyDrop<Shared> {
         // SAFETY: the pointer is that of an `Arc` which is alive, and is not released here.
-        Shared(Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(self.0.as_ptr()) })))
+        ManuallyDrop::new(Shared(unsafe { Arc::from_raw(self.0.as_ptr()) }))
+    }
+
+    /// # Safety
+    /// Nothing else cuts this tether or its copies.
+    #[inline(always)]
+    pub unsafe fn tie(self) -> Tied {
+        Tied(self)
     }
 
     /// Ends the reference and lets go of the worker's lock, after which the worker may be gone.
@@ -111,12 +127,47 @@ impl Tether {
         // Whoever drops the last handle needs the lock, but can have it as soon as it is free. So an
         // unlock that goes on using the worker needs a reference of its own.
         // SAFETY: the tether is not cut yet.
-        let _own = unsafe { self.share() };
+        let _own = Shared::clone(&*unsafe { self.lend() });
         let tethers = guard.tethers();
         tethers.count -= 1;
         if tethers.count == 0 {
             tethers.keeper = None;
         }
         drop(guard);
+    }
+}
+
+impl Tied {
+    #[inline(always)]
+    pub fn with<T>(&self, call: impl FnOnce(&Shared) -> T) -> T {
+        // SAFETY: the tether is cut only when `self` ends.
+        call(&*unsafe { self.0.lend() })
+    }
+
+    /// Drops it, having made a `last` call under the lock that this takes anyway.
+    #[inline(always)]
+    pub fn end_with(self, last: impl FnOnce(&mut Guard<'_>)) {
+        // SAFETY: `self` is not dropped.
+        unsafe { ManuallyDrop::new(self).end(last) }
+    }
+
+    /// # Safety
+    /// This is the last use of `self`.
+    #[inline(always)]
+    unsafe fn end(&self, last: impl FnOnce(&mut Guard<'_>)) {
+        // SAFETY: the worker is not used after the cut, which gets its guard.
+        unsafe {
+            if let Ok(mut guard) = self.0.worker().lock() {
+                last(&mut guard);
+                self.0.cut(guard);
+            }
+        }
+    }
+}
+
+impl Drop for Tied {
+    fn drop(&mut self) {
+        // SAFETY: it ends here.
+        unsafe { self.end(|_| {}) }
     }
 }

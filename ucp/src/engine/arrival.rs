@@ -67,6 +67,14 @@ impl Body {
 }
 
 impl Arrival {
+    /// Moves it into `spare`, or else into a new box.
+    #[inline(always)]
+    pub(super) fn boxed(self, spare: &mut Option<Box<Self>>) -> Box<Self> {
+        let Some(mut boxed) = spare.take() else { return Box::new(self) };
+        *boxed = self;
+        boxed
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         match &self.body {
@@ -77,6 +85,7 @@ impl Arrival {
     }
 
     /// An active message's header.
+    #[inline]
     pub fn header(&self) -> &[u8] {
         match &self.body {
             Body::Eager { channel: Channel::Active, header, bytes } => &bytes[..(*header).into()],

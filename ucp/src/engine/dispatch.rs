@@ -128,6 +128,9 @@ impl Engine {
 
     #[inline(never)]
     fn on_message(&mut self, key: PeerKey, message: &[u8]) -> Flow {
+        if let Some(flow) = self.claim_at_once(key, message) {
+            return flow;
+        }
         self.read_message(key, message).unwrap_or_else(|error| {
             self.lose_peer(key, error);
             Flow::More

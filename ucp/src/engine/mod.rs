@@ -11,6 +11,7 @@ mod access;
 mod arrival;
 mod assembly;
 mod atomics;
+mod claims;
 mod connect;
 mod dispatch;
 mod flow;
@@ -82,6 +83,8 @@ pub(crate) struct Engine {
 
     tagged: Matcher<OpId, Arrival>,
     active: Matcher<OpId, Arrival>,
+    /// The box of a claimed message that is done with, for the next.
+    spare_arrival: Option<Box<Arrival>>,
     streams: streams::Streams,
 
     selector: Selector,
@@ -118,6 +121,7 @@ impl Engine {
             backlog: Vec::new(),
             tagged: Matcher::default(),
             active: Matcher::default(),
+            spare_arrival: None,
             streams: Default::default(),
             selector: Selector::default(),
             staging: Pool::default(),

@@ -68,7 +68,7 @@ impl Op {
         !self.gated && !self.claims && self.error.is_none()
     }
 
-    /// Ends a plain receive, unless a future awaits it. Then it gives false, and must be released.
+    /// Ends a plain receive or a claim, unless a future awaits it. Then it gives false, and must be released.
     #[inline(always)]
     pub fn end_quietly(&mut self) -> bool {
         let quiet = self.waker.is_none();

@@ -25,7 +25,7 @@ pub(crate) enum Queue {
     Active,
 }
 
-fn filter(tags: Tags, from: Option<&PeerRef>) -> Filter {
+pub(super) fn filter(tags: Tags, from: Option<&PeerRef>) -> Filter {
     Filter { tags, sender: from.map(|handle| handle.id) }
 }
 
@@ -114,35 +114,10 @@ impl Engine {
         true
     }
 
-    /// Receives a message that was claimed. If no operation can be made, the message stays.
-    pub fn receive_claimed(
-        &mut self,
-        arrival: &mut Option<Box<Arrival>>,
-        (layout, gate): (Layout, Gate),
-    ) -> Result<OpId> {
-        let op = self.new_op(layout, gate, Self::resume_receive)?;
-        match arrival.take() {
-            Some(arrival) => self.deliver(op, *arrival),
-            None => self.release_with(op, Err(cancelled())),
-        }
-        self.finish_call();
-        Ok(op)
-    }
-
-    fn resume_receive(&mut self, op: OpId) {
+    pub(super) fn resume_receive(&mut self, op: OpId) {
         if let Some(arrival) = self.ops[op].arrival.take() {
             self.deliver(op, *arrival);
         }
-    }
-
-    pub fn probe(&mut self, tags: Tags, from: Option<&PeerRef>) -> Option<Report> {
-        self.tagged.peek_message(filter(tags, from)).map(Arrival::report)
-    }
-
-    pub fn claim(&mut self, tags: Tags, from: Option<&PeerRef>) -> Option<Box<Arrival>> {
-        let arrival = self.tagged.take_message(filter(tags, from))?;
-        self.left_queue(&arrival);
-        Some(Box::new(arrival))
     }
 
     /// Deals with the commonest frame of all, a whole tagged message for the oldest receive, in as few
@@ -270,7 +245,7 @@ impl Engine {
     /// After the last posted receive is served, further messages had better stay in the transport
     /// until the application has posted more: in the queue here they would be copied again.
     #[inline(always)]
-    fn appetite(&self, channel: Channel, served: Option<OpId>) -> Flow {
+    pub(super) fn appetite(&self, channel: Channel, served: Option<OpId>) -> Flow {
         match (channel, served) {
             (Channel::Tagged | Channel::Synchronous, Some(_)) if !self.tagged.has_receives() => {
                 Flow::Enough
@@ -357,11 +332,11 @@ impl Engine {
     }
 
     /// Gives a message to its receive, taking over the receive's part.
-    fn deliver(&mut self, op: OpId, arrival: Arrival) {
+    pub(super) fn deliver(&mut self, op: OpId, arrival: Arrival) {
         let (receive, report) = (&mut self.ops[op], arrival.report());
         (receive.stage, receive.report) = (Stage::Moving, report);
         if receive.gated || receive.claims {
-            receive.arrival = Some(Box::new(arrival));
+            receive.arrival = Some(arrival.boxed(&mut self.spare_arrival));
             if receive.claims {
                 self.release(op);
             }
