@@ -1,5 +1,7 @@
 //! What requests end with.
 
+use std::mem::ManuallyDrop;
+
 use super::{Endpoint, Incoming, Message};
 use crate::driver::Tied;
 use crate::engine::{Arrival, Report};
@@ -28,8 +30,9 @@ impl<B, O: sealed::Finish<B>> Output<B> for O {}
 /// What an operation that has succeeded leaves.
 pub struct Ending {
     pub(super) report: Report,
-    /// Present for one that claims a message or a peer.
-    pub(super) claimed: Option<(Tied, Option<Box<Arrival>>)>,
+    /// Present for one that claims a message or a peer, whose output takes it. So the others need no
+    /// code to drop it.
+    pub(super) claimed: Option<ManuallyDrop<(Tied, Option<Box<Arrival>>)>>,
 }
 
 impl From<Report> for Ending {
@@ -63,11 +66,11 @@ outputs! {
     [] () => u32: |(), ending| ending.report.word as u32;
     [] () => u64: |(), ending| ending.report.word;
     [] () => Incoming: |(), ending| {
-        let (worker, arrival) = ending.claimed.expect("the operation claims its message");
+        let (worker, arrival) = ManuallyDrop::into_inner(ending.claimed.expect("the operation claims its message"));
         Incoming::new(worker, ending.report, arrival)
     };
     [] () => Endpoint: |(), ending| {
-        let (worker, _) = ending.claimed.expect("an accept claims its peer");
+        let (worker, _) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
         worker.with(|worker| Endpoint::draining(worker, Endpoint::to(worker, ending.report.sender).peer))
     };
 }

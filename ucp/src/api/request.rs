@@ -193,7 +193,9 @@ unsafe fn conclude<B: Owned>(
         }
     };
     match (outcome.error, buffer) {
-        (None, Some(buffer)) => Ok((buffer, Ending { report, claimed })),
+        (None, Some(buffer)) => {
+            Ok((buffer, Ending { report, claimed: claimed.map(ManuallyDrop::new) }))
+        }
         (error, buffer) => Err(Failure { error: error.unwrap_or_else(given_already), buffer }),
     }
 }
