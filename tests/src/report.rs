@@ -1,11 +1,13 @@
 //! What the processes of a failed launch have said, with the gist picked out of their logs.
 
+use std::fmt::Display;
+
 const LOG_LINES: usize = 100;
 const FRAMES: usize = 8;
 const PANIC_LINES: usize = 20;
 const WARNINGS: usize = 10;
-/// How the names of frames start that are the same in every backtrace.
-const DULL: &[&str] = &["__rust", "rust_begin", "std::", "core::", "alloc::", "ucxide_tests::job"];
+/// How the names or places of the frames start that every backtrace has.
+const DULL: &[&str] = &["__rust", "rust_begin", "std::", "core::", "alloc::", "at /rustc/"];
 
 /// How one process ended, and what it wrote.
 pub(crate) struct Testimony {
@@ -59,41 +61,41 @@ fn panics(log: &str) -> Vec<&str> {
 }
 
 /// The lines of a log, with only the first few frames of each backtrace that say something.
-fn shortened(log: &str) -> Vec<&str> {
-    // The frames shown of the backtrace under way, if one is, and whether the latest is among them.
-    let (mut frames, mut shown) = (None, false);
-    let keep = |line: &&str| {
-        let text = line.trim_start();
-        let frame = text.split_once(": ").filter(|(number, _)| number.parse::<u32>().is_ok());
-        match (frames, frame) {
-            (Some(count), Some((_, name))) => {
-                let name = name.trim_start_matches('<');
-                shown = count < FRAMES && !DULL.iter().any(|dull| name.starts_with(dull));
-                frames = Some(count + usize::from(shown));
-                shown
+fn shortened(log: &str) -> Vec<String> {
+    let (mut lines, mut kept) = (log.lines().peekable(), Vec::new());
+    // How many frames have been kept of the backtrace under way, if one is.
+    let mut frames = None;
+    while let Some(line) = lines.next() {
+        let frame = line.trim().split_once(": ").filter(|(place, _)| place.parse::<u8>().is_ok());
+        match (&mut frames, frame) {
+            (Some(frames), Some((_, name))) => {
+                let place = lines.next_if(|line| line.trim().starts_with("at "));
+                let (name, place) = (name.trim_start_matches('<'), place.unwrap_or("").trim());
+                let is_dull = |dull: &&str| name.starts_with(dull) || place.starts_with(dull);
+                if *frames < FRAMES && !DULL.iter().any(is_dull) {
+                    *frames += 1;
+                    kept.push(format!("  {} {place}", name.split('<').next().unwrap_or(name)));
+                }
             }
-            (Some(_), None) if text.starts_with("at ") => shown,
-            _ if text.starts_with("note: Some details are omitted") => {
-                frames = None;
-                false
-            }
+            _ if line.starts_with("note: Some details are omitted") => frames = None,
+            _ if matches!(line, "" | "running 1 test") => {}
             _ => {
-                frames = if text == "stack backtrace:" { Some(0) } else { frames };
-                !matches!(text, "" | "running 1 test")
+                frames = if line == "stack backtrace:" { Some(0) } else { frames };
+                kept.push(line.to_owned());
             }
         }
-    };
-    log.lines().filter(keep).collect()
+    }
+    kept
 }
 
-fn last(most: usize, lines: &[&str]) -> String {
+fn last(most: usize, lines: &[impl Display]) -> String {
     match lines.len().saturating_sub(most) {
         0 => indented(lines),
         earlier => format!("    ({earlier} earlier lines)\n{}", indented(&lines[earlier..])),
     }
 }
 
-fn indented(lines: &[&str]) -> String {
+fn indented(lines: &[impl Display]) -> String {
     lines.iter().map(|line| format!("    {line}\n")).collect()
 }
 
@@ -124,10 +126,10 @@ mod tests {
     fn a_backtrace_keeps_its_first_frames_that_are_not_the_standard_librarys() {
         let frame = |number| format!("  {number}: ucp::send{number}\n      at send.rs:{number}\n");
         let report = report(format!(
-            "{PANIC}\nstack backtrace:\n   0: core::panicking::panic_fmt\n      at panicking.rs:1\n{}",
+            "{PANIC}\nstack backtrace:\n   0: core::panicking::panic_fmt\n   0: expect<u8>\n   at /rustc/panicking.rs:1\n{}",
             (1..40).map(frame).collect::<String>()
         ));
-        assert!(report.contains("send1\n") && report.contains("send.rs:8\n"), "{report}");
+        assert!(report.contains("send1 at") && report.contains("send.rs:8\n"), "{report}");
         assert!(!report.contains("panicking") && !report.contains("send9"), "{report}");
     }
 }
