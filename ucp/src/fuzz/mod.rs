@@ -1,6 +1,8 @@
 //! The bodies of this crate's fuzz targets, which its tests run on seeded cases.
 
 #[cfg(test)]
+mod ceilings;
+#[cfg(test)]
 mod floods;
 mod forgery;
 #[cfg(test)]
