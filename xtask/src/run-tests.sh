@@ -1,6 +1,9 @@
 #!/bin/sh
+# Usage: run-tests [--sanitize] [ARGUMENT...]
+#
 # Runs the GPU tests and examples, then `ucxide check`, on this machine's driver. Needs no Rust.
-# Arguments go to each test program: a word to filter by, or --nocapture.
+# With --sanitize it runs only the tests, made smaller, under the CUDA toolkit's compute-sanitizer.
+# Other arguments go to each test program: a word to filter by, or --nocapture.
 set -u
 bundle=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
 
@@ -8,23 +11,73 @@ export UCXIDE_BIN="$bundle/bin/ucxide"
 export UCX_PLUGIN_PATH="$bundle/lib/ucxide"
 export UCX_NET_DEVICES="${UCX_NET_DEVICES:-lo}"
 
-failed=
-for suite in "$bundle"/tests/*; do
-    echo "== ${suite##*/}"
-    "$suite" --include-ignored "$@" || failed="$failed ${suite##*/}"
-done
-for expected in "$bundle"/examples/*.expected; do
-    example=${expected%.expected}
-    echo "== example ${example##*/}"
-    printed=$(timeout 300 "$example") && [ "$printed" = "$(cat "$expected")" ] ||
-        failed="$failed ${example##*/}"
-    echo "$printed"
-done
-echo "== ucxide check"
-"$UCXIDE_BIN" check || failed="$failed check"
+# The tests that cannot run under the sanitizer: a part of each one's name, then why.
+UNSANITIZED="\
+memory_is_detected_whether needs a process with no driver, and the sanitizer loads it
+a_process_with_only_host needs a process with no driver, and the sanitizer loads it
+memory_from_a_driver_that_is_loaded_later needs a process with no driver, and the sanitizer loads it
+a_sink_that_a_frozen_peer stops a process that the sanitizer is attached to
+following_the_applications_work makes its first copy while it holds a stream shut
+a_survivor_of_random_kills measures memory, of which the sanitizer takes its own"
+
+# Some tests ask the driver for what it refuses, and some of their processes never start it.
+MEMCHECK="--tool memcheck --target-processes all --report-api-errors no --require-cuda-init no
+    --launch-timeout 0 --max-connections 200 --error-exitcode 9"
+
+failed= skipped=0
+
+plainly() {
+    for suite in "$bundle"/tests/*; do
+        echo "== ${suite##*/}"
+        "$suite" --include-ignored "$@" || failed="$failed ${suite##*/}"
+    done
+    for expected in "$bundle"/examples/*.expected; do
+        example=${expected%.expected}
+        echo "== example ${example##*/}"
+        printed=$(timeout 300 "$example") && [ "$printed" = "$(cat "$expected")" ] ||
+            failed="$failed ${example##*/}"
+        echo "$printed"
+    done
+    echo "== ucxide check"
+    "$UCXIDE_BIN" check || failed="$failed check"
+}
+
+sanitized() {
+    sanitizer=$(PATH="$PATH:${CUDA_HOME:-/usr/local/cuda}/bin" && command -v compute-sanitizer) || {
+        echo "run-tests: compute-sanitizer is neither on PATH nor in CUDA_HOME/bin" >&2
+        exit 2
+    }
+    export UCXIDE_TEST_TRANSPORTS="${UCXIDE_TEST_TRANSPORTS:-sm}"
+    export UCXIDE_TEST_MAX_SIZE="${UCXIDE_TEST_MAX_SIZE:-1048576}"
+    export UCXIDE_TEST_MAX_COUNT="${UCXIDE_TEST_MAX_COUNT:-10}"
+    export UCXIDE_TEST_SLOWDOWN="${UCXIDE_TEST_SLOWDOWN:-5}"
+    for suite in "$bundle"/tests/*; do
+        echo "== ${suite##*/} under compute-sanitizer"
+        names=$("$suite" --include-ignored --list "$@" | sed -n 's/: test$//p') skips=
+        while read -r part reason; do
+            for name in $(echo "$names" | grep -F "$part"); do
+                echo "skipped $name: it $reason"
+                skips="$skips --skip $name" skipped=$((skipped + 1))
+            done
+        done <<END
+$UNSANITIZED
+END
+        # The tests' own watchdogs cannot end a hang of the sanitizer itself.
+        timeout -k 10 1800 "$sanitizer" $MEMCHECK "$suite" --include-ignored $skips "$@" ||
+            failed="$failed ${suite##*/}"
+    done
+}
+
+case ${1-} in
+--sanitize) shift && sanitized "$@" ;;
+*) plainly "$@" ;;
+esac
 
 if [ -n "$failed" ]; then
     echo "FAILED:$failed"
     exit 1
+elif [ "$skipped" -gt 0 ]; then
+    echo "Skipped $skipped, and the rest passed."
+else
+    echo "All passed."
 fi
-echo "All passed."

@@ -70,7 +70,9 @@ fn copies_along_one_route_run_and_end_in_posting_order() {
 fn following_the_applications_work_ends_with_it_and_holds_up_no_copy() {
     extern "C" fn block(gate: *mut Receiver<()>) {
         // SAFETY: the box was made for this one call.
-        let _ = unsafe { Box::from_raw(gate) }.recv();
+        let gate = unsafe { Box::from_raw(gate) };
+        // A call that waits for the stream must fail the test, and not hang it.
+        let _ = gate.recv_timeout(Duration::from_secs(60));
     }
 
     // A blocked stream would also block the calls of other tests that wait for the whole device.
@@ -95,7 +97,7 @@ fn following_the_applications_work_ends_with_it_and_holds_up_no_copy() {
         assert_eq!(gpu.read(allocation.info().base, 100), [0; 100]);
         assert_eq!(gpu.progress(false), []);
 
-        drop(open);
+        open.send(()).expect("something waited for the stream until it gave up");
         let mut ended = gpu.finish(2);
         ended.sort();
         assert_eq!((ended, get("cuCtxGetCurrent", &[])), (vec![1, 2], 0));
