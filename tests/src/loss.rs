@@ -10,14 +10,25 @@ use ucxide::{
     Settings,
 };
 
-use crate::{Rank, pattern};
+use crate::{Job, Rank, network, pattern};
 
 const LENGTH: usize = 3 << 20;
 const MOVING: u64 = 1;
 const UNMATCHED: u64 = 2;
 const AGAIN: u64 = 3;
 
-/// One trial for a connected pair, of which rank 0 loses rank 1.
+/// How a peer is lost.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// It is killed.
+    Kill,
+    /// It is frozen, and thawed once all has failed.
+    Freeze,
+    /// It is on another host, and a firewall cuts it off until all has failed. This needs root.
+    Cut,
+}
+
+/// One trial for a pair, of which rank 0 loses rank 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Loss {
     /// Whether rank 0 sleeps in its waits, or polls.
@@ -38,9 +49,25 @@ impl Loss {
         })
     }
 
+    /// Runs the trial in the processes of `pair`.
+    #[track_caller]
+    pub fn run(&self, pair: Job, fault: Fault) {
+        match fault {
+            Fault::Kill => pair.run(|rank| self.play(rank, || rank.kill(1), None)),
+            Fault::Freeze => {
+                pair.run(|rank| self.play(rank, || rank.freeze(1), Some(&|| rank.thaw(1))))
+            }
+            Fault::Cut => network::apart(pair).run(|rank| {
+                network::join(rank);
+                rank.connect();
+                self.play(rank, network::cut, Some(&network::mend));
+            }),
+        }
+    }
+
     /// Plays this rank's part. Rank 0 calls `fault` in mid-traffic. If the peer lives, `mend` undoes
     /// that once all has failed, and the two must then connect again.
-    pub fn play(&self, rank: &Rank, fault: impl Fn() + Sync, mend: Option<&dyn Fn()>) {
+    fn play(&self, rank: &Rank, fault: impl Fn() + Sync, mend: Option<&dyn Fn()>) {
         if rank.index() == 1 {
             return self.serve(rank);
         }

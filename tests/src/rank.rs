@@ -207,7 +207,7 @@ impl Rank {
 
     /// Freezes another rank, and waits until all its threads have stopped.
     pub fn freeze(&self, rank: usize) {
-        self.signal(rank, Signal::STOP, "T");
+        self.signal(rank, Signal::STOP, "Tt");
     }
 
     /// Lets a frozen rank go on.

@@ -82,7 +82,7 @@ fn set_trap(bytes: &mut [u8]) {
 #[test]
 fn a_receiver_that_freezes_in_mid_copy_until_the_send_times_out_gets_an_error() {
     for streams in [false, true] {
-        watchful("2s").set("UCX_RNDV_SCHEME", "get_zcopy").over("mm").run(|rank| {
+        watchful().set("UCX_RNDV_SCHEME", "get_zcopy").over("mm").run(|rank| {
             let (endpoint, mut buffer) = (rank.endpoint(), filled(rank, Memory::HOST, 1, LONG));
             warm_up(rank, &mut buffer);
             if rank.index() == 0 {

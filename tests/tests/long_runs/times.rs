@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use ucxide_tests::loss::Loss;
-use ucxide_tests::{Job, network};
+use ucxide_tests::Job;
+use ucxide_tests::loss::{Fault, Loss};
 
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -12,7 +12,7 @@ const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(30);
 #[ignore = "holds to exact times: run cargo xtask test --long"]
 fn a_killed_peer_is_reported_within_a_second() {
     for loss in Loss::both_ways(Duration::from_secs(1)).repeat(10) {
-        Job::pair().run(|rank| loss.play(rank, || rank.kill(1), None));
+        loss.run(Job::pair(), Fault::Kill);
     }
 }
 
@@ -20,9 +20,7 @@ fn a_killed_peer_is_reported_within_a_second() {
 #[ignore = "takes minutes: run cargo xtask test --long"]
 fn a_frozen_peer_is_reported_within_30_seconds() {
     for (transports, loss) in ["sm", "tcp"].into_iter().zip(Loss::both_ways(KEEPALIVE_TIMEOUT)) {
-        Job::pair()
-            .over(transports)
-            .run(|rank| loss.play(rank, || rank.freeze(1), Some(&|| rank.thaw(1))));
+        loss.run(Job::pair().over(transports), Fault::Freeze);
     }
 }
 
@@ -30,11 +28,7 @@ fn a_frozen_peer_is_reported_within_30_seconds() {
 #[ignore = "takes minutes: run cargo xtask test --long"]
 fn a_cut_link_is_reported_within_30_seconds() {
     for loss in Loss::both_ways(KEEPALIVE_TIMEOUT) {
-        network::apart(Job::pair().over("tcp")).limit(4 * KEEPALIVE_TIMEOUT).run(|rank| {
-            network::join(rank);
-            rank.connect();
-            loss.play(rank, network::cut, Some(&network::mend));
-        });
+        loss.run(Job::pair().over("tcp").limit(4 * KEEPALIVE_TIMEOUT), Fault::Cut);
     }
 }
 

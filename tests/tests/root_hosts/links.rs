@@ -3,20 +3,16 @@
 use std::time::Duration;
 
 use ucxide::ErrorKind;
-use ucxide_tests::loss::Loss;
-use ucxide_tests::{Job, network, pattern};
+use ucxide_tests::loss::{Fault, Loss};
+use ucxide_tests::{Job, machine, network, pattern};
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_cut_link_ends_every_request_and_the_two_reconnect_once_it_is_mended() {
     for transports in ["tcp", "all"] {
-        for loss in Loss::both_ways(Duration::from_secs(10)) {
+        for loss in Loss::both_ways(machine::time(Duration::from_secs(10))) {
             let job = Job::pair().over(transports).set("UCX_KEEPALIVE_INTERVAL", "100ms");
-            network::apart(job).set("UCX_KEEPALIVE_TIMEOUT", "2s").run(|rank| {
-                network::join(rank);
-                rank.connect();
-                loss.play(rank, network::cut, Some(&network::mend));
-            });
+            loss.run(job.set("UCX_KEEPALIVE_TIMEOUT", "2s"), Fault::Cut);
         }
     }
 }
