@@ -1,5 +1,7 @@
 //! Wire-up, flow control and what messages cost.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::thread;
 use std::time::Duration;
 
@@ -29,6 +31,31 @@ fn a_peer_with_another_kind_of_gid_is_unreachable_and_both_are_named() {
     for words in ["192.0.2.1", "fe80:", "UCX_IB_GID_INDEX"] {
         assert!(error.to_string().contains(words), "{error}");
     }
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn garbage_and_a_call_for_another_worker_are_turned_away() {
+    // Nothing else listens in the guest.
+    let door = [("RC_VERBS_WIREUP_DEVICES", "lo"), ("RC_VERBS_WIREUP_PORT_RANGE", "7100")];
+    let (mut caller, mut called) = (Worker::open(&[]), Worker::open(&door));
+    for garbage in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[3, 0, 1, 1, 1], &[0, 0]] {
+        let mut stranger = TcpStream::connect("127.0.0.1:7100").unwrap();
+        stranger.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        stranger.write_all(garbage).unwrap();
+        stranger.read_to_end(&mut Vec::new()).unwrap();
+    }
+    let mut address = called.interface.address();
+    // The interface's id follows the version.
+    address[1] ^= 1;
+    caller.interface.connect(&address, &Link::default()).unwrap();
+    until(|| called.step().connected.is_empty() && !caller.step().closed.is_empty());
+    let cause = caller.seen.closed.remove(0);
+    assert_eq!(cause.kind(), ErrorKind::Unreachable);
+    assert!(cause.to_string().contains("another worker"), "{cause}");
+
+    caller.connect(&mut called);
+    assert_eq!(called.seen.connected.len(), 1);
 }
 
 #[test]
