@@ -66,7 +66,8 @@ pub fn see_off(rank: &Rank, memory: Memory) -> (bool, ErrorKind) {
         }
         Err(failure) => {
             let gone = [ErrorKind::Closed, ErrorKind::PeerLost, ErrorKind::DeadKey];
-            assert!(gone.contains(&failure.error().kind()), "{failure:?}");
+            eprintln!("a request ended: {failure}");
+            assert!(gone.contains(&failure.error().kind()));
             failure.into_buffer().expect("a peer that has left keeps no buffer");
             false
         }

@@ -17,6 +17,7 @@
 //! the same binaries to other transports, other GPUs and slow machines.
 
 pub mod chaos;
+pub mod crowd;
 pub mod cuda;
 mod job;
 mod launch;

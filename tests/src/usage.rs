@@ -1,8 +1,9 @@
-//! What this process holds, as the kernel and the allocator count it.
+//! What this process holds, as the kernel and the allocator count it, and its limits.
 
 use std::fs;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 /// A reading.
@@ -42,6 +43,12 @@ pub fn status_kib(name: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
     line.map_or(0, |line| line.trim().trim_end_matches(" kB").parse().unwrap())
+}
+
+/// Sets a soft limit of this process, or raises it as far as it goes.
+pub fn limit(resource: Resource, soft: Option<u64>) {
+    let maximum = getrlimit(resource).maximum;
+    setrlimit(resource, Rlimit { current: soft.or(maximum), maximum }).unwrap();
 }
 
 /// The CPU time that all threads have used.

@@ -1,6 +1,6 @@
 //! `cargo xtask test --long`: the tests that take minutes or gibibytes.
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 
@@ -10,29 +10,92 @@ use crate::test::{Stage, VALGRIND, run, under_valgrind};
 use crate::workspace::{Workspace, compile};
 use crate::{prerequisites, rdma};
 
+/// The word for all that runs in the guest, and the module of the long tests that run only there.
+const SOFT_ROCE: &str = "soft_roce";
+
+/// The suites that run in the guest, each without the tests that are about other transports or
+/// that emulation distorts. `rdma_transfers` has the counterparts of the one on locked memory.
+const IN_GUEST: &[(&str, &[&str])] = &[
+    ("tests/faults", &["idling::", "seccomp::", "_puts_", "freezes_in_mid_copy", "locked_memory"]),
+    ("tests/limits", &["bounds::", "scaling::", "a_thousand", "a_recorded", "a_handshake"]),
+    ("tests/long_runs", &["sizes::", "times::", "volumes::"]),
+];
+
+/// The tests that drop a region while a get reads it, and why they cannot pass in the guest.
+const CUT_GETS: [&str; 2] = ["leaving::handles_", "in_mid_get"];
+const CUT_GETS_FAIL: &str = "on Soft-RoCE a region that goes in mid-get can end the endpoint";
+
 /// Runs the long tests that have `word` in their name, one at a time: they take gibibytes.
 pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
-    const ROOTLESS: [&str; 2] = ["--skip", "cut_link"];
-    let (namespaces, packages) = (prerequisites::network_namespaces(), rdma::buildable_packages());
-    let tests = if word.is_empty() || word == VALGRIND { "--tests" } else { "--test long_*" };
+    let is_for = |group| word.is_empty() || word == group;
+    let (guest, packages) = (rdma::prepare(), rdma::buildable_packages());
+    let tests =
+        if is_for(VALGRIND) { "--tests" } else { "--test long_* --test faults --test limits" };
     let arguments = format!("build {packages} --profile test --lib --bins {tests}");
     let artifacts = compile(&mut workspace.cargo(&arguments))?;
     let (stage, mut tally) = (Stage::new(workspace, &artifacts)?, Tally::new(false));
     let suites = Suite::all(workspace, &artifacts);
-    if word.is_empty() || word == VALGRIND {
+    let mut found = is_for(VALGRIND);
+    if found {
         under_valgrind(&mut tally, workspace, &stage, &suites, true)?;
     }
-    for suite in suites.iter().filter(|suite| suite.needs == Needs::Patience && word != VALGRIND) {
-        let mut command = stage.with_simulated_driver(suite.command())?;
-        command.args([word, "--test-threads=1", "--nocapture"]);
-        let count = |skipped: &[&str]| size(suite.command().arg(word).args(skipped));
-        ensure!(count(&[])? > 0, "no long test has {word} in its name");
-        if let (Err(reason), left @ 1..) = (&namespaces, count(&[])? - count(&ROOTLESS)?) {
-            tally.skipped(&suite.name, left, reason);
-            command.args(ROOTLESS);
-        }
-        run(&mut tally, &suite.name, &mut command)?;
+    for suite in suites.iter().filter(|suite| suite.needs == Needs::Patience) {
+        found |= on_host(&mut tally, &stage, suite, word)?;
     }
+    for suite in &suites {
+        let Some((_, skipped)) = IN_GUEST.iter().find(|(name, _)| *name == suite.name) else {
+            continue;
+        };
+        let word = if is_for(SOFT_ROCE) { "" } else { word };
+        let name = format!("{} on Soft-RoCE", suite.name);
+        let all = size(&mut select(suite.command(), word, skipped))?;
+        let skipped = &[skipped, &CUT_GETS[..]].concat();
+        let count = size(&mut select(suite.command(), word, skipped))?;
+        found |= all > 0;
+        if count < all {
+            tally.skipped(&name, all - count, CUT_GETS_FAIL);
+        }
+        match &guest {
+            _ if count == 0 => {}
+            Ok(()) => {
+                let command = select(stage.with_simulated_driver(suite.command())?, word, skipped);
+                run(&mut tally, &name, &mut in_large_guest(workspace, command))?;
+            }
+            Err(reason) => tally.skipped(&name, count, reason),
+        }
+    }
+    ensure!(found, "no long test has {word} in its name");
     println!("\n{tally}");
     Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Has `command` run the tests with `word` in their name and none of `skipped`.
+fn select(mut command: Command, word: &str, skipped: &[&str]) -> Command {
+    command.args([word, "--test-threads=1", "--nocapture"]);
+    command.args(skipped.iter().flat_map(|test| ["--skip", test]));
+    command
+}
+
+/// Says whether any test has `word` in its name.
+fn on_host(tally: &mut Tally, stage: &Stage, suite: &Suite, word: &str) -> Result<bool> {
+    let count = |skipped: &[&str]| size(&mut select(suite.command(), word, skipped));
+    let (mut skipped, all) = (vec![SOFT_ROCE], count(&[SOFT_ROCE])?);
+    if all == 0 {
+        return Ok(false);
+    }
+    if let Err(reason) = prerequisites::network_namespaces() {
+        skipped.push("cut_link");
+        if let left @ 1.. = all - count(&skipped)? {
+            tally.skipped(&suite.name, left, &reason);
+        }
+    }
+    let command = stage.with_simulated_driver(suite.command())?;
+    run(tally, &suite.name, &mut select(command, word, &skipped)).map(|()| true)
+}
+
+/// A guest with the memory to pin over 4 GiB, and the time to move 2 GiB.
+fn in_large_guest(workspace: &Workspace, command: Command) -> Command {
+    let mut guest = rdma::in_guest(&workspace.root, &command);
+    guest.env("SOFT_ROCE_MEM", "6144").env("SOFT_ROCE_TIMEOUT", "7200");
+    guest
 }

@@ -46,7 +46,7 @@ Usage: cargo xtask COMMAND
   test [WORD]  run every test but the long ones, or the suites with WORD in their name
   test --long [WORD]
                run the tests that take minutes or gibibytes, or those with WORD in their name;
-               the word valgrind runs the host suites under that
+               valgrind runs the host suites under that, and soft_roce all that runs on RDMA
   bench ARGS   build, find or install UCX, and compare; `bench --help` lists the arguments
   bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
 

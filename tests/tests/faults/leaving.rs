@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Barrier, Mutex};
 use std::{fs, process, thread};
 
-use ucxide::{Context, ErrorKind, Foreign, Memory};
+use ucxide::{Access, Context, ErrorKind, Foreign, Memory};
 use ucxide_tests::leaving::{Handle, see_off, set_out};
 use ucxide_tests::model::Dice;
 use ucxide_tests::usage::Usage;
@@ -115,4 +115,41 @@ fn the_service_thread_drops_the_last_handles_with_a_buffer_that_owns_them() {
             fails(endpoint.recv(2, &mut []), ErrorKind::Closed);
         },
     );
+}
+
+/// Rank 1 accesses a region again and again until rank 0 drops it, and then goes on to the next.
+fn region_goes_in_mid_access(gets: bool) {
+    pair().run(|rank| {
+        rank.connect();
+        for round in 0..6 {
+            if rank.index() == 0 {
+                let region =
+                    expose(rank, filled(rank, Memory::HEAP, 1, 2 * LONG), Access::ReadWrite);
+                rank.barrier();
+                thread::sleep(GLANCE * round / 2);
+                drop(region);
+                rank.barrier();
+                continue;
+            }
+            let (key, mut bytes) = (hear_key(rank), pattern::bytes(1, 2 * LONG));
+            let mut access = || match gets {
+                true => rank.endpoint().get(&mut bytes, &key),
+                false => rank.endpoint().put(&bytes, &key),
+            };
+            access().unwrap();
+            rank.barrier();
+            fails(std::iter::repeat_with(access).find(Result::is_err).unwrap(), ErrorKind::DeadKey);
+            rank.barrier();
+        }
+    });
+}
+
+#[test]
+fn a_region_that_goes_in_mid_get_fails_only_that_get() {
+    region_goes_in_mid_access(true);
+}
+
+#[test]
+fn a_region_that_goes_in_mid_put_fails_only_that_put() {
+    region_goes_in_mid_access(false);
 }

@@ -63,9 +63,10 @@ fn with_64_kibibytes_of_locked_memory_64_mebibytes_arrive() {
 fn offsets_around_2_and_4_gibibytes_reach_their_own_bytes() {
     const OFFSETS: [usize; 3] = [(1 << 31) - 1, (1 << 32) - 1, (1 << 32) + 2 * LONG];
     let places = || (0..).zip(OFFSETS.into_iter().flat_map(|at| [(at, LONG), (at + LONG, SHORT)]));
-    Job::pair().sides(
+    // A NIC has all the pages pinned, and a worker answers nobody meanwhile.
+    Job::pair().set("UCX_KEEPALIVE_INTERVAL", "inf").sides(
         |rank| {
-            // Pages that are never touched take no memory.
+            // Otherwise pages that are never touched take no memory.
             let region =
                 expose(rank, zeros(rank, Memory::HEAP, (1 << 32) + 4 * LONG), Access::ReadWrite);
             rank.barrier();

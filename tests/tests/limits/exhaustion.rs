@@ -4,10 +4,11 @@ use std::fs::File;
 
 use rustix::process::Resource;
 use ucxide::{Access, Buffer, ErrorKind, Memory, RemoteKey};
+use ucxide_tests::usage::limit;
 use ucxide_tests::{Job, Rank, pattern};
 
 use crate::fixture::*;
-use crate::{limit, memory_use};
+use crate::memory_use;
 
 /// Each rank sends `own`, which holds the pattern of its index, and gets the other's in `room`.
 fn swap(rank: &Rank, own: Buffer, room: Buffer) -> (Buffer, Buffer) {

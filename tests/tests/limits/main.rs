@@ -8,14 +8,6 @@ mod fixture;
 mod scaling;
 mod strangers;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-/// Sets a soft limit of this process, or raises it as far as it goes.
-fn limit(resource: Resource, soft: Option<u64>) {
-    let maximum = getrlimit(resource).maximum;
-    setrlimit(resource, Rlimit { current: soft.or(maximum), maximum }).unwrap();
-}
-
 /// The bytes that this process has mapped, and those that are resident.
 fn memory_use() -> (usize, usize) {
     let text = std::fs::read_to_string("/proc/self/statm").unwrap();

@@ -7,12 +7,11 @@ use std::os::fd::OwnedFd;
 use std::thread;
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
-use rustix::process::Resource;
 use ucxide::{Address, ErrorKind, Tags, Worker};
-use ucxide_tests::{Job, Rank, pattern};
+use ucxide_tests::Job;
+use ucxide_tests::crowd::Crowd;
 
 use crate::fixture::*;
-use crate::limit;
 
 const SECRET: Range<usize> = 11..27;
 /// Where a tcp address has the interface's id, and the port of its first route.
@@ -115,31 +114,8 @@ fn a_recorded_connection_is_refused_whole_or_without_its_handshake() {
     });
 }
 
-/// Rank 1 opens a thousand connections to rank 0, and keeps them while it talks to it as a real peer.
-/// Rank 0 keeps at most `kept` of them.
 fn among_a_thousand(job: Job, kept: usize, open: fn(&Address, SocketAddr) -> OwnedFd) {
-    let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    let serve = |rank: &Rank| {
-        limit(Resource::Nofile, Some(kept as u64 + 100));
-        let listener = rank.worker().listen("127.0.0.1:0").unwrap();
-        rank.addresses(rank.worker());
-        let before = descriptors();
-        rank.tell(1, listener.local_addr().to_string().as_bytes());
-        let client = listener.accept().unwrap();
-        let (bytes, _) = client.start_recv(1, vec![0; LONG]).wait().unwrap();
-        assert!(descriptors() <= before + kept + 8);
-        assert!(!listener.start_accept().test());
-        client.send(2, &bytes).unwrap();
-    };
-    job.set("UCX_CONNECT_TIMEOUT", "inf").sides(serve, |rank| {
-        limit(Resource::Nofile, None);
-        let address = &rank.addresses(rank.worker())[0];
-        let listener = String::from_utf8(rank.hear(0)).unwrap().parse().unwrap();
-        let _silent: Vec<OwnedFd> = (0..1000).map(|_| open(address, listener)).collect();
-        let server = rank.worker().connect_to(listener).unwrap();
-        server.send(1, &pattern::bytes(1, LONG)).unwrap();
-        pattern::check(1, &server.start_recv(2, vec![0; LONG]).wait().unwrap().0);
-    });
+    Crowd { callers: 1000, kept, open }.besiege(job);
 }
 
 #[test]

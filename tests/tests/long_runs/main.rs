@@ -2,5 +2,6 @@
 //! hold the library to its promised times, so they want a machine that is otherwise quiet.
 
 mod sizes;
+mod soft_roce;
 mod times;
 mod volumes;

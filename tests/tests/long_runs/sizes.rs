@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ucxide::{Blocks, Memory, Region};
+use ucxide::{Blocks, Memory, Region, RemoteKey};
 use ucxide_tests::cuda::trial::{expose, zeros};
 use ucxide_tests::{Job, Rank, machine, pattern};
 
@@ -28,14 +28,36 @@ fn check_and_clear(region: &Region, offset: usize, length: usize) {
     pattern::assert_same(&bytes[..GUARD], &zeros[..GUARD]);
 }
 
-/// Rank 0's region holds the pattern, and each operation brings some to rank 1's.
-fn move_all(rank: &Rank, memory: Memory) {
-    let (region, key) = expose(rank, zeros(rank, memory, LONGEST + GUARD));
-    let (endpoint, sends, mut bytes) = (rank.endpoint(), rank.index() == 0, vec![0; CHUNK]);
-    for (start, length) in chunks(region.len()).filter(|_| sends) {
+/// A region with room for `length` bytes and a guard, and the key of the peer's. Rank 0's holds the
+/// pattern.
+fn prepare(rank: &Rank, memory: Memory, length: usize) -> (Region, RemoteKey) {
+    let (region, key) = expose(rank, zeros(rank, memory, length + GUARD));
+    let mut bytes = vec![0; CHUNK];
+    for (start, length) in chunks(region.len()).filter(|_| rank.index() == 0) {
         pattern::fill_at(1, start, &mut bytes[..length]);
         region.write(start, &bytes[..length]).unwrap();
     }
+    (region, key)
+}
+
+/// Sends one message of `length` bytes to rank 1.
+pub fn send_one(rank: &Rank, length: usize) {
+    let ((region, _), mut part) = (prepare(rank, Memory::HEAP, length), Blocks::new());
+    part.push(&region, 0, length).unwrap();
+    rank.barrier();
+    if rank.index() == 0 {
+        return rank.endpoint().send(1, &part).unwrap();
+    }
+    let message = rank.endpoint().recv(1, &mut part).unwrap();
+    assert_eq!(message.len(), length);
+    check_and_clear(&region, 0, length);
+    rank.record(&format!("{length} bytes came by {}", message.protocol()));
+}
+
+/// Each operation brings some of rank 0's pattern to rank 1's region.
+fn move_all(rank: &Rank, memory: Memory) {
+    let (region, key) = prepare(rank, memory, LONGEST);
+    let (endpoint, sends) = (rank.endpoint(), rank.index() == 0);
     let part = |offset, length| Blocks::new().push(&region, offset, length).unwrap().clone();
     let step = |offset, length, send: &dyn Fn(), receive: &dyn Fn()| {
         rank.barrier();
