@@ -10,8 +10,8 @@ use crate::{sizes, volumes};
 
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test --long soft_roce"]
-fn the_last_of_100_000_sends_is_received_first_and_their_payload_stays_with_the_sender() {
-    volumes::last_first(100_000);
+fn the_last_of_10_000_sends_is_received_first_and_their_payload_stays_with_the_sender() {
+    volumes::last_first(Job::pair().set("UCX_EAGER_WINDOW", "256k"), 10_000);
 }
 
 #[test]

@@ -18,14 +18,14 @@ fn a_survivor_of_a_thousand_kills_has_exact_bytes_and_leaks_nothing() {
 #[test]
 #[ignore = "takes minutes: run cargo xtask test --long"]
 fn the_last_of_a_million_sends_is_received_first_and_their_payload_stays_with_the_sender() {
-    last_first(1_000_000);
+    last_first(Job::pair(), 1_000_000);
 }
 
 /// Sends `count` messages, of which the receiver asks for the last before the others.
-pub fn last_first(count: u64) {
+pub fn last_first(pair: Job, count: u64) {
     const LENGTH: usize = 1024;
     const SEEDS: u64 = 251;
-    Job::pair().limit(Duration::from_secs(600)).sides(
+    pair.limit(Duration::from_secs(600)).sides(
         |rank| {
             let payloads: Vec<_> =
                 (0..SEEDS).map(|seed| Arc::new(pattern::bytes(seed, LENGTH))).collect();
