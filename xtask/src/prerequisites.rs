@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::Once;
 
 /// Debian's packages for the suites that need root, each with a command that proves it present.
 const PACKAGES: &[(&str, &str)] = &[("iproute2", "ip -V"), ("nftables", "nft --version")];
@@ -60,7 +61,8 @@ pub fn is_root() -> bool {
 pub fn install(packages: &str) {
     println!("Installing Debian packages for the tests: {packages}");
     // Lists that are out of date, or one broken source, need not stop the install.
-    succeeds(command("apt-get update"));
+    static UPDATE: Once = Once::new();
+    UPDATE.call_once(|| _ = succeeds(command("apt-get update")));
     succeeds(command(&format!("{INSTALL} {packages}")));
 }
 
