@@ -21,10 +21,6 @@ const IN_GUEST: &[(&str, &[&str])] = &[
     ("tests/long_runs", &["sizes::", "times::", "volumes::"]),
 ];
 
-/// The tests that drop a region while a get reads it, and why they cannot pass in the guest.
-const CUT_GETS: [&str; 2] = ["leaving::handles_", "in_mid_get"];
-const CUT_GETS_FAIL: &str = "on Soft-RoCE a region that goes in mid-get can end the endpoint";
-
 /// Runs the long tests that have `word` in their name, one at a time: they take gibibytes.
 pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
     let is_for = |group| word.is_empty() || word == group;
@@ -48,13 +44,8 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
         };
         let word = if is_for(SOFT_ROCE) { "" } else { word };
         let name = format!("{} on Soft-RoCE", suite.name);
-        let all = size(&mut select(suite.command(), word, skipped))?;
-        let skipped = &[skipped, &CUT_GETS[..]].concat();
         let count = size(&mut select(suite.command(), word, skipped))?;
-        found |= all > 0;
-        if count < all {
-            tally.skipped(&name, all - count, CUT_GETS_FAIL);
-        }
+        found |= count > 0;
         match &guest {
             _ if count == 0 => {}
             Ok(()) => {

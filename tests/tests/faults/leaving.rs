@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::{Barrier, Mutex};
+use std::time::Duration;
 use std::{fs, process, thread};
 
 use ucxide::{Access, Context, ErrorKind, Foreign, Memory};
@@ -12,9 +13,11 @@ use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
 
-/// However slow the machine, what was sent has time to arrive.
+/// However slow the machine, what was sent has time to arrive. Over RDMA that includes the time in
+/// which a NIC gives up on a get whose region has gone.
 fn pair() -> Job {
-    Job::pair().unconnected().set("UCX_CLOSE_TIMEOUT", "30s").set("UCX_KEEPALIVE_INTERVAL", "inf")
+    let pair = Job::pair().unconnected().limit(Duration::from_secs(300));
+    pair.set("UCX_CLOSE_TIMEOUT", patience().as_secs()).set("UCX_KEEPALIVE_INTERVAL", "inf")
 }
 
 fn threads() -> usize {
