@@ -40,17 +40,15 @@ impl ErrorKind {
 }
 
 /// A failure, with a reason that is fit to show to a user.
+// It is one word, so that the results of hot calls come back in registers.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{reason}")]
-pub struct Error {
-    kind: ErrorKind,
-    reason: Box<str>,
-}
+#[error("{}", .0.1)]
+pub struct Error(Box<(ErrorKind, Box<str>)>);
 
 impl Error {
     /// An error of `kind`. The reason names the cause and, if there is one, the setting to change.
     pub fn new(kind: ErrorKind, reason: impl Into<Box<str>>) -> Self {
-        Self { kind, reason: reason.into() }
+        Self(Box::new((kind, reason.into())))
     }
 
     /// The error of a system call made in order to do `action`, such as "create a socket".
@@ -73,7 +71,7 @@ impl Error {
 
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.0
     }
 }
 

@@ -105,9 +105,12 @@ impl Interface {
     ) -> Result<Posted> {
         let send = entry(self.table.send)?;
         // SAFETY: the interface is open, and the arguments outlive the call.
-        self.reason.call(|reason| unsafe {
-            send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
-        })
+        self.reason.call(
+            #[inline(always)]
+            |reason| unsafe {
+                send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
+            },
+        )
     }
 
     /// Sends a copy of `descriptor`.
