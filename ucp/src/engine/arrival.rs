@@ -67,14 +67,6 @@ impl Body {
 }
 
 impl Arrival {
-    /// Moves it into `spare`, or else into a new box.
-    #[inline(always)]
-    pub(super) fn boxed(self, spare: &mut Option<Box<Self>>) -> Box<Self> {
-        let Some(mut boxed) = spare.take() else { return Box::new(self) };
-        *boxed = self;
-        boxed
-    }
-
     #[inline]
     pub fn len(&self) -> usize {
         match &self.body {

@@ -8,11 +8,20 @@ use super::arrival::Body;
 use super::ops::cancelled;
 use super::receive::filter;
 use super::{Arrival, Engine, MAX_HEADER, OpId, PeerKey, PeerRef, Report};
-use crate::Result;
 use crate::matching::Tags;
 use crate::memory::{Gate, Layout};
 use crate::protocols::ProtocolId;
 use crate::wire::{Channel, Header};
+use crate::{Result, WorkerId};
+
+/// The most bytes that are kept for the next claimed message.
+const LONGEST_SPARE: usize = 16 << 10;
+
+#[cold]
+fn blank() -> Box<Arrival> {
+    let body = Body::Eager { channel: Channel::Active, header: 0, bytes: SmallVec::new() };
+    Box::new(Arrival { sender: WorkerId::PLACEHOLDER, tag: 0, peer: PeerKey::default(), body })
+}
 
 impl Engine {
     pub fn probe(&mut self, tags: Tags, from: Option<&PeerRef>) -> Option<Report> {
@@ -22,7 +31,7 @@ impl Engine {
     pub fn claim(&mut self, tags: Tags, from: Option<&PeerRef>) -> Option<Box<Arrival>> {
         let arrival = self.tagged.take_message(filter(tags, from))?;
         self.left_queue(&arrival);
-        Some(arrival.boxed(&mut self.spare_arrival))
+        Some(Box::new(arrival))
     }
 
     /// As [`Engine::land_at_once`], for a whole active message and the oldest claim of one.
@@ -41,12 +50,20 @@ impl Engine {
         if !op.claims || !session.flow.pass(CHANNEL.charge(whole.len())) {
             return None;
         }
-        let body = Body::Eager {
-            channel: CHANNEL,
-            header: frame.extra,
-            bytes: SmallVec::from_slice(whole),
+        // It is filled where it lies, since moving what has just been written stalls the processor.
+        let arrival = op.arrival.insert(self.spare_arrival.take().unwrap_or_else(blank));
+        (arrival.sender, arrival.tag, arrival.peer) = (sender, tag, key);
+        let Body::Eager { channel, header, bytes } = &mut arrival.body else {
+            unreachable!("only eager messages leave their boxes")
         };
-        op.arrival = Some(Arrival { sender, tag, peer: key, body }.boxed(&mut self.spare_arrival));
+        (*channel, *header) = (CHANNEL, frame.extra);
+        bytes.clear();
+        bytes.reserve_exact(whole.len());
+        // SAFETY: there is room for the bytes, and the copy initialises them.
+        unsafe {
+            ucs::bytes::copy(whole, bytes.as_mut_ptr());
+            bytes.set_len(whole.len());
+        }
         op.report = Report { word: tag, length, sender, protocol: ProtocolId::EAGER };
         session.liveness.heard = true;
         session.tally.received(ProtocolId::EAGER, 1, length);
@@ -76,7 +93,9 @@ impl Engine {
     #[inline]
     pub fn let_go(&mut self, arrival: Box<Arrival>) {
         match &arrival.body {
-            Body::Eager { bytes, .. } if !bytes.spilled() => self.spare_arrival = Some(arrival),
+            Body::Eager { bytes, .. } if bytes.capacity() <= LONGEST_SPARE => {
+                self.spare_arrival = Some(arrival)
+            }
             _ => self.discard(&arrival, None),
         }
     }

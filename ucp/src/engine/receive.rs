@@ -336,7 +336,7 @@ impl Engine {
         let (receive, report) = (&mut self.ops[op], arrival.report());
         (receive.stage, receive.report) = (Stage::Moving, report);
         if receive.gated || receive.claims {
-            receive.arrival = Some(arrival.boxed(&mut self.spare_arrival));
+            receive.arrival = Some(Box::new(arrival));
             if receive.claims {
                 self.release(op);
             }
