@@ -10,7 +10,7 @@ use std::ptr;
 pub unsafe fn copy(from: &[u8], to: *mut u8) {
     // SAFETY: by this function's contract.
     unsafe {
-        if from.len() <= 64 {
+        if from.len() <= 128 {
             copy_short(from, to)
         } else {
             ptr::copy_nonoverlapping(from.as_ptr(), to, from.len())
@@ -18,10 +18,10 @@ pub unsafe fn copy(from: &[u8], to: *mut u8) {
     }
 }
 
-/// Copies up to 64 bytes as two moves of a fixed size that overlap, which beats calling `memcpy`.
+/// Copies up to 128 bytes as two moves of a fixed size that overlap, which beats calling `memcpy`.
 ///
 /// # Safety
-/// `to` is writable for `from.len()` bytes, which are at most 64, and does not overlap `from`.
+/// `to` is writable for `from.len()` bytes, which are at most 128, and does not overlap `from`.
 #[inline(always)]
 pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
     #[inline(always)]
@@ -38,7 +38,8 @@ pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
         match from.len() {
             8..=16 => both_ends::<8>(from, to),
             17..=32 => both_ends::<16>(from, to),
-            33.. => both_ends::<32>(from, to),
+            33..=64 => both_ends::<32>(from, to),
+            65.. => both_ends::<64>(from, to),
             4..=7 => both_ends::<4>(from, to),
             2..=3 => both_ends::<2>(from, to),
             1 => to.write(from[0]),

@@ -35,7 +35,7 @@ pub fn messages_wake_the_reader() {
         let theirs = Arc::clone(&shared);
         let writing = thread::spawn(move || {
             let ((ring, bell, socket), mut writer) = (&*theirs, Writer::default());
-            for (number, payload) in [(1, &[0; 8][..]), (2, &[0; 100])] {
+            for (number, payload) in [(1, &[0; 8][..]), (2, &[0; 200])] {
                 assert_eq!(writer.write(ring, &[number], payload), Ok(true));
                 if writer.must_call_reader(ring) {
                     bell.ring(0);

@@ -1,7 +1,8 @@
 //! A queue of messages from one writer to one reader, who need not trust each other.
 //!
-//! Each message takes one slot, a cache line whose stamp says that it is ready, so a short message
-//! costs one transfer between cores. A longer one lies in the data area, and its slot says where.
+//! Each message takes one slot, whose stamp says that it is ready. A slot is two cache lines. A short
+//! message needs only the first, so it costs one transfer between cores; after one that needs both,
+//! each side fetches both at once. A longer one lies in the data area, and its slot says where.
 //! The reader gives room back by publishing how many slots it has consumed: the credit.
 //!
 //! [`Ring`] is the memory that the two share, and starts as zeros. [`Writer`] and [`Reader`] hold
@@ -35,10 +36,11 @@ pub const MAX_MESSAGE: usize = (32 << 10) + LINE;
 pub const SLOTS: usize = 256;
 
 const LINE: usize = 64;
-/// The longest message that lies in its slot.
-const INLINE: usize = LINE - size_of::<AtomicU64>();
+/// The longest message that lies in its slot's first line, and the longest that lies in its slot.
+const NARROW: usize = LINE - size_of::<AtomicU64>();
+const INLINE: usize = NARROW + LINE;
 /// The size of what comes before the data area.
-const HEAD: usize = 3 * size_of::<Apart<u64>>() + SLOTS * LINE;
+const HEAD: usize = 3 * size_of::<Apart<u64>>() + SLOTS * size_of::<Slot>();
 /// Room for eight of the longest messages, however they are aligned. It ends with a page, so that an
 /// idle ring can give all but its first bytes back.
 const DATA: usize = (HEAD + 8 * (MAX_MESSAGE + LINE)).next_multiple_of(4096) - HEAD;
@@ -65,13 +67,18 @@ impl Ring {
     fn slot(&self, position: u64) -> &Slot {
         &self.slots[position as usize % SLOTS]
     }
+
+    #[inline]
+    fn second_line(&self, position: u64) -> *const u8 {
+        std::ptr::from_ref(self.slot(position)).cast::<u8>().wrapping_add(LINE)
+    }
 }
 
 /// Keeps a value clear of its neighbours: processors fetch cache lines in pairs.
 #[repr(C, align(128))]
 pub struct Apart<T>(pub T);
 
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 struct Slot {
     stamp: AtomicU64,
     bytes: UnsafeCell<[u8; INLINE]>,

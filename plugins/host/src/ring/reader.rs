@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::prefetch::prefetch_for_read;
-use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
+use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp};
 
 /// How many slots are consumed before they are given back.
 const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
@@ -30,11 +30,13 @@ pub struct Reader {
     credit_due: u64,
     /// The bytes of the data area that have been read since.
     data_read: usize,
+    /// Whether the last message took both lines of its slot.
+    wide: bool,
 }
 
 impl Default for Reader {
     fn default() -> Self {
-        Self { position: 0, credited: 0, credit_due: CREDIT_BATCH, data_read: 0 }
+        Self { position: 0, credited: 0, credit_due: CREDIT_BATCH, data_read: 0, wide: false }
     }
 }
 
@@ -55,6 +57,15 @@ impl Reader {
     #[inline]
     pub fn fetch_slot(&self, ring: &Ring, ahead: u64) {
         prefetch_for_read(ring.slot(self.position + ahead));
+        self.fetch_second_line(ring, ahead);
+    }
+
+    /// Starts fetching that slot's second line, if a message like the last would use it.
+    #[inline]
+    pub fn fetch_second_line(&self, ring: &Ring, ahead: u64) {
+        if self.wide {
+            prefetch_for_read(ring.second_line(self.position + ahead));
+        }
     }
 
     /// Starts fetching the bytes of the long message that lies `ahead` of the next, if that is one.
@@ -95,6 +106,7 @@ impl Reader {
             return Err(Corrupt);
         };
         self.position += 1;
+        self.wide = (NARROW + 1..=INLINE).contains(&length);
         // SAFETY: the bytes lie in the ring, and the writer leaves them alone until credit is
         // returned, which the borrow of `self` rules out.
         let message = unsafe { slice::from_raw_parts(bytes, length) };

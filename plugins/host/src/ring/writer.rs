@@ -9,7 +9,7 @@ use ucs::bytes::{copy, copy_short};
 
 use super::area::Area;
 use super::prefetch::{prefetch_for_read, prefetch_for_write};
-use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
+use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp};
 
 /// How many slots ahead the writer takes cache lines back from the reader.
 const PREFETCH: u64 = 24;
@@ -25,6 +25,8 @@ pub struct Writer {
     position: u64,
     /// The credit when it was last read.
     credit: u64,
+    /// Whether the last message took both lines of its slot.
+    wide: bool,
     area: Area,
     stores: Stores,
 }
@@ -42,6 +44,7 @@ impl Writer {
         if !self.has_slot(ring)? {
             return Ok(false);
         }
+        self.wide = (NARROW + 1..=INLINE).contains(&length);
         if length > INLINE {
             return self.write_long(ring, header, payload);
         }
@@ -102,17 +105,25 @@ impl Writer {
         ring.slot(self.position).stamp.store(stamp.pack(), Release);
         self.position += 1;
         if self.position + PREFETCH < self.credit + SLOTS as u64 {
-            prefetch_for_write(ring.slot(self.position + PREFETCH));
+            self.take_slot(ring, self.position + PREFETCH);
         } else if self.position + PREFETCH == self.credit + SLOTS as u64 {
             prefetch_for_read(&ring.credit);
         }
     }
 
-    /// Starts taking the next slot's cache line from the reader, which polls it. Done as a request
+    #[inline]
+    fn take_slot(&self, ring: &Ring, position: u64) {
+        prefetch_for_write(ring.slot(position));
+        if self.wide {
+            prefetch_for_write(ring.second_line(position));
+        }
+    }
+
+    /// Starts taking the next slot from the reader, which polls it. Done as a request
     /// arrives, that overlaps with making the reply.
     #[inline]
     pub fn prepare(&self, ring: &Ring) {
-        prefetch_for_write(ring.slot(self.position));
+        self.take_slot(ring, self.position);
     }
 
     /// Whether there is room for a marker or a short message.
@@ -133,7 +144,7 @@ impl Writer {
         }
         // The slots that had not been given back when their turn came to be fetched.
         let ahead = |credit: u64| (self.position + PREFETCH + 1).min(credit + SLOTS as u64);
-        (ahead(self.credit)..ahead(credit)).for_each(|slot| prefetch_for_write(ring.slot(slot)));
+        (ahead(self.credit)..ahead(credit)).for_each(|slot| self.take_slot(ring, slot));
         self.credit = credit;
         self.area.release(credit);
         Ok(())

@@ -147,6 +147,9 @@ impl Channel {
         alone: bool,
         events: &mut Events<'_>,
     ) -> Result<()> {
+        if self.pacer.in_conversation() {
+            self.reader.fetch_second_line(&self.rings[self.incoming()], 0);
+        }
         for _ in 0..BUDGET {
             // Credit goes back before the next message and not after the last, so that its cache
             // miss does not delay a reply.

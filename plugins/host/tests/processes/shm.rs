@@ -10,7 +10,7 @@ use crate::node::{Node, PATIENCE};
 use crate::process::{Process, pause, say};
 
 fn message(number: usize) -> Vec<u8> {
-    let length = [1, 24, 56, 57, 900, 32 << 10, 20_000][number % 7];
+    let length = [1, 24, 56, 57, 120, 121, 900, 32 << 10, 20_000][number % 9];
     (0..length).map(|index| (index + number) as u8).collect()
 }
 
