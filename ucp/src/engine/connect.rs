@@ -12,6 +12,7 @@ use slotmap::SlotMap;
 use uct::{Capabilities, Link, Posted, Token};
 use zerocopy::IntoBytes;
 
+use super::limits::warn_of_limit;
 use super::peer::{Session, State};
 use super::ports::{Holder, PortId, Ports, Route};
 use super::timers::now;
@@ -238,6 +239,9 @@ impl Engine {
             return;
         }
         if self.wiring.greetings.len() >= MOST_GREETINGS {
+            warn_of_limit!(
+                "{MOST_GREETINGS} connections are in their handshake, which is the limit: the oldest are dropped"
+            );
             let accepted =
                 self.wiring.greetings.iter().filter(|(_, greeting)| greeting.dialled.is_none());
             if let Some((oldest, _)) = accepted.min_by_key(|(_, greeting)| greeting.deadline) {

@@ -16,6 +16,17 @@ pub(super) const MOST_PIECES: usize = 1 << 18;
 /// The most allocations that one side has exported to the other.
 pub(super) const MOST_EXPORTS: usize = 1 << 18;
 
+/// Says, once in a process, what has happened at a limit that no caller can be told of.
+macro_rules! warn_of_limit {
+    ($($message:tt)+) => {{
+        static TOLD: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        if !TOLD.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            log!(Warn, $($message)+);
+        }
+    }};
+}
+pub(super) use warn_of_limit;
+
 pub(super) fn check_length(length: usize) -> Result<()> {
     if length <= MAX_LENGTH {
         return Ok(());

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 
 use rustc_hash::FxHashMap;
 
+use super::limits::warn_of_limit;
 use super::poller::Signal;
 use super::{Engine, OpId, Stage};
 use crate::matching::{Line, Ticket};
@@ -78,12 +79,14 @@ impl Engine {
     }
 
     pub(super) fn on_knock(&mut self, listener: u64, peer: WorkerId) {
-        if let Some(door) =
-            self.listeners.0.get_mut(&listener).filter(|door| door.knocked.len() < BACKLOG)
-        {
-            door.knocked.push_back(peer);
-            self.admit(listener);
+        let Some(door) = self.listeners.0.get_mut(&listener) else { return };
+        if door.knocked.len() >= BACKLOG {
+            return warn_of_limit!(
+                "a listener has {BACKLOG} peers to accept, which is the limit: it does not report further ones"
+            );
         }
+        door.knocked.push_back(peer);
+        self.admit(listener);
     }
 
     fn admit(&mut self, listener: u64) {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use ucs::memory::MemoryType;
 use uct::{Attributes, Capabilities, Domain, Rights, Span};
 
-use super::limits::MOST_EXPORTS;
+use super::limits::{MOST_EXPORTS, warn_of_limit};
 use super::{Engine, Outgoing, PeerKey};
 use crate::counters::Tally;
 use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Shift, Traits, releases};
@@ -209,6 +209,7 @@ impl Engine {
         self.release_exports(key);
         if self.peers.open(key)?.exports.told.len() >= MOST_EXPORTS {
             let message = format!("{MOST_EXPORTS} allocations are exported to the peer already");
+            warn_of_limit!("{message}, which is the limit: further ones are not mapped");
             return Err(Error::new(ErrorKind::Exhausted, message));
         }
         let export = allocation.export(mapper)?;
