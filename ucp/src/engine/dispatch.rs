@@ -142,14 +142,17 @@ impl Engine {
         let mut reader = Reader(message);
         let header: Header = reader.value()?;
         self.peers.open(key)?.liveness.heard = true;
-        match header.kind()? {
+        let flow = match header.kind()? {
             Kind::More => self.continue_assembly(key, reader.0),
             _ if reader.0.len() != header.length as usize => {
                 self.begin_assembly(key, header, reader.0)
             }
             Kind::Eager => self.on_eager(key, &header, reader),
-            _ => self.on_frame(key, &header, reader.0),
-        }
+            _ => return self.on_frame(key, &header, reader.0),
+        }?;
+        // Nobody has asked for more payloads. Storing them would use up the sender's credit, and the
+        // announcements that followed would each cause another such poll.
+        Ok(if self.only_flushing && !self.tagged.has_receives() { Flow::Enough } else { flow })
     }
 
     /// Deals with a whole frame.

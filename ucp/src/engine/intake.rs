@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use slotmap::{Key, KeyData};
+use uct::{Capabilities, Direction};
 
 use super::{Engine, OpId, PeerKey};
 use crate::memory::{Registrations, Runs, Traits};
@@ -81,7 +82,7 @@ impl Intake {
 
     fn reads_borrowed_memory(&self) -> bool {
         !self.source.class.has(Traits::LENDABLE)
-            && matches!(direct::way_of(self.protocol), Some((_, uct::Direction::Get)))
+            && matches!(direct::way_of(self.protocol), Some((_, Direction::Get)))
     }
 
     /// A fresh attempt at `length` of its bytes, from `offset` on.
@@ -196,7 +197,19 @@ impl Engine {
             ..Situation::new(source, sink)
         };
 
+        let lanes = &session.lanes;
+        // A message that would have been eager was announced because this side is behind. Any part
+        // that the sender played would queue behind later messages, which this side would then have
+        // to store, and so stay behind.
+        let is_behind = length > lanes.message().max_message
+            && config.scheme.is_none()
+            && situation.on_host()
+            && lanes
+                .access()
+                .is_ok_and(|lane| lane.attributes().can(Capabilities::ACCESS_USES_CPU))
+            && length < self.selector.table(config, lanes, situation).eager_below;
         let as_part = part_excludes
+            .or_else(|| is_behind.then(|| ProtocolSet::all_but_one_sided(Direction::Get)))
             .map(|excludes| Situation { excluded: situation.excluded.and(excludes), ..situation });
         if let Some(protocol) = as_part
             .and_then(|part| self.selector.table(config, &session.lanes, part).select(length))

@@ -83,7 +83,7 @@ pub(crate) struct Engine {
 
     tagged: Matcher<OpId, Arrival>,
     active: Matcher<OpId, Arrival>,
-    /// The box of a claimed message that is done with, for the next.
+    /// The box of a claimed eager message that is done with, for the next.
     spare_arrival: Option<Box<Arrival>>,
     streams: streams::Streams,
 
@@ -96,6 +96,8 @@ pub(crate) struct Engine {
     events: u64,
     /// Whether a transport is holding a control frame back for its next progress call.
     held_back: bool,
+    /// Whether the transports are being polled only so that they let such frames go.
+    only_flushing: bool,
     /// Whether an outbox stopped with room left, to let other work in.
     unfinished: bool,
     closing: bool,
@@ -129,6 +131,7 @@ impl Engine {
             timers: Default::default(),
             events: 0,
             held_back: false,
+            only_flushing: false,
             unfinished: false,
             closing: false,
         })
@@ -194,7 +197,9 @@ impl Engine {
             if last_round || !self.held_back {
                 return;
             }
+            self.only_flushing = true;
             self.poll_transports();
+            self.only_flushing = false;
         }
     }
 
