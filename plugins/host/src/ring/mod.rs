@@ -32,8 +32,8 @@ use crate::mapping::Shareable;
 
 /// The longest message: 32 KiB of payload and a header.
 pub const MAX_MESSAGE: usize = (32 << 10) + LINE;
-/// The number of entries that a ring holds.
-pub const SLOTS: usize = 256;
+/// The number of entries that a ring holds. Their pages stay resident, for idle peers too.
+pub const SLOTS: usize = 128;
 
 const LINE: usize = 64;
 /// The longest message that lies in its slot's first line, and the longest that lies in its slot.

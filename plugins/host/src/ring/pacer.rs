@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{INLINE, Reader, Ring};
 
 /// The most entries, and about the most bytes, that arrive between looks at the writer's lead.
-const STRETCH: u32 = 64;
+const STRETCH: u32 = 48;
 const STRETCH_BYTES: usize = 32 << 10;
 /// With fewer messages to a stretch, they are so long that their slots do not matter.
 const SHORTEST_STRETCH: u32 = 8;

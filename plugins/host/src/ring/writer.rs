@@ -12,7 +12,7 @@ use super::prefetch::{prefetch_for_read, prefetch_for_write};
 use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp};
 
 /// How many slots ahead the writer takes cache lines back from the reader.
-const PREFETCH: u64 = 24;
+const PREFETCH: u64 = 16;
 /// The same in bytes of the data area, at least.
 const PREFETCH_DATA: usize = 1 << 10;
 /// A payload of this length starts on a cache line, even though its header then takes another.
