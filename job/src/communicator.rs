@@ -20,4 +20,12 @@ pub trait Communicator {
     /// # Errors
     /// One from [`Error::new`](ucp::Error::new), in bounded time, if a rank does not take part.
     fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
+
+    /// Waits until every rank has called it.
+    ///
+    /// # Errors
+    /// As for [`Communicator::allgather`].
+    fn barrier(&self) -> Result<()> {
+        self.allgather(&[]).map(drop)
+    }
 }

@@ -120,10 +120,14 @@ impl Communicator for Mpi<'_> {
         self.size
     }
 
+    fn barrier(&self) -> Result<()> {
+        // SAFETY: the communicator is borrowed, and MPI is running.
+        self.run((), |(), request| unsafe { ffi::MPI_Ibarrier(self.raw, request) })
+    }
+
     fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         let lengths = (vec![bytes.len() as u64], vec![0_u64; self.size]);
-        // SAFETY: the communicator is borrowed, MPI is running, and the vectors have one element,
-        // and one for each rank.
+        // SAFETY: as above, and the vectors have one element, and one for each rank.
         let (_, lengths) = self.run(lengths, |(own, all), request| unsafe {
             let (own, all, word) =
                 (own.as_ptr().cast(), all.as_mut_ptr().cast(), ffi::RSMPI_UINT64_T);

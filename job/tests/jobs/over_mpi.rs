@@ -29,6 +29,7 @@ fn mpi_is_started_for_any_threads_and_finalised_if_the_program_has_not() {
         let context = Context::new().unwrap();
         let world = Mpi::world(&context).unwrap();
         assert_eq!(environment::threading_support(), Threading::Multiple);
+        world.barrier().unwrap();
         let parts = world.allgather(&vec![7; world.rank()]).unwrap();
         assert_eq!(parts, [0, 1, 2, 3].map(|rank| vec![7; rank]));
         drop(world);
