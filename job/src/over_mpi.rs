@@ -143,7 +143,8 @@ impl Communicator for Mpi<'_> {
             .iter()
             .scan(0, |end, count| Some(std::mem::replace(end, *end + count)))
             .collect();
-        let memory = (bytes.to_vec(), vec![0_u8; total as usize], counts, offsets);
+        // An empty vector points to address 1, which Open MPI takes for `MPI_IN_PLACE`.
+        let memory = (bytes.to_vec(), vec![0_u8; total.max(1) as usize], counts, offsets);
         // SAFETY: as above, and the counts and offsets divide `all` among the ranks.
         let (_, all, counts, offsets) =
             self.run(memory, |(own, all, counts, offsets), request| unsafe {

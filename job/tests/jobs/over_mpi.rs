@@ -30,6 +30,7 @@ fn mpi_is_started_for_any_threads_and_finalised_if_the_program_has_not() {
         let world = Mpi::world(&context).unwrap();
         assert_eq!(environment::threading_support(), Threading::Multiple);
         world.barrier().unwrap();
+        assert_eq!(world.allgather(&[]).unwrap(), [[0_u8; 0]; 4]);
         let parts = world.allgather(&vec![7; world.rank()]).unwrap();
         assert_eq!(parts, [0, 1, 2, 3].map(|rank| vec![7; rank]));
         drop(world);
