@@ -19,6 +19,7 @@
 pub mod chaos;
 pub mod crowd;
 pub mod cuda;
+pub mod fork;
 mod job;
 mod launch;
 pub mod leaving;

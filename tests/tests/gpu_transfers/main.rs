@@ -6,6 +6,7 @@ mod cancelling;
 mod chaos;
 mod empty;
 mod foreign;
+mod forking;
 mod leaving;
 mod lists;
 mod matrix;
