@@ -1,15 +1,14 @@
 //! One of two rails cannot be made, or dies.
 
-use std::process::Command;
 use std::{fs, thread};
 
 use ucxide::{Access, Endpoint, Error, ErrorKind, Memory, RemoteKey};
-use ucxide_tests::cuda::trial::{carry, zeros};
+use ucxide_tests::cuda::trial::{carry, expose, zeros};
 use ucxide_tests::{Rank, pattern};
 
 use crate::memory::{limit_locked_memory, set_lock_limit};
 use crate::rails::{counter, packets_sent_by};
-use crate::{MIB, is_zero_copy, pair};
+use crate::{MIB, is_zero_copy, pair, shell};
 
 fn pinned_bytes() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -50,10 +49,6 @@ const ADD_SPARE: &str = "
     ip address add 198.51.100.$n/32 dev spare$n
     rdma link add rxe$n type rxe netdev spare$n
     until grep -qs :ffff: /sys/class/infiniband/rxe$n/ports/1/gids/*; do sleep 0.1; done";
-
-fn shell(script: &str) {
-    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
-}
 
 /// Sends message `seed` from rank 0 to rank 1, which checks it.
 fn pass(rank: &Rank, endpoint: &Endpoint, seed: u64) -> Result<(), Error> {
@@ -97,11 +92,14 @@ fn a_link_that_goes_down_in_mid_stream_gives_an_error_and_a_new_connection_uses_
     }
 }
 
+/// Whether the guest passes on what either device sends to the other.
+fn deliver(on: bool) {
+    fs::write("/proc/sys/net/ipv4/conf/all/accept_local", u8::from(on).to_string()).unwrap();
+}
+
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
 fn a_get_whose_queue_pair_falls_silent_ends_on_a_new_one() {
-    // Without this the guest drops what either device sends to the other.
-    let deliver = |on| fs::write("/proc/sys/net/ipv4/conf/all/accept_local", on).unwrap();
     let job = pair().set("UCX_KEEPALIVE_INTERVAL", "inf").set("UCX_SERVICE_THREAD", "n");
     job.set("UCX_RC_TIMEOUT", "1s").sides(
         |rank| {
@@ -117,14 +115,38 @@ fn a_get_whose_queue_pair_falls_silent_ends_on_a_new_one() {
             endpoint.flush().unwrap();
             rank.barrier();
             let given_up = counter("rxe1", "retry_exceeded_err");
-            deliver("0");
+            deliver(false);
             let get = endpoint.start_get(vec![0; 10_000], &key);
             let has_given_up = (0..600).any(|_| counter("rxe1", "retry_exceeded_err") > given_up);
-            deliver("1");
+            deliver(true);
             assert!(has_given_up);
             pattern::check(1, &get.wait().unwrap());
             assert_eq!(endpoint.counters().fallbacks, 0);
             rank.passive_barrier();
         },
     );
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn both_sides_learn_that_a_nic_has_given_up_on_a_put() {
+    let check = |error: Error| {
+        assert_eq!(error.kind(), ErrorKind::PeerLost, "{error}");
+        assert!(error.to_string().contains("UCX_RC_TIMEOUT"), "{error}");
+    };
+    let job = pair().set("UCX_KEEPALIVE_INTERVAL", "inf");
+    job.set_on(1, "UCX_RC_TIMEOUT", "1s").set_on(1, "UCX_RC_RETRY_COUNT", 2).run(|rank| {
+        let (region, key) = expose(rank, zeros(rank, Memory::HOST, 10_000));
+        if rank.index() == 0 {
+            return check(rank.endpoint().start_recv(0, Vec::new()).wait().unwrap_err().into());
+        }
+        let put = || rank.endpoint().start_put(vec![0; region.len()], &key).wait();
+        put().unwrap();
+        rank.endpoint().flush().unwrap();
+        deliver(false);
+        let outcome = put();
+        deliver(true);
+        assert_eq!(outcome.unwrap_err().error().kind(), ErrorKind::PeerLost);
+        check(put().unwrap_err().into());
+    });
 }

@@ -3,11 +3,14 @@
 //! The devices' packet counters are the whole guest's, so these tests run one at a time.
 
 mod absence;
+mod addresses;
 mod gpu;
 mod lost_rails;
 mod memory;
 mod neighbours;
 mod rails;
+
+use std::process::Command;
 
 use ucxide::{Buffer, Memory};
 use ucxide_tests::{Job, Rank, pattern};
@@ -34,4 +37,8 @@ fn transfer(rank: &Rank, memory: Memory, length: usize) -> ucxide::Result<Option
 
 fn is_zero_copy(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|protocol| protocol.starts_with("zero-copy"))
+}
+
+fn shell(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
 }

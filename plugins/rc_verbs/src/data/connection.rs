@@ -64,9 +64,8 @@ impl Connection {
     #[cold]
     pub fn refusal(connection: Option<&Self>) -> Error {
         match connection.map(|connection| &connection.phase) {
-            Some(Phase::Ending(_) | Phase::Closed) => {
-                Error::new(ErrorKind::Closed, "the connection has ended")
-            }
+            Some(Phase::Ending(cause)) => Error::new(ErrorKind::Closed, cause.to_string()),
+            Some(Phase::Closed) => Error::new(ErrorKind::Closed, "the connection has ended"),
             Some(Phase::Dialling) => {
                 Error::new(ErrorKind::Invalid, "the connection is not ready yet")
             }

@@ -119,7 +119,11 @@ impl VerbsInterface {
         self.stop_accesses(index);
         let connection = &mut self.connections[index];
         if self.owners.remove(&connection.channel).is_some() {
-            self.mailbox.commands.put(Command::Close(connection.channel));
+            let cause = match &connection.phase {
+                Phase::Ending(cause) => Some(cause.clone()),
+                _ => None,
+            };
+            self.mailbox.commands.put(Command::Close { channel: connection.channel, cause });
         }
         if let Some(messenger) = connection.messenger.take() {
             self.halt(messenger);

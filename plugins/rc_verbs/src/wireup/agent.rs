@@ -167,9 +167,11 @@ impl Exchange {
                         self.end(channel, error);
                     }
                 }
-                Command::Close(channel) => {
+                Command::Close { channel, cause } => {
                     self.dials.remove(&channel);
-                    self.sessions.remove(&channel);
+                    if let Some((session, cause)) = self.sessions.remove(&channel).zip(cause) {
+                        session.line.refuse(&cause);
+                    }
                 }
                 Command::Stop => {}
             }

@@ -25,7 +25,11 @@ pub enum Command {
         channel: u64,
         pairing: Pairing,
     },
-    Close(u64),
+    /// The peer is told the cause, if it is a failure.
+    Close {
+        channel: u64,
+        cause: Option<Error>,
+    },
     Stop,
 }
 
