@@ -50,4 +50,5 @@ impl Vendor for Nvidia {
     }
 }
 
+// SAFETY: the domains of `ucxide-gpu` keep the rules, given a driver that keeps its traits'.
 uct::module!(unsafe "cuda": CopyDomain<Nvidia>, IpcDomain<Nvidia>);

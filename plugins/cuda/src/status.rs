@@ -14,8 +14,8 @@ pub type Status = c_uint;
 /// A call that did not succeed.
 #[derive(Clone, Copy)]
 pub struct Failure<'a> {
-    pub cuda: &'a Cuda,
-    pub call: &'static str,
+    cuda: &'a Cuda,
+    call: &'static str,
     /// `None` if this driver lacks the function.
     pub status: Option<Status>,
 }

@@ -46,4 +46,5 @@ impl Vendor for Amd {
     }
 }
 
+// SAFETY: the domains of `ucxide-gpu` keep the rules, given a driver that keeps its traits'.
 uct::module!(unsafe "hip": CopyDomain<Amd>, IpcDomain<Amd>);

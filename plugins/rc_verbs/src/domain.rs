@@ -12,12 +12,13 @@ use uct::{
     Attributes, Capabilities, Cost, Device, Error, ErrorKind, Reach, RegisterRequest, Result,
 };
 
-use crate::data::{MAX_MESSAGE, VerbsInterface};
 use crate::fabric::{self, MOST_PORTS, Survey};
 use crate::host::Host;
 use crate::memory::{Key, Registration};
+use crate::queues::MAX_MESSAGE;
 use crate::settings::{self, Options};
 use crate::verbs::{Adapter, Api};
+use crate::worker::VerbsInterface;
 
 /// The gigabytes a second at which a core copies a message in at one end and out at the other, and
 /// at which the kernel pins pages and releases them.

@@ -26,4 +26,5 @@ mod poller;
 mod settings;
 mod socket;
 
+// SAFETY: a socket delivers what the peer sent, and a token leaves its queue as it is reported.
 uct::module!(unsafe "tcp": domain::Tcp);

@@ -12,9 +12,8 @@ use ucs::settings::Ternary;
 use uct::{Error, ErrorKind, RegisterRequest, Result, Rights, Span};
 
 use super::key::{Door, Key};
-use crate::data::Limits;
 use crate::host::Host;
-use crate::verbs::{Adapter, Region, pinning_failure};
+use crate::verbs::{Adapter, Limits, Region, pinning_failure};
 
 pub struct Registration {
     span: Span,

@@ -4,6 +4,7 @@
 mod adapter;
 mod api;
 mod completion;
+mod limits;
 mod queue_pair;
 mod receive_queue;
 mod region;
@@ -16,6 +17,7 @@ use std::ptr::NonNull;
 pub use adapter::Adapter;
 pub use api::Api;
 pub use completion::CompletionQueue;
+pub use limits::Limits;
 pub use queue_pair::{Path, QueuePair, Shape};
 pub use receive_queue::ReceiveQueue;
 pub use region::{Pinned, Region, memory_lock_limit, pinning_failure};

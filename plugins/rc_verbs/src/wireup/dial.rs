@@ -14,8 +14,8 @@ use super::line::{Line, nonsense};
 use super::session::Session;
 use super::stock::{Half, Stock};
 use super::{Address, Card, Notice};
-use crate::data::Messenger;
 use crate::fabric::Pairing;
+use crate::queues::Messenger;
 
 const HEAD_START: Duration = Duration::from_millis(250);
 

@@ -1,10 +1,11 @@
 //! What is said on a side channel. Pairings are as the sender of the frame sees them.
 
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::address::{Card, VERSION, take};
 use crate::fabric::Pairing;
+use crate::queues::Sink;
 
 /// One end of a pair of queue pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -18,14 +19,6 @@ pub struct End {
     pub mtu: u8,
     /// The reads and atomics that it can have under way.
     pub reads: u8,
-}
-
-/// A word that a peer may write and that nobody reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Sink {
-    pub address: U64,
-    pub key: U32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

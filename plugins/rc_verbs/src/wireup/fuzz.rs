@@ -4,9 +4,10 @@ use uct::Rights;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::frame::{End, Frame};
-use super::{Address, Card, Sink};
+use super::{Address, Card};
 use crate::fabric::{Locator, Pairing};
 use crate::memory::Key;
+use crate::queues::Sink;
 
 /// All that a peer sends apart from messages: frames of the side channel, its address, its keys.
 pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {

@@ -10,8 +10,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use uct::{Error, Result};
 
 use super::{Address, Card};
-use crate::data::{Depot, Messenger, Station, Track};
 use crate::fabric::Pairing;
+use crate::queues::{Depot, Messenger, Station, Track};
 
 pub enum Command {
     /// Answered by `Joined` or `Closed`.

@@ -21,5 +21,4 @@ mod stock;
 
 pub use address::{Address, Card};
 pub use agent::Agent;
-pub use frame::Sink;
 pub use mailbox::{Command, Mailbox, Notice};

@@ -7,8 +7,8 @@ use super::frame::{End, Frame};
 use super::line::{Line, nonsense};
 use super::stock::{Half, Stock};
 use super::{Card, Notice};
-use crate::data::{Messenger, Track};
 use crate::fabric::Pairing;
+use crate::queues::{Messenger, Track};
 use crate::verbs::QueuePair;
 
 pub struct Session {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ibverbs_sys::{IBV_MTU_256, ibv_access_flags as Flags, ibv_ah_attr};
 use uct::{Error, ErrorKind, Result};
 
-use super::frame::{End, Sink};
+use super::frame::End;
 use super::line::nonsense;
 use super::{Card, Mailbox, Notice};
-use crate::data::{Depot, Messenger, Rail, Station};
 use crate::fabric::{Link, Pairing};
 use crate::host::{Host, random};
+use crate::queues::{Depot, Messenger, Rail, Sink, Station};
 use crate::verbs::{CompletionQueue, Path, QueuePair, ReceiveQueue, Shape};
 
 /// The agent's share of a port that is in use.

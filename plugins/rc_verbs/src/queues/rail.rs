@@ -18,11 +18,10 @@ use smallvec::SmallVec;
 use uct::Result;
 
 use super::counts::Counts;
-use super::plan::{Limits, Request, Verb};
-use super::{Station, WorkId};
+use super::plan::{Request, Verb};
+use super::{Sink, Station, WorkId};
 use crate::fabric::Pairing;
-use crate::verbs::{Adapter, QueuePair, Shape};
-use crate::wireup::Sink;
+use crate::verbs::{Adapter, Limits, QueuePair, Shape};
 
 const DEPTH: usize = 128;
 

@@ -4,9 +4,9 @@ use slab::Slab;
 use smallvec::SmallVec;
 use uct::{Error, ErrorKind, Result, Token};
 
-use super::plan::{Mould, Request, Verb};
-use super::{Messenger, Rail};
 use crate::fabric::Pairing;
+use crate::queues::plan::{Mould, Request, Verb};
+use crate::queues::{Messenger, Rail};
 use crate::wireup::Card;
 
 pub enum Phase {

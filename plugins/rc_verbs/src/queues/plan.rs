@@ -4,13 +4,10 @@ use ibverbs_sys::ibv_sge;
 use smallvec::SmallVec;
 use uct::{Direction, Piece, RemoteAtomic};
 
-use crate::verbs::Adapter;
+use crate::verbs::Limits;
 
 /// A rail is worth a share of this many bytes.
 const LEAST_SHARE: u64 = 32 << 10;
-
-/// No request is longer, so that a short access never waits long behind one.
-const LONGEST_REQUEST: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -95,24 +92,6 @@ pub fn stripe(
             room -= part.length;
             give(rail, part);
         }
-    }
-}
-
-/// How large one request may be.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub entries: usize,
-    pub length: u32,
-}
-
-impl Limits {
-    /// More entries would make every request in a send queue larger.
-    pub const WIDEST: Self = Self { entries: 8, length: LONGEST_REQUEST };
-
-    /// These limits, narrowed to those of `adapter`.
-    pub fn within(self, adapter: &Adapter) -> Self {
-        let entries = adapter.limits.max_sge.min(adapter.limits.max_sge_rd).max(1) as usize;
-        Self { entries: self.entries.min(entries), length: self.length.min(adapter.longest_access) }
     }
 }
 

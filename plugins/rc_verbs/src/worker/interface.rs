@@ -13,12 +13,10 @@ use uct::plugin::{Events, Interface, Messaging, RemoteAccess};
 use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
 
 use super::connection::{Connection, Phase};
-use super::counts::Counts;
 use super::progress::Nobody;
-use super::station::BATCH;
-use super::{Depot, MAX_MESSAGE, Messenger, Station};
 use crate::fabric;
 use crate::host::Host;
+use crate::queues::{BATCH, Counts, Depot, MAX_MESSAGE, Messenger, Station};
 use crate::wireup::{Address, Agent, Command, Mailbox};
 
 /// The key of the agent's bell in the epoll set. The other keys are ports.

@@ -1,32 +1,28 @@
-//! The worker's side of the transport.
+//! What is posted on queue pairs, and the room that it takes. Wire-up makes these, and the worker
+//! drives them.
 //!
-//! The `interface` holds a `station` for each port in use and its `connection`s. A connection sends
-//! through its `messenger`, with buffers from the station's `depot`; and it cuts each `access` by a
-//! `plan` into requests for its `rail`s. `progress` turns completions and notices into events.
+//! A `station` is a port's completion queue, and its `depot` has the buffers of messages, within a
+//! `budget`. A `messenger` sends a connection's messages. An access is cut by a `plan` into requests,
+//! which a `rail` posts.
 
-mod access;
 mod budget;
-mod connection;
 mod counts;
 mod depot;
-mod interface;
 mod messenger;
-mod plan;
-mod progress;
+pub mod plan;
 mod rail;
 mod station;
 
+pub use counts::Counts;
 pub use depot::{Depot, MAX_MESSAGE};
-pub use interface::VerbsInterface;
 pub use messenger::Messenger;
-pub use plan::Limits;
 pub use rail::{Rail, Track};
-pub use station::Station;
+pub use station::{BATCH, Sink, Station};
 
 /// The id of a work request: the serial of its send queue and its own place in that queue. Serial 0
 /// is the shared receive queue, where the place is a buffer's index.
 #[derive(Clone, Copy)]
-struct WorkId(u64);
+pub struct WorkId(pub u64);
 
 impl WorkId {
     const PLACE_BITS: u32 = 16;
@@ -37,12 +33,12 @@ impl WorkId {
     }
 
     #[inline]
-    fn serial(self) -> u64 {
+    pub fn serial(self) -> u64 {
         self.0 >> Self::PLACE_BITS
     }
 
     #[inline]
-    fn place(self) -> u16 {
+    pub fn place(self) -> u16 {
         self.0 as u16
     }
 }

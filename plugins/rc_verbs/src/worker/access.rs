@@ -6,12 +6,13 @@ use uct::{
     Access, ConnectionId, Direction, Error, ErrorKind, Posted, RemoteAtomic, Result, Rights, Token,
 };
 
+use super::VerbsInterface;
 use super::connection::{Connection, Pending, Phase};
-use super::plan::{self, Mould, Request, Run, Verb};
 use super::progress::Audience;
-use super::{Rail, VerbsInterface};
 use crate::fabric::{self, Pairing};
 use crate::memory::{Key, Registration};
+use crate::queues::Rail;
+use crate::queues::plan::{self, Mould, Request, Run, Verb};
 use crate::settings::MOST_RAILS;
 use crate::wireup::Command;
 

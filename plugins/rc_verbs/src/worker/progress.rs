@@ -1,4 +1,4 @@
-//! Turns completions and the agent's notices into events.
+//! Turns completions into events.
 
 use std::mem::{self, MaybeUninit};
 use std::time::Duration;
@@ -8,10 +8,11 @@ use rustix::event::{Timespec, epoll};
 use uct::plugin::Events;
 use uct::{ConnectionId, Error, ErrorKind, Link, Result};
 
+use super::VerbsInterface;
 use super::connection::{Connection, Pending, Phase};
-use super::interface::{NOTICES, watch};
-use super::{Depot, VerbsInterface, WorkId};
-use crate::wireup::{Command, Notice};
+use super::interface::NOTICES;
+use crate::queues::{Depot, WorkId};
+use crate::wireup::Command;
 
 /// A device has long since flushed a queue pair that was halted this long ago.
 const FLUSH_TIME: Duration = Duration::from_millis(10);
@@ -90,70 +91,9 @@ impl VerbsInterface {
         }
     }
 
-    #[cold]
-    fn take_notices(&mut self, audience: &mut impl Audience) -> Result<()> {
-        for notice in self.mailbox.notices.take() {
-            match notice {
-                Notice::Station(station) => {
-                    watch(&self.poller, station.completions.descriptor(), station.port.into())?;
-                    let port = usize::from(station.port);
-                    self.stations.0[port] = Some(station);
-                }
-                Notice::Depot { port, depot } => self.stations.at(port).depot = Some(depot),
-                Notice::Joined { channel, messenger, peer, dialled } => {
-                    if !dialled {
-                        let connection = Connection::new(channel, Phase::Called, peer);
-                        self.owners.insert(channel, self.connections.insert(connection));
-                    }
-                    let Some(&index) = self.owners.get(&channel) else {
-                        self.halt(messenger);
-                        continue;
-                    };
-                    self.stations
-                        .at(messenger.port)
-                        .listeners
-                        .insert(messenger.queue.number, index);
-                    self.connections[index].messenger = Some(messenger);
-                    // The called side could receive before it answered.
-                    if dialled {
-                        self.announce(index, audience);
-                    }
-                }
-                Notice::Ready(channel) => {
-                    if let Some(&index) = self.owners.get(&channel) {
-                        self.announce(index, audience);
-                    }
-                }
-                Notice::Track { channel, pairing, track } => {
-                    if let Some(&index) = self.owners.get(&channel)
-                        && let rails = &mut self.connections[index].rails
-                        && let Some(rail) = rails.iter().position(|rail| rail.pairing == pairing)
-                    {
-                        self.owners.insert(track.serial, index);
-                        rails[rail].track = Some(track);
-                        self.connections[index].barred.retain(|&other| other != pairing);
-                        self.pump(index, rail);
-                    }
-                }
-                Notice::NoTrack { channel, pairing, cause } => {
-                    if let Some(&index) = self.owners.get(&channel) {
-                        self.bar(index, pairing, &cause, audience);
-                    }
-                }
-                Notice::Closed(channel, cause) => {
-                    if let Some(&index) = self.owners.get(&channel) {
-                        self.end(index, cause);
-                    }
-                }
-                Notice::Failed(cause) => return Err(cause),
-            }
-        }
-        Ok(())
-    }
-
     /// Opens a connection whose peer is known to be able to receive.
     #[inline]
-    fn announce(&mut self, index: usize, audience: &mut impl Audience) {
+    pub(super) fn announce(&mut self, index: usize, audience: &mut impl Audience) {
         let phase = &mut self.connections[index].phase;
         if matches!(phase, Phase::Dialling | Phase::Called) {
             *phase = Phase::Open;

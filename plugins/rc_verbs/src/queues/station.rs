@@ -6,17 +6,26 @@ use std::sync::Arc;
 use ibverbs_sys::{ibv_access_flags as Flags, ibv_sge, ibv_wc};
 use rustc_hash::FxHashMap;
 use uct::Result;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Depot;
 use super::budget::Budget;
 use crate::host::Host;
 use crate::verbs::{CompletionQueue, Pinned};
-use crate::wireup::Sink;
 
 /// The completions taken by one poll.
 pub const BATCH: usize = 16;
 
 const WORD: usize = size_of::<u64>();
+
+/// A word that a peer may write and that nobody reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Sink {
+    pub address: U64,
+    pub key: U32,
+}
 
 pub struct Station {
     pub port: u8,

@@ -1,0 +1,23 @@
+//! How large one work request of an access may be.
+
+use super::Adapter;
+
+/// No request is longer, so that a short access never waits long behind one.
+const LONGEST_REQUEST: u32 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub entries: usize,
+    pub length: u32,
+}
+
+impl Limits {
+    /// More entries would make every request in a send queue larger.
+    pub const WIDEST: Self = Self { entries: 8, length: LONGEST_REQUEST };
+
+    /// These limits, narrowed to those of `adapter`.
+    pub fn within(self, adapter: &Adapter) -> Self {
+        let entries = adapter.limits.max_sge.min(adapter.limits.max_sge_rd).max(1) as usize;
+        Self { entries: self.entries.min(entries), length: self.length.min(adapter.longest_access) }
+    }
+}
