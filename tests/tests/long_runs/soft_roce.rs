@@ -28,10 +28,8 @@ fn silent_callers_at_the_side_channel_starve_nobody() {
     // Nothing else listens in the guest.
     const PORT: u16 = 7000;
     let pair = Job::pair().set("UCX_RC_VERBS_WIREUP_DEVICES", "lo");
+    let pair = pair.set_on(0, "UCX_RC_VERBS_WIREUP_PORT_RANGE", PORT);
     let open = |_: &_, _| TcpStream::connect((Ipv4Addr::LOCALHOST, PORT)).unwrap().into();
-    Crowd { callers: 1500, kept: 1024, open }.besiege(pair.set_on(
-        0,
-        "UCX_RC_VERBS_WIREUP_PORT_RANGE",
-        PORT,
-    ));
+    // The host has fewer descriptors than the most callers that it could otherwise keep.
+    Crowd { callers: 1500, kept: 256, open }.besiege(pair);
 }

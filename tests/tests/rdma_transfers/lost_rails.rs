@@ -4,17 +4,12 @@ use std::{fs, thread};
 
 use ucxide::{Access, Endpoint, Error, ErrorKind, Memory, RemoteKey};
 use ucxide_tests::cuda::trial::{carry, expose, zeros};
+use ucxide_tests::usage::status_kib;
 use ucxide_tests::{Rank, pattern};
 
 use crate::memory::{limit_locked_memory, set_lock_limit};
 use crate::rails::{counter, packets_sent_by};
 use crate::{MIB, is_zero_copy, pair, shell};
-
-fn pinned_bytes() -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-}
 
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
@@ -27,7 +22,7 @@ fn the_share_of_a_rail_that_either_side_cannot_make_goes_by_the_other() {
             let mut buffer = zeros(rank, Memory::HOST, MIB);
             if rank.index() == short {
                 // The buffer fits on both ports, and the second port's own pages do not.
-                set_lock_limit(pinned_bytes() + 2 * MIB);
+                set_lock_limit((status_kib("VmPin") << 10) + 2 * MIB);
             }
             for (seed, from) in [(1, 0), (2, 0), (3, 1)] {
                 assert!(is_zero_copy(Some(&carry(rank, from, seed, &mut buffer))));

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use uct::{Error, ErrorKind, Result};
 
 use super::dial::{Dial, PATIENCE};
@@ -24,9 +25,6 @@ use crate::host::{Host, random};
 /// Keys of the epoll set that are no channel.
 const COMMANDS: u64 = 0;
 const CALLERS: u64 = u64::MAX;
-
-/// Callers that have not said who they want. Past this, the oldest is dropped.
-const MOST_GUESTS: usize = 1024;
 
 /// How soon accepting is tried again after the process has run out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -70,6 +68,13 @@ impl Drop for Agent {
         // A panic has been reported already, and has released all that the thread had.
         let _ = self.thread.take().map(JoinHandle::join);
     }
+}
+
+/// How many callers that have not said who they want are kept. Past this, the oldest is dropped, so
+/// that strangers leave the process most of its descriptors.
+fn most_guests() -> usize {
+    const MOST: u64 = 1024;
+    getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / 4)) as usize
 }
 
 fn poller(mailbox: &Mailbox, listeners: &[TcpListener]) -> Result<OwnedFd, Errno> {
@@ -191,7 +196,7 @@ impl Exchange {
                         break;
                     }
                 };
-                if self.guests.len() >= MOST_GUESTS
+                if self.guests.len() >= most_guests()
                     && let Some(&oldest) = self.guests.keys().min()
                 {
                     self.guests.remove(&oldest);
