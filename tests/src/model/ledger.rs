@@ -2,7 +2,7 @@
 
 use super::dice::Dice;
 use super::place::Place;
-use super::plan::{AtomicStep, Data, Form};
+use super::plan::{AtomicKind, AtomicStep, Data, Form};
 
 pub(super) struct Ledger(pub [Vec<Vec<u8>>; 2]);
 
@@ -49,12 +49,12 @@ pub(super) fn apply(step: &AtomicStep, word: &mut [u8]) -> u64 {
     held[..word.len()].copy_from_slice(word);
     let held = u64::from_le_bytes(held);
     let result = match step.kind {
-        0 => held.wrapping_add(step.operand),
-        1 => held & step.operand,
-        2 => held | step.operand,
-        3 => held ^ step.operand,
-        4 | 5 => step.operand,
-        _ => held,
+        AtomicKind::Add => held.wrapping_add(step.operand),
+        AtomicKind::And => held & step.operand,
+        AtomicKind::Or => held | step.operand,
+        AtomicKind::Xor => held ^ step.operand,
+        AtomicKind::Swap | AtomicKind::Hit => step.operand,
+        AtomicKind::Miss => held,
     };
     word.copy_from_slice(&result.to_le_bytes()[..word.len()]);
     held

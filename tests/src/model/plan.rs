@@ -75,9 +75,25 @@ pub(super) enum Sequel {
 }
 
 #[derive(Clone, Copy, Debug)]
+pub(super) enum AtomicKind {
+    Add,
+    And,
+    Or,
+    Xor,
+    Swap,
+    /// A compare-and-swap that expects what the word holds, and one that does not.
+    Hit,
+    Miss,
+}
+
+impl AtomicKind {
+    const ALL: [Self; 7] =
+        [Self::Add, Self::And, Self::Or, Self::Xor, Self::Swap, Self::Hit, Self::Miss];
+}
+
+#[derive(Clone, Copy, Debug)]
 pub(super) struct AtomicStep {
-    /// Add, and, or, xor, swap, a compare-and-swap that matches, and one that does not.
-    pub kind: usize,
+    pub kind: AtomicKind,
     pub operand: u64,
     pub fetch: bool,
     pub blocking: bool,
@@ -208,7 +224,7 @@ impl<'a> Planner<'a> {
         let region = any_region(dice, memory);
         let offset = self.spaces[side].take(dice, region, width, width);
         let operations = (0..=dice.below(5)).map(|_| AtomicStep {
-            kind: dice.below(7),
+            kind: dice.pick(&AtomicKind::ALL),
             operand: dice.word(),
             fetch: dice.one_in(2),
             blocking: dice.one_in(3),

@@ -7,7 +7,9 @@ use super::dice::Dice;
 use super::holder::{Contents, Guards, Holder, local_list, remote_list, with_holder};
 use super::ledger::{self, Ledger};
 use super::place::{Place, REGIONS_OF_A_MEMORY, Shape};
-use super::plan::{Action, AtomicStep, Data, Form, LATE, Matching, Planner, Round, Sequel, Step};
+use super::plan::{
+    Action, AtomicKind, AtomicStep, Data, Form, LATE, Matching, Planner, Round, Sequel, Step,
+};
 use super::witness::Witness;
 use crate::Rank;
 use crate::pattern::assert_same;
@@ -338,11 +340,13 @@ impl<'a> Player<'a> {
     ) {
         let operand = narrow(step.operand);
         let atomic = match step.kind {
-            kind @ 0..5 => {
-                [Atomic::Add, Atomic::And, Atomic::Or, Atomic::Xor, Atomic::Swap][kind](operand)
-            }
-            5 => Atomic::CompareSwap { expected: narrow(held), new: operand },
-            _ => Atomic::CompareSwap { expected: narrow(held ^ 1), new: operand },
+            AtomicKind::Add => Atomic::Add(operand),
+            AtomicKind::And => Atomic::And(operand),
+            AtomicKind::Or => Atomic::Or(operand),
+            AtomicKind::Xor => Atomic::Xor(operand),
+            AtomicKind::Swap => Atomic::Swap(operand),
+            AtomicKind::Hit => Atomic::CompareSwap { expected: narrow(held), new: operand },
+            AtomicKind::Miss => Atomic::CompareSwap { expected: narrow(held ^ 1), new: operand },
         };
         if !step.fetch {
             self.endpoint.atomic(atomic, target).unwrap();

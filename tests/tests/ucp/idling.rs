@@ -5,8 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::time::{ClockId, clock_gettime};
 use ucxide::{Owned, Request, Wakeup, WorkerOptions};
+use ucxide_tests::usage::cpu_time;
 use ucxide_tests::{Job, Rank, machine};
 
 use crate::asynchronous::runtime;
@@ -20,10 +20,9 @@ fn pause() -> Duration {
 /// and one that spins takes far more than the limit.
 #[track_caller]
 fn assert_idle(wait: impl FnOnce()) {
-    let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-    let (before, start) = (used(), Instant::now());
+    let (before, start) = (cpu_time(), Instant::now());
     wait();
-    let (used, passed) = (used() - before, start.elapsed().max(pause()));
+    let (used, passed) = (cpu_time() - before, start.elapsed().max(pause()));
     assert!(used < passed / 10, "{used:?} of CPU time in {passed:?}");
 }
 
