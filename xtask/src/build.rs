@@ -76,6 +76,12 @@ pub fn for_tests(workspace: &Workspace) -> Result<Vec<Artifact>> {
     compile(&mut workspace.cargo(&everything))
 }
 
+/// Builds the loom models, which are a workspace of their own.
+pub fn loom_models(workspace: &Workspace) -> Result<Vec<Artifact>> {
+    let mut cargo = workspace.cargo("test --no-run --manifest-path tests/loom/Cargo.toml");
+    compile(cargo.arg("--target-dir").arg(&workspace.target))
+}
+
 /// Builds the comparison with UCX, beside the program that it runs.
 pub fn comparison(workspace: &Workspace) -> Result<PathBuf> {
     let built =

@@ -139,6 +139,20 @@ mod tests {
         Configuration::parse(include_str!("../../configure.toml")).unwrap();
     }
 
+    /// The sample is never edited: every later release must read it in this way.
+    #[test]
+    fn a_file_of_the_first_release_keeps_its_meaning() {
+        let sample =
+            Configuration::parse(include_str!("../tests/samples/configure-1.toml")).unwrap();
+        let wishes = ["cuda", "hip", "rc_verbs"].map(|module| sample.wish(module));
+        assert_eq!(wishes, [Wish::Yes, Wish::No, Wish::Auto]);
+        assert_eq!(
+            sample.site_defaults(),
+            "UCX_CUDA_COPY_MAX_REG_RATIO=\"0.25\"\nUCX_MAX_RNDV_RAILS=\"4\"\n\
+             UCX_NET_DEVICES=\"^docker0\"\nUCX_STRICT_PATHS=\"true\"\n"
+        );
+    }
+
     #[test]
     fn a_module_that_is_not_mentioned_is_auto() {
         assert_eq!(Configuration::parse("version = 1").unwrap().wish("cuda"), Wish::Auto);

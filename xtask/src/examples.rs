@@ -5,6 +5,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
+use crate::stage::Stage;
+use crate::tally::Tally;
+use crate::workspace::{Artifact, product};
+
+/// The name that selects these runs.
+pub const GROUP: &str = "examples";
+
 pub struct Example {
     pub name: &'static str,
     /// What it prints with host memory alone, if it runs so.
@@ -46,6 +53,25 @@ pub const EXAMPLES: &[Example] = &[
         on_gpu: Some("in a job of 1, each rank read the 1048576 words that a kernel stored"),
     },
 ];
+
+/// Runs each example with host memory alone, on the simulated driver, or both.
+pub fn run_all(tally: &mut Tally, stage: &Stage, artifacts: &[Artifact]) -> Result<()> {
+    for example in EXAMPLES {
+        let program = product(artifacts, example.name)?;
+        let mut on_host = stage.on_loopback(command(program));
+        on_host.env("UCX_MODULES", "^*");
+        let on_gpu = stage.with_simulated_driver(command(program))?;
+        let runs =
+            [("", on_host, example.on_host), (" on the simulated driver", on_gpu, example.on_gpu)];
+        for (place, mut command, expected) in runs {
+            let Some(expected) = expected else { continue };
+            let name = format!("{GROUP}/{}{place}", example.name);
+            println!("\n== {name}");
+            tally.judged(&name, prints(&mut command, expected)?);
+        }
+    }
+    Ok(())
+}
 
 /// The command that runs an example, and ends it with its second process if it hangs.
 pub fn command(program: &Path) -> Command {

@@ -6,10 +6,10 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::examples;
-use crate::prerequisites::{INSTALL, has_library, install, is_root, silent, succeeds};
-use crate::suite::{Suite, size};
+use crate::prerequisites::{has_libclang, provide, silent, succeeds};
+use crate::stage::Stage;
+use crate::suite::{Suite, run, size};
 use crate::tally::Tally;
-use crate::test::{Stage, run};
 use crate::workspace::{Artifact, Workspace, compile, product};
 
 pub const SUITE: &str = "job/jobs";
@@ -24,15 +24,9 @@ const FIRST_RANK_SPEAKS: &str =
 
 /// Prepares for building the `mpi` feature and running mpirun, or says why that cannot be done.
 pub fn prepare() -> Result<(), String> {
-    let ready = || {
-        let clang = std::env::var_os("LIBCLANG_PATH").is_some() || has_library("libclang");
-        let tools = ["mpicc --showme:version", "ompi_info --version", "mpirun --version"];
-        clang && tools.into_iter().all(|tool| succeeds(silent(tool)))
-    };
-    if !ready() && is_root() {
-        install(PACKAGES);
-    }
-    ready().then_some(()).ok_or_else(|| format!("needs Open MPI: sudo {INSTALL} {PACKAGES}"))
+    let tools = ["mpicc --showme:version", "ompi_info --version", "mpirun --version"];
+    let ready = || has_libclang() && tools.into_iter().all(|tool| succeeds(silent(tool)));
+    provide("Open MPI", PACKAGES, ready)
 }
 
 /// What the runs share.

@@ -1,14 +1,14 @@
 //! `cargo xtask test --long`: the tests that take minutes or gibibytes.
 
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::suite::{Needs, Suite, size};
+use crate::stage::Stage;
+use crate::suite::{Needs, Suite, run, size};
 use crate::tally::Tally;
-use crate::test::{Stage, VALGRIND, run, under_valgrind};
 use crate::workspace::{Workspace, compile};
-use crate::{prerequisites, rdma};
+use crate::{prerequisites, rdma, valgrind};
 
 /// The word for all that runs in the guest, and the module of the long tests that run only there.
 const SOFT_ROCE: &str = "soft_roce";
@@ -22,18 +22,22 @@ const IN_GUEST: &[(&str, &[&str])] = &[
 ];
 
 /// Runs the long tests that have `word` in their name, one at a time: they take gibibytes.
-pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
+pub fn long(workspace: &Workspace, word: &str) -> Result<Tally> {
     let is_for = |group| word.is_empty() || word == group;
     let (guest, packages) = (rdma::prepare(), rdma::buildable_packages());
-    let tests =
-        if is_for(VALGRIND) { "--tests" } else { "--test long_* --test faults --test limits" };
-    let arguments = format!("build {packages} --profile test --lib --bins {tests}");
+    let tests = if is_for(valgrind::GROUP) {
+        "--tests"
+    } else {
+        "--test long_* --test faults --test limits"
+    };
+    let arguments =
+        format!("build {packages} --profile test --lib --bins --example sim_hip {tests}");
     let artifacts = compile(&mut workspace.cargo(&arguments))?;
     let (stage, mut tally) = (Stage::new(workspace, &artifacts)?, Tally::new(false));
     let suites = Suite::all(workspace, &artifacts);
-    let mut found = is_for(VALGRIND);
+    let mut found = is_for(valgrind::GROUP);
     if found {
-        under_valgrind(&mut tally, workspace, &stage, &suites, true)?;
+        valgrind::run_all(&mut tally, workspace, &stage, &suites, true)?;
     }
     for suite in suites.iter().filter(|suite| suite.needs == Needs::Patience) {
         found |= on_host(&mut tally, &stage, suite, word)?;
@@ -56,8 +60,7 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<ExitCode> {
         }
     }
     ensure!(found, "no long test has {word} in its name");
-    println!("\n{tally}");
-    Ok(if tally.has_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(tally)
 }
 
 /// Has `command` run the tests with `word` in their name and none of `skipped`.

@@ -5,7 +5,7 @@ mod bundle;
 mod configure;
 mod dist;
 mod examples;
-mod flags;
+mod hip;
 mod install;
 mod jobs;
 mod licences;
@@ -13,6 +13,7 @@ mod long;
 mod modules;
 mod prerequisites;
 mod rdma;
+mod stage;
 mod suite;
 mod tally;
 mod test;
@@ -20,45 +21,112 @@ mod ucx;
 mod valgrind;
 mod workspace;
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
+use clap::Parser;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use flags::Flags;
 use workspace::Workspace;
 
-const USAGE: &str = "\
-Usage: cargo xtask COMMAND
+/// Builds, runs, tests and installs Ucxide.
+#[derive(Debug, PartialEq, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build `ucxide`, and the modules that configure.toml asks for, in target/release
+    Build,
+    /// Build, then run `ucxide` with these arguments
+    Run(PassedOn),
+    /// Build, then install the program, its modules and the rest
+    Install {
+        /// The folder to install under, such as ~/.local
+        #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(expand_home))]
+        prefix: PathBuf,
+        #[command(flatten)]
+        profile: Profile,
+    },
+    /// Make a tarball of an installation in target/dist, and print its path
+    Dist(Profile),
+    /// As root, install the Debian packages that rc_verbs, MPI and their tests need
+    Prepare,
+    /// Run every test but the long ones
+    Test {
+        /// Run only the suites with this in their name, or with --long the tests
+        word: Option<String>,
+        /// Run the tests that take minutes or gibibytes. The word valgrind runs the host suites
+        /// under that, and soft_roce all that runs on RDMA
+        #[arg(long)]
+        long: bool,
+    },
+    /// Build, find or install UCX, and compare; `bench --help` lists the arguments
+    Bench(PassedOn),
+    /// Make target/bundle, which runs the GPU tests on a machine without Rust
+    Bundle,
+}
 
-  build        build `ucxide`, and the modules that configure.toml asks for, in target/release
-  run ARGS...  build, then run `ucxide ARGS...`
-  install --prefix DIR [--profile NAME]
-               build, then install the program, its modules and the rest under DIR
-  dist [--profile NAME]
-               make a tarball of such an installation in target/dist, and print its path;
-               the profile is cargo's, and `test` takes what the tests built
-  package ARGS run `cargo package --workspace ARGS` on the crates that are published, and print
-               the folder of their packages
-  prepare      as root, install the Debian packages that rc_verbs, MPI and their tests need
-  test [WORD]  run every test but the long ones, or the suites with WORD in their name
-  test --long [WORD]
-               run the tests that take minutes or gibibytes, or those with WORD in their name;
-               valgrind runs the host suites under that, and soft_roce all that runs on RDMA
-  bench ARGS   build, find or install UCX, and compare; `bench --help` lists the arguments
-  bundle       make target/bundle, which runs the GPU tests on a machine without Rust";
+#[derive(Debug, PartialEq, clap::Args)]
+#[command(disable_help_flag = true)]
+struct PassedOn {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+#[derive(Debug, PartialEq, clap::Args)]
+struct Profile {
+    /// Cargo's profile; test takes the files that the tests built
+    #[arg(long = "profile", default_value = build::RELEASE)]
+    name: String,
+}
+
+/// Shells leave the tilde of `--prefix=~/opt` as it is.
+fn expand_home(path: PathBuf) -> Result<PathBuf> {
+    match path.strip_prefix("~") {
+        Ok(rest) => Ok(env::home_dir().context("cannot find the home directory")?.join(rest)),
+        Err(_) => Ok(path),
+    }
+}
 
 fn main() -> ExitCode {
-    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    match dispatch(&arguments) {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    let workspace = &Workspace::find()?;
+    match task {
+        Task::Build => drop(build::build(workspace)?),
+        Task::Run(PassedOn { arguments }) => {
+            return become_program(&build::build(workspace)?.program, &arguments);
         }
+        Task::Install { prefix, profile } => {
+            install::install(workspace, &profile.name, &prefix)?;
+            eprintln!("installed {}", prefix.join("bin/ucxide").display());
+        }
+        Task::Dist(profile) => println!("{}", dist::dist(workspace, &profile.name)?.display()),
+        Task::Prepare => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
+        Task::Test { word, long } => {
+            let word = &word.unwrap_or_default();
+            let tally =
+                if long { long::long(workspace, word) } else { test::test(workspace, word) }?;
+            println!("\n{tally}");
+            if !tally.has_passed() {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        Task::Bench(PassedOn { arguments }) => {
+            build::build(workspace)?;
+            let arguments = ucx::complete(workspace, &arguments)?;
+            return become_program(&build::comparison(workspace)?, &arguments);
+        }
+        Task::Bundle => bundle::bundle(workspace)?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Returns only if the program cannot be run.
@@ -67,42 +135,28 @@ fn become_program(program: &Path, arguments: &[OsString]) -> Result<ExitCode> {
     Err(error).with_context(|| format!("cannot run {}", program.display()))
 }
 
-fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
-    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
-    match words.iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
-        ["run", ..] => {
-            let program = build::build(&Workspace::find()?)?.program;
-            return become_program(&program, &arguments[1..]);
-        }
-        ["bench", ..] => {
-            let workspace = Workspace::find()?;
-            build::build(&workspace)?;
-            let arguments = ucx::complete(&workspace, &arguments[1..])?;
-            return become_program(&build::comparison(&workspace)?, &arguments);
-        }
-        [] | ["help"] | [.., "-h" | "--help"] => println!("{USAGE}"),
-        ["build"] => drop(build::build(&Workspace::find()?)?),
-        ["install", ..] => {
-            let Flags { prefix, profile } = Flags::parse(&arguments[1..])?;
-            let prefix = prefix.context("install needs a place, as in --prefix ~/.local")?;
-            install::install(&Workspace::find()?, &profile, &prefix)?;
-            eprintln!("installed {}", prefix.join("bin/ucxide").display());
-        }
-        ["dist", ..] => {
-            let Flags { prefix, profile } = Flags::parse(&arguments[1..])?;
-            ensure!(prefix.is_none(), "dist takes no prefix: the tarball works anywhere");
-            println!("{}", dist::dist(&Workspace::find()?, &profile)?.display());
-        }
-        ["package", ..] => {
-            println!("{}", dist::package(&Workspace::find()?, &arguments[1..])?.display());
-        }
-        ["prepare"] => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
-        ["test"] => return test::test(&Workspace::find()?, ""),
-        ["test", "--long"] => return long::long(&Workspace::find()?, ""),
-        ["test", "--long", word] => return long::long(&Workspace::find()?, word),
-        ["test", word] if !word.starts_with('-') => return test::test(&Workspace::find()?, word),
-        ["bundle"] => bundle::bundle(&Workspace::find()?)?,
-        _ => bail!("`{}` is not a command\n\n{USAGE}", words.join(" ")),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Task, clap::Error> {
+        Task::try_parse_from(line.split(' '))
     }
-    Ok(ExitCode::SUCCESS)
+
+    #[test]
+    fn a_tilde_means_the_home_directory_and_an_empty_prefix_is_refused() {
+        let (prefix, name) = (env::home_dir().unwrap().join("opt"), "release".into());
+        let expected = Task::Install { prefix, profile: Profile { name } };
+        assert_eq!(parse("xtask install --prefix=~/opt").unwrap(), expected);
+        assert_eq!(parse("xtask install --prefix=").unwrap_err().exit_code(), 2);
+    }
+
+    #[test]
+    fn run_and_bench_pass_every_argument_on() {
+        for words in ["--help", "-h", "--gpu -s 8", "perftest -l -t tag_bw --help"] {
+            let passed = || PassedOn { arguments: words.split(' ').map(Into::into).collect() };
+            assert_eq!(parse(&format!("xtask run {words}")).unwrap(), Task::Run(passed()));
+            assert_eq!(parse(&format!("xtask bench {words}")).unwrap(), Task::Bench(passed()));
+        }
+    }
 }

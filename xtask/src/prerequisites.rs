@@ -5,39 +5,35 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Once;
 
-/// Debian's packages for the suites that need root, each with a command that proves it present.
-const PACKAGES: &[(&str, &str)] = &[("iproute2", "ip -V"), ("nftables", "nft --version")];
+const INSTALL: &str = "apt-get install --yes --no-install-recommends";
 
-pub const INSTALL: &str = "apt-get install --yes --no-install-recommends";
+/// As root, installs Debian's `packages` unless `what` is `present`. Otherwise says how to.
+pub fn provide(what: &str, packages: &str, present: impl Fn() -> bool) -> Result<(), String> {
+    if !present() && is_root() {
+        update_lists();
+        println!("Installing Debian packages for the tests: {packages}");
+        succeeds(command(&format!("{INSTALL} {packages}")));
+    }
+    present().then_some(()).ok_or_else(|| format!("needs {what}: sudo {INSTALL} {packages}"))
+}
+
+/// Updates apt's lists, once. A failure, as of one broken source, need not stop an install.
+pub fn update_lists() {
+    static UPDATE: Once = Once::new();
+    UPDATE.call_once(|| _ = succeeds(command("apt-get update")));
+}
 
 /// Prepares for the suites that make network namespaces, or says why they cannot run.
 pub fn network_namespaces() -> Result<(), String> {
-    let packages = missing_packages();
-    if !packages.is_empty() && is_root() {
-        install(&packages);
-    }
-    let packages = missing_packages();
-    if !packages.is_empty() {
-        println!("Some tests need more packages: sudo {INSTALL} {packages}");
-        Err(format!("needs root and {packages}"))
-    } else if !is_root() {
+    let present = || succeeds(silent("ip -V")) && succeeds(silent("nft --version"));
+    provide("root, ip and nft", "iproute2 nftables", present)?;
+    if !is_root() {
         Err("needs root".into())
     } else if !succeeds(silent("unshare --net true")) {
         Err("needs CAP_SYS_ADMIN, to make network namespaces".into())
     } else {
         Ok(())
     }
-}
-
-/// Prepares for the suites that load AMD's own runtime, or says why they cannot run.
-pub fn hip_runtime() -> Result<(), String> {
-    const PACKAGE: &str = "libamdhip64-5";
-    let present =
-        || has_library("libamdhip64.so") || Path::new("/opt/rocm/lib/libamdhip64.so").exists();
-    if !present() && is_root() {
-        install(PACKAGE);
-    }
-    present().then_some(()).ok_or_else(|| format!("needs a HIP runtime: sudo {INSTALL} {PACKAGE}"))
 }
 
 /// Says why the suites cannot run on NVIDIA's own driver, if they cannot.
@@ -54,21 +50,12 @@ pub fn has_library(name: &str) -> bool {
     cache.is_ok_and(|cache| String::from_utf8_lossy(&cache.stdout).contains(name))
 }
 
+pub fn has_libclang() -> bool {
+    std::env::var_os("LIBCLANG_PATH").is_some() || has_library("libclang")
+}
+
 pub fn is_root() -> bool {
     std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
-}
-
-pub fn install(packages: &str) {
-    println!("Installing Debian packages for the tests: {packages}");
-    // Lists that are out of date, or one broken source, need not stop the install.
-    static UPDATE: Once = Once::new();
-    UPDATE.call_once(|| _ = succeeds(command("apt-get update")));
-    succeeds(command(&format!("{INSTALL} {packages}")));
-}
-
-fn missing_packages() -> String {
-    let missing = PACKAGES.iter().filter(|(_, proof)| !succeeds(silent(proof)));
-    missing.map(|&(package, _)| package).collect::<Vec<_>>().join(" ")
 }
 
 fn command(line: &str) -> Command {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::prerequisites::{INSTALL, has_library, install, is_root, silent, succeeds};
+use crate::prerequisites::{has_libclang, is_root, provide, silent, succeeds, update_lists};
 use crate::suite::{Needs, Suite};
 
 pub const MODULE: &str = "rc_verbs";
@@ -31,8 +31,7 @@ const GUEST_VARIABLES: &[&str] = &[
 pub fn probe() -> Result<&'static str, &'static str> {
     let tools =
         ["cmake --version", "make -v", "python3 -V", "pkg-config libibverbs libnl-route-3.0"];
-    let clang = std::env::var_os("LIBCLANG_PATH").is_some() || has_library("libclang");
-    if clang && tools.into_iter().all(|tool| succeeds(silent(tool))) {
+    if has_libclang() && tools.into_iter().all(|tool| succeeds(silent(tool))) {
         return Ok("cmake, libclang and libibverbs are installed");
     }
     Err("it needs cmake, libclang and libibverbs-dev: see docs/rdma.md")
@@ -47,20 +46,15 @@ pub fn buildable_packages() -> &'static str {
 pub fn prepare() -> Result<(), String> {
     let packages = format!("{BUILD_PACKAGES} {GUEST_PACKAGES}");
     let ready = || probe().is_ok() && GUEST_PACKAGES.split(' ').all(is_installed);
-    if !ready() && is_root() {
-        install(&packages);
-    } else if is_root() && !kernel_is_cached() {
-        // The first boot downloads a kernel, which lists that are absent or old cannot name.
-        println!("Updating apt's lists, to fetch the guest's kernel");
-        succeeds(silent("apt-get update"));
+    provide("Debian packages", &packages, ready)?;
+    if std::env::consts::ARCH != "x86_64" {
+        return Err("the Soft-RoCE guest runs x86-64 programs only".into());
     }
-    if !ready() {
-        Err(format!("needs Debian packages: sudo {INSTALL} {packages}"))
-    } else if std::env::consts::ARCH != "x86_64" {
-        Err("the Soft-RoCE guest runs x86-64 programs only".into())
-    } else {
-        Ok(())
+    // The first boot downloads a kernel, which lists that are absent or old cannot name.
+    if is_root() && !kernel_is_cached() {
+        update_lists();
     }
+    Ok(())
 }
 
 /// Whether `tests/with-soft-roce` has unpacked a kernel. A folder with an extension is unfinished.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::tally::Counts;
+use crate::tally::{Counts, Tally};
 use crate::workspace::{Artifact, Workspace, stdout_of};
 
 /// What a suite needs, which the start of its name tells.
@@ -96,6 +96,15 @@ impl Suite {
 pub fn size(command: &mut Command) -> Result<usize> {
     let list = stdout_of(command.arg("--list"))?;
     Ok(list.lines().filter(|line| line.ends_with(": test")).count())
+}
+
+/// Runs one suite under the heading `name`, and records its results.
+pub fn run(tally: &mut Tally, name: &str, command: &mut Command) -> Result<()> {
+    println!("\n== {name}");
+    let (succeeded, summaries) = watch(command)?;
+    // Earlier summaries come from copies of the program that its tests start as peers.
+    tally.ran(name, succeeded, &summaries[summaries.len().saturating_sub(1)..]);
+    Ok(())
 }
 
 /// Runs tests with their output shown. Returns whether the command succeeded, and the counts of

@@ -6,8 +6,14 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::prerequisites::{INSTALL, install, is_root, silent, succeeds};
-use crate::suite::Suite;
+use crate::prerequisites::{provide, silent, succeeds};
+use crate::stage::Stage;
+use crate::suite::{Suite, run, size};
+use crate::tally::Tally;
+use crate::workspace::Workspace;
+
+/// The name that selects these runs among the long tests.
+pub const GROUP: &str = "valgrind";
 
 /// Each process takes half a second to start, so a short run has few tests, which do much.
 const SHORT: &[&str] =
@@ -26,17 +32,32 @@ const SKIPPED: &[&str] = &[
 const MEMCHECK: &str = "--quiet --trace-children=yes --error-exitcode=99 --fair-sched=yes \
     --read-inline-info=no --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite";
 
-/// Installs valgrind, or says why the suites cannot run under it.
-pub fn prepare() -> Result<(), String> {
-    let present = || succeeds(silent("valgrind --version"));
-    if !present() && is_root() {
-        install("valgrind");
+/// Runs a few tests of the host suites under memcheck, or the `whole` of them.
+pub fn run_all(
+    tally: &mut Tally,
+    workspace: &Workspace,
+    stage: &Stage,
+    suites: &[Suite],
+    whole: bool,
+) -> Result<()> {
+    for suite in suites {
+        let Some(arguments) = arguments(suite, whole) else { continue };
+        let name = format!("{} under {GROUP}", suite.name);
+        if let Err(reason) =
+            provide("valgrind", "valgrind", || succeeds(silent("valgrind --version")))
+        {
+            tally.skipped(&name, size(suite.command().args(arguments))?, &reason);
+            continue;
+        }
+        let logs = workspace.fresh_directory("valgrind-logs")?;
+        run(tally, &name, command(&stage.on_loopback(suite.command()), &logs).args(arguments))?;
+        tally.judged(&format!("{name}: its reports"), is_clean(&logs)?);
     }
-    present().then_some(()).ok_or_else(|| format!("needs valgrind: sudo {INSTALL} valgrind"))
+    Ok(())
 }
 
 /// The tests of `suite` to run, if any: a few, or the `whole` of it.
-pub fn arguments(suite: &Suite, whole: bool) -> Option<Vec<&'static str>> {
+fn arguments(suite: &Suite, whole: bool) -> Option<Vec<&'static str>> {
     match suite.name.as_str() {
         "tests/ucp" if !whole => Some(SHORT.into()),
         "tests/ucp" | "tests/model" | "plugins/host/conformance" | "plugins/tcp/conformance"
@@ -49,7 +70,7 @@ pub fn arguments(suite: &Suite, whole: bool) -> Option<Vec<&'static str>> {
 }
 
 /// Runs the program of `plain` under memcheck, which writes a file for each process to `logs`.
-pub fn command(plain: &Command, logs: &Path) -> Command {
+fn command(plain: &Command, logs: &Path) -> Command {
     let mut command = Command::new("valgrind");
     command.args(MEMCHECK.split(' ')).arg(format!("--log-file={}/%p", logs.display()));
     command.arg(concat!("--suppressions=", env!("CARGO_MANIFEST_DIR"), "/src/valgrind.supp"));
@@ -67,7 +88,7 @@ pub fn command(plain: &Command, logs: &Path) -> Command {
 
 /// Shows what memcheck has written, and says whether that is nothing. A process that a test kills
 /// has no exit code to tell.
-pub fn is_clean(logs: &Path) -> Result<bool> {
+fn is_clean(logs: &Path) -> Result<bool> {
     let mut reports = String::new();
     for log in fs::read_dir(logs)? {
         reports += &String::from_utf8_lossy(&fs::read(log?.path())?);

@@ -1,4 +1,4 @@
-//! `install` and `dist`, with what the tests built, and the metadata of the published crates.
+//! `install` and `dist`, with what the tests built, and the packages of the crates.
 
 mod user;
 
@@ -8,9 +8,16 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use user::{checkout, installed, outputs, text, xtask};
+use user::{checkout, installed, outputs, text};
 
 const EDITED: &str = "UCX_RNDV_THRESH=12345\n";
+
+/// `cargo xtask`, with these arguments separated by spaces.
+fn xtask(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xtask"));
+    command.current_dir(checkout()).args(arguments.split(' '));
+    command
+}
 
 /// Checks the installation at `prefix` through `program`. `log` says which modules were built.
 fn assert_works(prefix: &Path, program: &Path, log: &str) {
@@ -101,5 +108,18 @@ fn every_published_crate_has_its_metadata_and_licences() {
             let ours = fs::read(checkout().join(licence)).unwrap();
             assert!(fs::read(manifest.with_file_name(licence)).ok() == Some(ours), "{manifest:?}");
         }
+    }
+}
+
+#[test]
+fn cargo_packages_the_whole_workspace() {
+    let target = tempfile::tempdir().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(checkout()).args(["package", "--workspace", "--no-verify", "--allow-dirty"]);
+    text(cargo.args(["--offline", "--target-dir"]).arg(target.path()));
+    let archive = format!("package/ucxide-uct-{}.crate", env!("CARGO_PKG_VERSION"));
+    let files = text(Command::new("tar").arg("-tf").arg(target.path().join(archive)));
+    for file in ["/LICENSE-APACHE\n", "/LICENSE-MIT\n", "/README.md\n", "/include/uct.h\n"] {
+        assert!(files.contains(file), "{files}");
     }
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use user::{checkout, installed, text, xtask};
+use user::{checkout, installed, text};
 
 fn url() -> String {
     format!("file://{}", checkout().display())
@@ -24,16 +24,11 @@ static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
     target
 });
 
-/// Sets `command` to build as quickly as cargo can.
-fn unoptimised(mut command: Command) -> Command {
-    command.env("CARGO_TARGET_DIR", &*TARGET).env("CARGO_INCREMENTAL", "0");
-    command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false");
-    command
-}
-
-/// Cargo in `folder`, where the checkout's `.cargo/config.toml` does not reach.
+/// Cargo in `folder`, set to build as quickly as it can.
 fn cargo(folder: &Path, arguments: &str) -> Command {
-    let mut cargo = unoptimised(Command::new(env!("CARGO")));
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.env("CARGO_TARGET_DIR", &*TARGET).env("CARGO_INCREMENTAL", "0");
+    cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false");
     cargo.current_dir(folder).args(arguments.split(' '));
     cargo
 }
@@ -110,11 +105,9 @@ fn a_new_crate_can_install_the_library_and_run_the_readme_example() {
 
 #[test]
 #[ignore = "compiles for minutes: run cargo xtask test --long"]
-fn every_published_crate_builds_from_the_package_that_users_install() {
-    let folder = text(&mut unoptimised(xtask("package --allow-dirty")));
-    let archive = format!("{}/ucxide-uct-{}.crate", folder.trim_end(), env!("CARGO_PKG_VERSION"));
-    let files = text(Command::new("tar").arg("-tf").arg(archive));
-    for file in ["/LICENSE-APACHE\n", "/LICENSE-MIT\n", "/README.md\n", "/include/uct.h\n"] {
-        assert!(files.contains(file), "{files}");
-    }
+fn every_crate_builds_from_the_package_that_users_install() {
+    // Cargo serves the packages to each other as a registry in the target directory, and trusts what
+    // it once unpacked from there. Under a name used before, it would verify an earlier run's code.
+    let target = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    text(cargo(checkout(), "package --workspace --allow-dirty --target-dir").arg(target.path()));
 }

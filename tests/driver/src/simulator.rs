@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use crate::raw;
+use super::raw;
 
 /// Has the next `times` calls of a function give `status`: all of them if negative, none if zero.
 pub fn fail(function: &CStr, status: usize, times: isize) {

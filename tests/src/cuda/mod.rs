@@ -2,15 +2,18 @@
 //!
 //! They are named as in CUDA, and are HIP's if the GPU under test is AMD's.
 
+// A link to the crate that the plugins' tests use. Cargo could not package a dependency on that.
+#[path = "driver/lib.rs"]
+pub mod driver;
 mod memory;
 mod stream;
 pub mod trial;
 
-use test_driver::{call, get, is_hip};
+use driver::{call, get, is_hip};
 
+pub use driver::simulator;
 pub use memory::{Allocation, CHUNK, Kind};
 pub use stream::{Stall, Stream};
-pub use test_driver::simulator;
 
 /// Of the names that CUDA and HIP have for one function, that of the GPU under test.
 fn either(cuda: &'static str, hip: &'static str) -> &'static str {

@@ -3,8 +3,8 @@
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-use test_driver::{call, get, status};
 use ucxide::{After, Buffer, Foreign, Memory, MemoryType};
+use ucxide_tests::cuda::driver::{call, get, status};
 use ucxide_tests::cuda::trial::{carry, zeros};
 use ucxide_tests::{Job, Rank, pattern};
 

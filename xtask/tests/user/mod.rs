@@ -7,13 +7,6 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// `cargo xtask`, with these arguments separated by spaces.
-pub fn xtask(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_xtask"));
-    command.current_dir(checkout()).args(arguments.split(' '));
-    command
-}
-
 /// An installed program, which no variable tells where anything is. It is ended if it hangs.
 pub fn installed(program: &Path, arguments: &str) -> Command {
     let mut command = Command::new("timeout");
