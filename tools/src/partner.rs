@@ -93,7 +93,9 @@ pub fn lead<T>(
     let context = Context::with_settings(&settings_with(overrides)?)?;
     let worker = context.worker()?;
     let mut partner = Partner::start(role, overrides)?;
-    let endpoint = worker.connect(&partner.address()?)?;
+    // A process that refuses a connection at once has either ended already, or will not end.
+    let endpoint = (worker.connect(&partner.address()?))
+        .map_err(|error| partner.explain(error.into(), Duration::from_secs(1)))?;
     let link = Link { context, endpoint, socket: partner.socket.get_ref().try_clone()? };
     let outcome = (|| {
         link.say("")?;
@@ -105,11 +107,7 @@ pub fn lead<T>(
         Ok(value) => partner.end().map(|()| value),
         Err(error) if blames_peer(&error) => {
             link.endpoint.abort();
-            Err(match partner.end_within(Duration::from_secs(5)).and_then(Result::err) {
-                // What was being done stays, and the cause is replaced.
-                Some(cause) if error.chain().count() > 1 => cause.context(error.to_string()),
-                cause => cause.unwrap_or(error),
-            })
+            Err(partner.explain(error, Duration::from_secs(5)))
         }
         Err(error) => {
             // Otherwise dropping the endpoint would wait for a process that is out of step.
@@ -159,6 +157,15 @@ impl Partner {
 
     fn end(&mut self) -> Result<()> {
         self.end_within(PATIENCE).unwrap_or_else(|| Err(anyhow!("the second process does not end")))
+    }
+
+    /// `error`, with the process's own failure or death as its cause, if that comes in time.
+    fn explain(&mut self, error: anyhow::Error, timeout: Duration) -> anyhow::Error {
+        match self.end_within(timeout).and_then(Result::err) {
+            // What was being done stays, and the cause is replaced.
+            Some(cause) if error.chain().count() > 1 => cause.context(error.to_string()),
+            cause => cause.unwrap_or(error),
+        }
     }
 
     /// How the process ended, if it does so in time.
