@@ -1,10 +1,10 @@
 //! `ucxide completions`: a script for a shell.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 use clap::Command;
 use clap_complete::Shell;
+
+use crate::terminal;
 
 /// The arguments of `ucxide completions`.
 #[derive(clap::Args)]
@@ -21,5 +21,5 @@ pub fn run(Options { shell }: Options, program: &Command) -> Result<()> {
     // It also panics if a write fails, so it gets no pipe to write to.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut program, "ucxide", &mut script);
-    Ok(io::stdout().lock().write_all(&script)?)
+    terminal::print(String::from_utf8(script)?.trim_end())
 }

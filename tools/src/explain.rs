@@ -47,9 +47,18 @@ enum Peer {
     Inter,
 }
 
-fn memories(text: &str) -> ucxide::Result<(Memory, Memory)> {
+fn memories(text: &str) -> Result<(Memory, Memory)> {
     let (source, sink) = text.split_once(',').unwrap_or((text, text));
-    Ok((source.parse()?, sink.parse()?))
+    Ok((memory(source)?, memory(sink)?))
+}
+
+fn memory(text: &str) -> Result<Memory> {
+    let memory: Memory = text.parse()?;
+    ensure!(
+        memory.memory_type() != MemoryType::HOST || [Memory::HOST, Memory::HEAP].contains(&memory),
+        "there is no such memory as {memory}"
+    );
+    Ok(memory)
 }
 
 pub fn run(Options { op, memory: (source, sink), peer, json }: Options) -> Result<()> {
@@ -63,20 +72,8 @@ pub fn run(Options { op, memory: (source, sink), peer, json }: Options) -> Resul
         Peer::Intra => Proximity::SameHost,
         Peer::Inter => Proximity::OtherHost,
     };
-    for memory in
-        [source, sink].into_iter().filter(|memory| memory.memory_type() == MemoryType::HOST)
-    {
-        ensure!(
-            [Memory::HOST, Memory::HEAP].contains(&memory),
-            "there is no such memory as {memory}"
-        );
-    }
     let explanation = Context::new()?.explain(operation, source, sink, proximity)?;
-    Ok(if json {
-        terminal::print_json(&to_json(&explanation))
-    } else {
-        terminal::print(explanation)
-    }?)
+    if json { terminal::print_json(&to_json(&explanation)) } else { terminal::print(explanation) }
 }
 
 fn to_json(explanation: &Explanation) -> Value {

@@ -17,6 +17,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use terminal::OutputError;
+
+/// What clap exits with, for a command line that it refuses.
+const USAGE: u8 = 2;
 /// What a shell reports of a program that a closed pipe ended.
 const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 
@@ -30,7 +34,7 @@ struct Cli {
 
 const AFTER_HELP: &str = "\
 Start with `ucxide demo`. Settings are UCX_* variables: `ucxide info -cf` lists them.
-The exit status is 0 for success, 1 for a failure, 2 for a command line that cannot be read, and
+The exit status is 0 for success, 1 for a failure, 2 for a mistake in the command line, and
 141 if the reader of the output has gone.";
 
 #[derive(Subcommand)]
@@ -87,12 +91,13 @@ enum Command {
 
 fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
-        let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        if cause == Some(io::ErrorKind::BrokenPipe) && error.chain().count() == 1 {
+        if let Some(OutputError(cause)) = error.downcast_ref()
+            && cause.kind() == io::ErrorKind::BrokenPipe
+        {
             return ExitCode::from(CLOSED_PIPE);
         }
         terminal::complain(format_args!("{error:#}"));
-        ExitCode::FAILURE
+        if error.is::<perftest::UsageError>() { ExitCode::from(USAGE) } else { ExitCode::FAILURE }
     })
 }
 

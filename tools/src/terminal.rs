@@ -4,15 +4,21 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+/// Stdout took no more. The type tells that from a failure of any socket.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the output: {0}")]
+pub struct OutputError(pub io::Error);
+
 /// Prints a line. Unlike `println!`, it does not panic once the reader has gone.
-pub fn print(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout().lock(), "{text}")
+pub fn print(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout().lock(), "{text}").map_err(OutputError)?)
 }
 
 /// Prints `value` as an indented JSON document.
-pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
     print(format_args!("{value:#}"))
 }
 

@@ -3,7 +3,8 @@
 mod program;
 
 use std::fs;
-use std::process::{Child, Command};
+use std::io::Read;
+use std::process::{Child, Command, Stdio};
 
 use program::{Run, eventually, having, json, run, run_while, text};
 use rustix::process::{Pid, Signal, kill_process};
@@ -78,13 +79,42 @@ fn nothing_is_taken_from_a_folder_like_tmp_where_anybody_can_add_files() {
 #[test]
 fn the_printed_settings_read_back_as_a_ucx_conf() {
     let folder = tempfile::tempdir().unwrap();
-    let printed = text(ucxide("info -cf").env("UCX_RNDV_THRESH", "'12k'"));
+    let set = [("UCX_RNDV_THRESH", "'12k'"), ("UCX_MODULE_DIR", "/no/modules #2")];
+    let printed = text(ucxide("info -cf").envs(set));
     assert!(printed.contains("# set by the environment; default: auto\nUCX_RNDV_THRESH=12k\n"));
     fs::write(folder.path().join("ucx.conf"), &printed).unwrap();
 
     let read_back = run(ucxide("info -c").env("UCX_CONFIG_DIR", folder.path()));
     assert_eq!((read_back.code, &*read_back.stderr), (Some(0), ""));
     assert!(read_back.stdout.lines().eq(printed.lines().filter(|line| line.starts_with("UCX_"))));
+}
+
+#[test]
+fn the_printed_settings_keep_a_secret() {
+    for flags in ["info -c", "info -cf", "info -c --json"] {
+        let printed = text(ucxide(flags).env("UCX_JOB_SECRET", "swordfish"));
+        assert!(printed.contains("UCX_JOB_SECRET") && !printed.contains("swordfish"), "{printed}");
+    }
+}
+
+/// The sample is never edited: every later release must read it in this way.
+#[test]
+fn a_ucx_conf_of_the_first_release_keeps_its_meaning() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/0.1");
+    let info = json(ucxide("info -c").env("UCX_CONFIG_DIR", sample));
+    for (name, value) in [
+        ("UCX_TLS", "sm, tcp"),
+        ("UCX_RNDV_THRESH", "auto,intra:64k"),
+        ("UCX_RNDV_FRAG_SIZE", "host:512k,cuda:4m"),
+        ("UCX_KEEPALIVE_TIMEOUT", "2m"),
+        ("UCX_STRICT_PATHS", "yes"),
+        ("UCX_MODULE_DIR", "/opt/modules#1"),
+        ("UCX_TCP_SNDBUF", "1.5M"),
+        ("UCX_TCP_RCVBUF", "auto"),
+        ("UCX_TCP_NODELAY", "n"),
+    ] {
+        assert_eq!(having(&info["settings"], &[("name", name)])[0]["value"], value, "{name}");
+    }
 }
 
 #[test]
@@ -179,7 +209,7 @@ fn bad_input_is_refused_with_its_cause() {
     assert_refused(ucxide("demo --size 1").env("UCX_TLS", "self"), 1, "UCX_TLS");
     assert_refused(&mut ucxide("explain -m cuda-fast"), 2, "names no memory");
     assert_refused(&mut ucxide("explain -m host,floppy"), 1, "no module handles floppy memory");
-    assert_refused(&mut ucxide("explain -m host-vmm"), 1, "no such memory");
+    assert_refused(&mut ucxide("explain -m host-vmm"), 2, "no such memory");
     assert_refused(&mut ucxide("info -t pigeon"), 1, "no transport is called pigeon");
     assert_refused(&mut ucxide("completions dos"), 2, "possible values: bash");
     assert_refused(&mut ucxide("check-peer"), 1, "only `ucxide demo` and `ucxide check`");
@@ -219,6 +249,18 @@ fn a_closed_pipe_ends_every_command_quietly() {
         let output = ucxide(command).stdout(closed_pipe()).output().unwrap();
         assert_eq!((output.status.code(), &*output.stderr), (Some(status), &[][..]), "{command}");
     }
+}
+
+#[test]
+fn a_pipe_that_closes_in_the_middle_of_a_batch_ends_it_quietly() {
+    let batch = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&batch, "endless -t tag_bw -n 1000000000000000").unwrap();
+    let mut command = ucxide("perftest -l -v -b");
+    command.arg(batch.path()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(141), &[][..]));
 }
 
 #[test]

@@ -37,7 +37,10 @@ fn every_test() -> Vec<String> {
 }
 
 fn assert_fails(ended: &Ended, reason: &str) {
-    assert!(!ended.success && ended.errors.contains(reason), "expected {reason:?}: {ended:?}");
+    assert!(
+        ended.code == Some(1) && ended.errors.contains(reason),
+        "expected {reason:?}: {ended:?}"
+    );
 }
 
 #[test]
@@ -54,7 +57,7 @@ fn every_test_runs_over_tcp() {
 fn every_test_runs_within_one_process() {
     for flags in every_test() {
         let ended = Process::start("all", &format!("-l -n 70 -w 3 -f -v {flags}")).end();
-        assert!(ended.success, "{flags}: {ended:?}");
+        assert!(ended.code == Some(0), "{flags}: {ended:?}");
         assert_eq!(figures(&ended.output)[0], 70.0);
     }
 }
@@ -99,7 +102,8 @@ fn the_table_ends_with_the_final_row() {
 fn batch_files_run_every_combination_over_the_command_line() {
     let folder = tempfile::tempdir().unwrap();
     let (tests, counts) = (folder.path().join("tests"), folder.path().join("counts"));
-    std::fs::write(&tests, "# Two tests\nsend -t tag_bw\n\nget -t ucp_get # the other\n").unwrap();
+    std::fs::write(&tests, "\u{feff}# Two tests\nsend -t tag_bw\n\nget -t ucp_get # the other\n")
+        .unwrap();
     std::fs::write(&counts, "usual\r\nfew -n 7\r\n").unwrap();
     let flags = format!("-b {} -b {} -n 30 -w 3 -V -f -v", tests.display(), counts.display());
     let output = run("sm", &flags);
@@ -214,12 +218,21 @@ fn bad_flags_are_named() {
         ("-t tag_bw -D iov -s 64:2 -i 8", "-i 8 is less than"),
         ("-t tag_bw -E spin", "poll, sleep"),
         ("-t tag_bw -R 101", "from 0 to 100"),
-        ("-t tag_bw -c 99999", "CPU 99999"),
+        ("-t tag_bw -c 99999", "the number of a CPU"),
         ("-t tag_bw 127.0.0.1", "cannot be used with"),
-        ("-t ucp_am_bw -H 9000", "header holds"),
         ("-t ucp_add -s 16", "4 or 8 bytes"),
         ("-t ucp_put_lat -s 0", "cannot be 0"),
         ("-t ucp_put_list -s 8,16", "SIZE:COUNT"),
+    ] {
+        let ended = Process::start("all", &format!("-l {flags}")).end();
+        assert!(ended.code == Some(2) && ended.errors.contains(reason), "{flags}: {ended:?}");
+    }
+}
+
+#[test]
+fn a_test_that_cannot_be_read_or_run_is_a_failure() {
+    for (flags, reason) in [
+        ("-t ucp_am_bw -H 9000", "header holds"),
         ("-b no-such-file", "cannot read the batch file no-such-file"),
         ("-b /dev/null", "holds no test"),
     ] {

@@ -2,6 +2,7 @@
 
 mod atomics;
 mod case;
+mod checker;
 mod exchange;
 mod module;
 mod report;
@@ -11,20 +12,16 @@ mod watchdog;
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
-use indicatif::ProgressBar;
-use uct::conformance;
-use ucxide::{Context, Memory, Settings};
+use anyhow::Result;
+use ucxide::{Context, Settings};
 
-use crate::inventory::{Inventory, Transport};
-use crate::partner::{self, Link, Override};
-use crate::terminal;
-use case::{Case, Operation};
-use exchange::Exchange;
+use crate::inventory::Inventory;
+use crate::partner;
+use case::Operation;
+use checker::Checker;
 pub use exchange::follow;
-use report::{Outcome, Report};
+use report::Outcome;
 use route::Route;
-use watchdog::Watchdog;
 
 /// The hidden subcommand that runs [`follow`].
 pub const ROLE: &str = "check-peer";
@@ -40,12 +37,6 @@ pub struct Options {
     module: Option<PathBuf>,
 }
 
-struct Checker {
-    report: Report,
-    bar: ProgressBar,
-    watchdog: Watchdog,
-}
-
 pub fn run(Options { json, module }: Options) -> Result<()> {
     if let Some(file) = module {
         return module::check(&file, json);
@@ -58,16 +49,13 @@ pub fn run(Options { json, module }: Options) -> Result<()> {
     let inventory = Inventory::take(&settings)?;
     let routes = Route::all(&inventory);
 
-    let bar = terminal::progress(inventory.transports.len() + routes.len() * Operation::ALL.len());
-    let report = Report::new(json, bar.clone());
-    let mut checker = Checker { report, bar, watchdog: Watchdog::start()? };
+    let steps = inventory.transports.len() + routes.len() * Operation::ALL.len();
+    let mut checker = Checker::new(steps, json)?;
     for module in &inventory.absent_modules {
         checker.report.add(&module.name, "module", Outcome::Skipped(module.reason.clone()))?;
     }
     for transport in &inventory.transports {
-        checker.begin(format!("{}: conformance", transport.name()));
-        let outcome = conform(&inventory, transport, &settings);
-        checker.end(transport.name(), "conformance", outcome)?;
+        checker.transport(&inventory, transport, &settings)?;
     }
     for route in &routes {
         checker.route(route, &local)?;
@@ -77,87 +65,4 @@ pub fn run(Options { json, module }: Options) -> Result<()> {
         checker.report.add("two processes", "operations", Outcome::Skipped(reason.into()))?;
     }
     checker.report.conclude()
-}
-
-fn conform(inventory: &Inventory, transport: &Transport, settings: &Settings) -> Outcome {
-    match transport.allowed.then(|| transport.devices()) {
-        None => return Outcome::Skipped("UCX_TLS leaves it out".into()),
-        Some(Err(error)) if error.kind() == uct::ErrorKind::NoDevice => {
-            return Outcome::Skipped(error.to_string());
-        }
-        Some(Err(error)) => return Outcome::Failed(error.to_string()),
-        Some(Ok(_)) => {}
-    }
-    let report = conformance::run(&inventory.registry, transport.name(), settings);
-    let failures: Vec<String> =
-        report.failures().map(|case| format!("{}: {}", case.name, case.outcome)).collect();
-    match report.passed() {
-        _ if !failures.is_empty() => Outcome::Failed(failures.join("; ")),
-        0 => Outcome::Skipped("no case of the kit applies".into()),
-        passed => Outcome::Passed(format!("{passed} cases")),
-    }
-}
-
-impl Checker {
-    fn begin(&self, step: String) {
-        self.bar.set_message(step.clone());
-        self.watchdog.feed(step);
-    }
-
-    fn end(&mut self, subject: &str, check: &str, outcome: Outcome) -> Result<()> {
-        self.bar.inc(1);
-        self.watchdog.rest();
-        self.report.add(subject, check, outcome)
-    }
-
-    /// Checks each operation over `route`. After a failure the next gets a fresh second process.
-    fn route(&mut self, route: &Route, local: &Override) -> Result<()> {
-        let overrides: Vec<Override> =
-            route.overrides().into_iter().chain([local.clone()]).collect();
-        let (subject, mut left) = (route.to_string(), Operation::ALL);
-        while !left.is_empty() {
-            self.begin(format!("{subject}: connecting"));
-            let mut printed = Ok(());
-            let led = partner::lead(ROLE, &overrides, |link| {
-                let (memories, mut exchange) = (link.context.memories()?, Exchange::new(link));
-                while let Some((&operation, rest)) = left.split_first().filter(|_| printed.is_ok())
-                {
-                    let summary =
-                        self.operation(link, &mut exchange, &subject, operation, &memories)?;
-                    printed = self.end(&subject, operation.name(), Outcome::Passed(summary));
-                    left = rest;
-                }
-                self.begin(format!("{subject}: closing"));
-                Ok(())
-            });
-            printed?;
-            if let Err(error) = led {
-                let check = left.split_off_first().map_or("close", |operation| operation.name());
-                self.end(&subject, check, Outcome::Failed(format!("{error:#}")))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs every case of `operation`, and says what they covered.
-    fn operation(
-        &self,
-        link: &Link,
-        exchange: &mut Exchange<'_>,
-        subject: &str,
-        operation: Operation,
-        memories: &[Memory],
-    ) -> Result<String> {
-        let (pairs, mut cases, mut longest) = (operation.pairs(memories), 0, 0);
-        for &(source, sink) in &pairs {
-            self.begin(format!("{subject}: {} from {source} to {sink}", operation.name()));
-            for length in operation.lengths(&link.endpoint, source, sink)? {
-                let led = exchange.lead(Case { operation, source, sink, length });
-                led.with_context(|| format!("{length} bytes from {source} to {sink}"))?;
-                longest = length.max(longest);
-                cases += 1;
-            }
-        }
-        Ok(format!("{cases} cases, {} memory pairs, up to {longest} bytes", pairs.len()))
-    }
 }

@@ -4,11 +4,9 @@ use std::path::{self, Path};
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::report::{Outcome, Report};
-use super::watchdog::Watchdog;
-use super::{Checker, conform};
+use super::checker::Checker;
 use crate::inventory::Inventory;
-use crate::{partner, terminal};
+use crate::partner;
 
 pub fn check(file: &Path, json: bool) -> Result<()> {
     let name = (file.file_name().and_then(|name| name.to_str()))
@@ -42,14 +40,9 @@ pub fn check(file: &Path, json: bool) -> Result<()> {
 
     let transports = inventory.transports.iter();
     let transports: Vec<_> = transports.filter(|one| one.component.module() == name).collect();
-    let bar = terminal::progress(transports.len());
-    let report = Report::new(json, bar.clone());
-    let (mut checker, mut tested) = (Checker { report, bar, watchdog: Watchdog::start()? }, false);
+    let (mut checker, mut tested) = (Checker::new(transports.len(), json)?, false);
     for transport in transports {
-        checker.begin(format!("{}: conformance", transport.name()));
-        let outcome = conform(&inventory, transport, &settings);
-        tested |= matches!(outcome, Outcome::Passed(_));
-        checker.end(transport.name(), "conformance", outcome)?;
+        tested |= checker.transport(&inventory, transport, &settings)?;
     }
     checker.report.conclude()?;
     ensure!(tested, "no transport of {} could be tested here", file.display());

@@ -66,7 +66,7 @@ pub fn run(Options { file, size, json }: Options) -> Result<()> {
     if json {
         let pairs: Value = pairs.iter().map(to_json).collect();
         let report = json!({ "bytes": input.length, "pairs": pairs, "no_gpu_because": absences });
-        return Ok(terminal::print_json(&report)?);
+        return terminal::print_json(&report);
     }
 
     let heads = ["from", "to", "protocol", "      time", "           speed"].map(String::from);

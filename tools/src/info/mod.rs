@@ -55,7 +55,7 @@ pub fn run(options: Options) -> Result<()> {
     ucs::logging::init(&settings)?;
     let inventory = Inventory::take(&settings)?;
     if options.markdown {
-        return Ok(terminal::print(settings::markdown(&inventory.registry))?);
+        return terminal::print(settings::markdown(&inventory.registry));
     }
 
     let config = options.config || options.full;

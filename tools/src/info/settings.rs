@@ -47,14 +47,20 @@ pub fn describe(registry: &Registry, settings: &Settings, full: bool) -> Part {
         for setting in &group {
             let SettingInfo { name, fallbacks, default, help, .. } = setting;
             let set = in_force(setting, settings);
-            let value = set.as_ref().map_or(default, |entry| &entry.value);
+            // Users paste this listing into reports.
+            let hidden = set.is_some() && name.contains("SECRET");
+            let value = (!hidden).then(|| set.as_ref().map_or(default, |entry| &entry.value));
             let origin = set.as_ref().map(|entry| &entry.origin);
             if full {
                 lines.extend(wrap(help));
                 lines.extend(fallbacks.iter().map(|fallback| format!("# inherits: {fallback}")));
                 lines.extend(origin.map(|origin| format!("# set by {origin}; default: {default}")));
             }
-            lines.push(format!("{name}={value}{}", if full { "\n" } else { "" }));
+            lines.push(match value {
+                Some(value) => format!("{name}={}", quoted(value)),
+                None => format!("# {name} is set, and not shown"),
+            });
+            lines.extend(full.then(String::new));
             described.push(json!({
                 "name": name,
                 "value": value,
@@ -67,6 +73,16 @@ pub fn describe(registry: &Registry, settings: &Settings, full: bool) -> Part {
         }
     }
     Part { lines, json: described.into() }
+}
+
+/// In a `ucx.conf`, a comment can begin after any space that is not quoted.
+fn quoted(value: &str) -> String {
+    let quote = if value.contains('"') { '\'' } else { '"' };
+    if value.contains(char::is_whitespace) {
+        format!("{quote}{value}{quote}")
+    } else {
+        value.into()
+    }
 }
 
 /// `text` as comment lines of at most 80 columns.

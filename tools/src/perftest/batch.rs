@@ -7,6 +7,11 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::parameters::{Parameters, Plan};
 
+/// Flags that are each valid, but together describe no test.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct UsageError(anyhow::Error);
+
 /// One test to run.
 pub struct Case {
     /// Its line's name in each batch file.
@@ -34,7 +39,7 @@ pub fn cases(parameters: &Parameters, files: &[PathBuf]) -> Result<Vec<Case>> {
         .into_iter()
         .map(|(names, words)| match Parameters::from_words(&words).and_then(|all| all.plan()) {
             Ok(plan) => Ok(Case { names, words, plan }),
-            Err(error) if names.is_empty() => Err(error),
+            Err(error) if names.is_empty() => Err(UsageError(error).into()),
             Err(error) => Err(error.context(format!("test {}", names.join("/")))),
         })
         .collect()
@@ -44,6 +49,7 @@ pub fn cases(parameters: &Parameters, files: &[PathBuf]) -> Result<Vec<Case>> {
 fn lines(file: &Path) -> Result<Vec<Vec<String>>> {
     let text = fs::read_to_string(file)
         .with_context(|| format!("cannot read the batch file {}", file.display()))?;
+    let text = text.trim_start_matches('\u{feff}');
     let words = |line: &str| -> Vec<String> {
         line.split_whitespace().take_while(|word| !word.starts_with('#')).map(Into::into).collect()
     };

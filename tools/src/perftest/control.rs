@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use serde_json::{Deserializer, Value, json};
 use ucxide::ErrorKind::{Closed, DeadKey, PeerLost, Unreachable};
 
-use super::report::print;
+use crate::terminal::print;
 
 /// How long a server that was started at the same time as its client may take to listen.
 const START_TIME: Duration = Duration::from_secs(3);
@@ -25,24 +25,17 @@ pub struct Control {
 }
 
 /// The other side's own error.
-#[derive(Debug)]
-pub struct PeerFailed(String);
-
-impl std::fmt::Display for PeerFailed {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for PeerFailed {}
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct PeerFailed(String);
 
 impl Control {
     pub fn accept(address: SocketAddr) -> Result<Self> {
         let listener = TcpListener::bind(address)
             .with_context(|| format!("cannot listen on {address}; -p and --bind choose where"))?;
-        print(&format!("Waiting for connection on {}", listener.local_addr()?))?;
+        print(format!("Waiting for connection on {}", listener.local_addr()?))?;
         let (stream, client) = listener.accept()?;
-        print(&format!("Accepted connection from {client}"))?;
+        print(format!("Accepted connection from {client}"))?;
         Self::new(stream, "client")
     }
 

@@ -19,31 +19,32 @@ pub enum Signal {
     Never,
 }
 
+/// Waits for a request. A failure's buffer is dropped.
+#[inline(always)]
+pub fn finish<B: Owned, O: Output<B>>(request: Request<B, O>) -> Result<O> {
+    Ok(request.wait().map_err(ucxide::Error::from)?)
+}
+
 #[derive(Clone)]
 pub struct Link {
     pub endpoint: Endpoint,
 }
 
 impl Link {
-    #[inline(always)]
-    pub fn finish<B: Owned, O: Output<B>>(&self, request: Request<B, O>) -> Result<O> {
-        Ok(request.wait().map_err(ucxide::Error::from)?)
-    }
-
     pub fn tell(&self, signal: Signal, value: u64) -> Result<()> {
         let nothing: &[u8] = &[];
-        self.finish(self.endpoint.start_send_active(signal as u32, &value.to_le_bytes(), nothing))
+        finish(self.endpoint.start_send_active(signal as u32, &value.to_le_bytes(), nothing))
             .map(drop)
     }
 
     pub fn hear(&self, signal: Signal) -> Result<u64> {
-        let incoming = self.finish(self.endpoint.start_recv_active(signal as u32))?;
+        let incoming = finish(self.endpoint.start_recv_active(signal as u32))?;
         let value = incoming.header().try_into().context("the peer sent a malformed signal")?;
         Ok(u64::from_le_bytes(value))
     }
 
     pub fn flush(&self) -> Result<()> {
-        self.finish(self.endpoint.start_flush())
+        finish(self.endpoint.start_flush())
     }
 }
 

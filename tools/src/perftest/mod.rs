@@ -20,6 +20,7 @@ mod stages;
 use anyhow::{Context as _, Result};
 use ucxide::Context;
 
+pub use batch::UsageError;
 use control::Control;
 pub use options::Options;
 use report::Report;

@@ -3,6 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
+use rustix::thread::CpuSet;
+
 use super::parameters::Parameters;
 
 /// The flags of `ucx_perftest`'s UCP tests, and a few of our own.
@@ -29,7 +31,7 @@ pub struct Options {
     pub(super) loopback: bool,
 
     /// Run on these CPUs; with -T, on one a thread
-    #[arg(short = 'c', value_name = "CPUS", value_delimiter = ',', action = clap::ArgAction::Set)]
+    #[arg(short = 'c', value_name = "CPUS", value_delimiter = ',', action = clap::ArgAction::Set, value_parser = cpu)]
     pub(super) cpus: Vec<usize>,
 
     /// Run a test for each line of this file: a name, then flags. Several files run every combination
@@ -58,6 +60,11 @@ impl Options {
             if self.ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         SocketAddr::new(self.bind.unwrap_or(all), self.port)
     }
+}
+
+fn cpu(text: &str) -> Result<usize, String> {
+    let cpu = text.parse().ok().filter(|&cpu| cpu < CpuSet::MAX_CPU);
+    cpu.ok_or_else(|| format!("expected the number of a CPU, below {}", CpuSet::MAX_CPU))
 }
 
 fn rank(text: &str) -> Result<f64, &'static str> {

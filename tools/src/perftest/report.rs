@@ -1,12 +1,11 @@
 //! Printing figures in the columns of `ucx_perftest`.
 
-use std::io::{self, Write as _};
-
 use anyhow::Result;
 
 use super::Options;
 use super::catalogue::Test;
 use super::meter::{Figures, Meter};
+use crate::terminal::print;
 
 pub struct Report {
     csv: bool,
@@ -26,7 +25,7 @@ impl Report {
     pub fn header(&self, test: Test) -> Result<()> {
         let rank = self.rank;
         if self.csv {
-            return print(&format!(
+            return print(format!(
                 "{}iterations,{rank:.1}_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr",
                 leading_fields(&self.files)
             ));
@@ -39,7 +38,7 @@ impl Report {
         let time = if test.window() == 1 { "latency (usec)" } else { "overhead (usec)" };
         let (stage, rank) =
             (if self.final_only { "Test" } else { "Stage" }, format!("{rank:.1}%ile"));
-        print(&format!(
+        print(format!(
             "{groups}\n|{:14}|{:14}|{time:^30}|   bandwidth (MB/s)  |  message rate (msg/s) |\n{columns}\n\
              |{stage:^14}| # iterations |{rank:^10}| average | overall |  average |  overall |  average  |  overall  |\n{columns}",
             "", ""
@@ -61,7 +60,7 @@ impl Report {
 
     fn row(&self, names: &[String], label: &str, figures: &Figures) -> Result<()> {
         let Figures { iterations, percentile, latency, bandwidth, rate } = figures;
-        print(&if self.csv {
+        print(if self.csv {
             format!(
                 "{}{iterations},{percentile:.3},{:.3},{:.3},{:.2},{:.2},{:.0},{:.0}",
                 leading_fields(names),
@@ -83,9 +82,4 @@ impl Report {
 
 fn leading_fields(fields: &[String]) -> String {
     fields.iter().flat_map(|field| [field, ","]).collect()
-}
-
-/// Prints a line. Unlike `println!`, it gives an error when the reader has gone.
-pub fn print(line: &str) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{line}")?)
 }

@@ -157,9 +157,6 @@ pub fn pin(cpus: &[usize]) -> Result<()> {
         return Ok(());
     }
     let mut set = CpuSet::new();
-    for &cpu in cpus {
-        ensure!(cpu < CpuSet::MAX_CPU, "-c names CPU {cpu}, which does not exist");
-        set.set(cpu);
-    }
+    cpus.iter().for_each(|&cpu| set.set(cpu));
     sched_setaffinity(None, &set).with_context(|| format!("cannot run on the CPUs {cpus:?} of -c"))
 }

@@ -18,7 +18,7 @@ pub struct Process {
 
 #[derive(Debug)]
 pub struct Ended {
-    pub success: bool,
+    pub code: Option<i32>,
     pub output: String,
     pub errors: String,
 }
@@ -65,7 +65,7 @@ impl Process {
             thread::sleep(Duration::from_millis(5));
         }
         Ended {
-            success: self.child.wait().unwrap().success(),
+            code: self.child.wait().unwrap().code(),
             output: text(&mut self.output),
             errors: text(self.child.stderr.take().unwrap()),
         }
@@ -89,9 +89,9 @@ fn text(mut pipe: impl Read) -> String {
 pub fn run(transports: &str, flags: &str) -> String {
     let (server, port) = Process::serve(transports);
     let client = Process::start(transports, &format!("127.0.0.1 -p {port} {flags}")).end();
-    assert!(client.success, "{flags} over {transports}: {}", client.errors);
+    assert!(client.code == Some(0), "{flags} over {transports}: {}", client.errors);
     let server = server.end();
-    assert!(server.success, "{flags} over {transports}: {}", server.errors);
+    assert!(server.code == Some(0), "{flags} over {transports}: {}", server.errors);
     client.output
 }
 

@@ -6,7 +6,7 @@ use ucxide::{Atomic, RemoteKey, Word};
 use super::Stage;
 use super::window::Window;
 use crate::perftest::catalogue::Test;
-use crate::perftest::link::Link;
+use crate::perftest::link::{Link, finish};
 use crate::perftest::parameters::Plan;
 
 /// An add that fetches nothing has no request to wait for, so a flush this often bounds the queue.
@@ -60,7 +60,7 @@ impl<T: Counter> Stage for Atomics<T> {
             Test::UcpCswap => Atomic::CompareSwap { expected: T::low(iteration), new },
             _ => Atomic::Add(T::low(1)),
         };
-        let ended = self.window.make_room(&self.link)?;
+        let ended = self.window.make_room()?;
         if self.verify {
             ended.map_or(Ok(()), |(earlier, held)| check(earlier, held))?;
             endpoint.fence()?;
@@ -71,12 +71,12 @@ impl<T: Counter> Stage for Atomics<T> {
 
     fn drain(&mut self) -> Result<()> {
         if !self.verify {
-            return self.window.drain(&self.link, |_, _| Ok(()));
+            return self.window.drain(|_, _| Ok(()));
         }
-        self.window.drain(&self.link, check)?;
+        self.window.drain(check)?;
         self.link.flush()?;
         let read = self.link.endpoint.start_fetch_atomic(Atomic::Add(T::low(0)), &self.key);
-        check(self.posted, self.link.finish(read)?)
+        check(self.posted, finish(read)?)
     }
 }
 

@@ -7,7 +7,7 @@ use super::Stage;
 use super::window::Window;
 use crate::perftest::buffers::{Buffers, Payload};
 use crate::perftest::catalogue::Operation;
-use crate::perftest::link::{Link, Signal};
+use crate::perftest::link::{Link, Signal, finish};
 use crate::perftest::parameters::Plan;
 
 const TAG: u64 = 1;
@@ -30,7 +30,7 @@ impl<P: Payload> Sender<P> {
 impl<P: Payload> Stage for Sender<P> {
     #[inline(always)]
     fn post(&mut self, iteration: u64) -> Result<()> {
-        let back = self.window.make_room(&self.link)?.map(|(_, payload)| payload);
+        let back = self.window.make_room()?.map(|(_, payload)| payload);
         self.buffers.fill(iteration)?;
         let (payload, endpoint) = (self.buffers.payload(iteration, back)?, &self.link.endpoint);
         self.window.push(match self.operation {
@@ -45,11 +45,11 @@ impl<P: Payload> Stage for Sender<P> {
     }
 
     fn reap(&mut self) -> Result<()> {
-        self.window.reap(&self.link)
+        self.window.reap()
     }
 
     fn drain(&mut self) -> Result<()> {
-        self.window.drain(&self.link, |_, _| Ok(()))
+        self.window.drain(|_, _| Ok(()))
     }
 }
 
@@ -100,27 +100,27 @@ impl<P: Payload> Stage for Receiver<P> {
         let endpoint = &link.endpoint;
         match intake {
             Intake::Posted(tags) => {
-                let payload = reuse(messages.make_room(link)?, spare, buffers, iteration)?;
+                let payload = reuse(messages.make_room()?, spare, buffers, iteration)?;
                 messages.push(endpoint.start_recv(*tags, payload));
             }
             Intake::Claimed(tags) => {
-                let incoming = link.finish(endpoint.start_claim(*tags))?;
-                let payload = reuse(messages.make_room(link)?, spare, buffers, iteration)?;
+                let incoming = finish(endpoint.start_claim(*tags))?;
+                let payload = reuse(messages.make_room()?, spare, buffers, iteration)?;
                 messages.push(incoming.start_recv(payload));
             }
             Intake::Active { in_place, header } => {
-                let incoming = link.finish(endpoint.start_recv_active(Signal::Data as u32))?;
+                let incoming = finish(endpoint.start_recv_active(Signal::Data as u32))?;
                 ensure!(
                     header.as_ref().is_none_or(|header| header == incoming.header()),
                     "mismatch in the header of iteration {iteration}"
                 );
                 if !*in_place || incoming.payload().is_none() {
-                    let payload = reuse(messages.make_room(link)?, spare, buffers, iteration)?;
+                    let payload = reuse(messages.make_room()?, spare, buffers, iteration)?;
                     messages.push(incoming.start_recv(payload));
                 }
             }
             Intake::Stream => {
-                let payload = reuse(reads.make_room(link)?, spare, buffers, iteration)?;
+                let payload = reuse(reads.make_room()?, spare, buffers, iteration)?;
                 reads.push(endpoint.start_read_exact(payload));
             }
         }
@@ -129,17 +129,15 @@ impl<P: Payload> Stage for Receiver<P> {
 
     #[inline(always)]
     fn drain(&mut self) -> Result<()> {
-        let Self { link, intake, buffers, messages, reads, spare } = self;
+        let Self { intake, buffers, messages, reads, spare, .. } = self;
         let mut ended = |iteration, payload| {
             // A ping-pong drains each iteration, and should not make a payload for each.
             *spare = (buffers.count() == 1).then_some(payload);
             buffers.check(iteration)
         };
         match intake {
-            Intake::Stream => {
-                reads.drain(link, |iteration, (payload, _)| ended(iteration, payload))
-            }
-            _ => messages.drain(link, |iteration, (payload, _)| ended(iteration, payload)),
+            Intake::Stream => reads.drain(|iteration, (payload, _)| ended(iteration, payload)),
+            _ => messages.drain(|iteration, (payload, _)| ended(iteration, payload)),
         }
     }
 }

@@ -11,7 +11,7 @@ use ucxide::{Blocks, Incoming, MemoryType, Region, RemoteKey, Request, Target};
 use super::Stage;
 use super::window::Window;
 use crate::perftest::buffers::{Buffers, Payload, in_turn, remote_blocks};
-use crate::perftest::link::{Link, Signal, Spinner};
+use crate::perftest::link::{Link, Signal, Spinner, finish};
 use crate::perftest::parameters::Plan;
 use crate::perftest::shape::Shape;
 
@@ -91,7 +91,7 @@ impl<P: Payload> Putter<P> {
 impl<P: Payload> Stage for Putter<P> {
     #[inline(always)]
     fn post(&mut self, iteration: u64) -> Result<()> {
-        let back = self.window.make_room(&self.link)?.map(|(_, payload)| payload);
+        let back = self.window.make_room()?.map(|(_, payload)| payload);
         let payload = self.buffers.payload(iteration, back)?;
         let mut target = self.remote.target(iteration)?;
         if let Some(unchecked) = &mut self.unchecked {
@@ -108,11 +108,11 @@ impl<P: Payload> Stage for Putter<P> {
     }
 
     fn reap(&mut self) -> Result<()> {
-        self.window.reap(&self.link)
+        self.window.reap()
     }
 
     fn drain(&mut self) -> Result<()> {
-        self.window.drain(&self.link, |_, _| Ok(()))?;
+        self.window.drain(|_, _| Ok(()))?;
         self.unchecked.as_mut().map_or(Ok(()), |unchecked| unchecked.reduce_to(0, &self.link))
     }
 }
@@ -135,7 +135,7 @@ impl<P: Payload> Getter<P> {
 impl<P: Payload> Stage for Getter<P> {
     #[inline(always)]
     fn post(&mut self, iteration: u64) -> Result<()> {
-        let ended = self.window.make_room(&self.link)?;
+        let ended = self.window.make_room()?;
         if self.verify {
             if let Some((earlier, _)) = ended {
                 check_and_tell(&self.link, &self.buffers, earlier)?;
@@ -150,7 +150,6 @@ impl<P: Payload> Stage for Getter<P> {
     fn drain(&mut self) -> Result<()> {
         let Self { link, buffers, window, verify, .. } = self;
         window.drain(
-            link,
             |iteration, _| {
                 if *verify { check_and_tell(link, buffers, iteration) } else { Ok(()) }
             },
@@ -190,7 +189,7 @@ pub struct Checker {
 
 impl Stage for Checker {
     fn post(&mut self, iteration: u64) -> Result<()> {
-        self.link.finish(self.link.endpoint.start_recv_active(Signal::Filled as u32))?;
+        finish(self.link.endpoint.start_recv_active(Signal::Filled as u32))?;
         check_and_tell(&self.link, &self.buffers, iteration)
     }
 
@@ -243,7 +242,7 @@ impl Stage for Watcher {
         let mut spinner = Spinner::default();
         while self.stamp.load()? != stamp_of(iteration) {
             if let Some(ending) = self.ending.take_if(Request::test) {
-                ending.wait().map_err(ucxide::Error::from)?;
+                finish(ending)?;
                 bail!("the peer sent an unexpected signal");
             }
             spinner.spin();

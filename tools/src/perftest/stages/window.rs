@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use anyhow::Result;
 use ucxide::{Output, Owned, Request};
 
-use crate::perftest::link::Link;
+use crate::perftest::link::finish;
 
 /// A ring of requests, which end in the order posted. Iteration `i` has slot `i` modulo the size.
 pub struct Window<B: Owned, O = B> {
@@ -22,10 +22,10 @@ impl<B: Owned, O: Output<B>> Window<B, O> {
 
     /// Frees the next slot. If a request held it, gives its iteration and its output.
     #[inline(always)]
-    pub fn make_room(&mut self, link: &Link) -> Result<Option<(u64, O)>> {
+    pub fn make_room(&mut self) -> Result<Option<(u64, O)>> {
         let Some(request) = self.slots[self.next].take() else { return Ok(None) };
         self.retired += 1;
-        Ok(Some((self.retired - 1, link.finish(request)?)))
+        Ok(Some((self.retired - 1, finish(request)?)))
     }
 
     /// Fills the slot that [`Self::make_room`] freed.
@@ -40,13 +40,9 @@ impl<B: Owned, O: Output<B>> Window<B, O> {
 
     /// Waits for every request, oldest first, and passes each iteration and output to `ended`.
     #[inline(always)]
-    pub fn drain(
-        &mut self,
-        link: &Link,
-        mut ended: impl FnMut(u64, O) -> Result<()>,
-    ) -> Result<()> {
+    pub fn drain(&mut self, mut ended: impl FnMut(u64, O) -> Result<()>) -> Result<()> {
         for _ in 0..self.slots.len() {
-            if let Some((iteration, output)) = self.make_room(link)? {
+            if let Some((iteration, output)) = self.make_room()? {
                 ended(iteration, output)?;
             }
             self.advance();
@@ -55,9 +51,9 @@ impl<B: Owned, O: Output<B>> Window<B, O> {
     }
 
     /// Drains it if every request has ended, discarding the outputs.
-    pub fn reap(&mut self, link: &Link) -> Result<()> {
+    pub fn reap(&mut self) -> Result<()> {
         let ended = self.slots.iter_mut().flatten().all(Request::test);
-        if ended { self.drain(link, |_, _| Ok(())) } else { Ok(()) }
+        if ended { self.drain(|_, _| Ok(())) } else { Ok(()) }
     }
 
     #[inline(always)]
