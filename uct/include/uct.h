@@ -586,6 +586,8 @@ typedef struct UctInterfaceTable {
                     struct UctOutput reason);
   // Completes after the application's stream, or its event if `is_event`.
   UctStatus (*follow)(UctThis, size_t handle, bool is_event, UctToken, struct UctOutput reason);
+  // Lets held-back messages go, with no events; false if that takes `progress`.
+  bool (*flush)(UctThis);
 } UctInterfaceTable;
 
 // One transport.

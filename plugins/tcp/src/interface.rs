@@ -285,6 +285,16 @@ impl Messaging for TcpInterface {
     ) -> Result<Posted> {
         self.post(id, |connection, shared| connection.send(header, payload, token, shared))
     }
+
+    fn flush(&mut self) -> bool {
+        self.shared.turn += 1;
+        for &index in &self.agenda {
+            if let Slot::Open { connection, .. } = &mut self.slots[index] {
+                connection.release(&mut self.shared);
+            }
+        }
+        true
+    }
 }
 
 // SAFETY: spans are touched only within calls, by the connection that holds them. It forgets each

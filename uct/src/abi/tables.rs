@@ -232,6 +232,8 @@ pub struct InterfaceTable {
     pub follow: Option<
         unsafe extern "C" fn(This, handle: usize, is_event: bool, Token, reason: Output) -> Status,
     >,
+    /// Lets held-back messages go, with no events; false if that takes `progress`.
+    pub flush: Option<unsafe extern "C" fn(This) -> bool>,
 }
 
 /// What an interface reports during `progress`.

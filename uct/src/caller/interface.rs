@@ -68,6 +68,13 @@ impl Interface {
         .map(drop)
     }
 
+    /// Lets held-back messages go, with no events; false if that takes [`Interface::progress`].
+    #[inline]
+    pub fn flush(&mut self) -> bool {
+        // SAFETY: the interface is open.
+        self.table.flush.is_some_and(|flush| unsafe { flush(self.this) })
+    }
+
     /// Prepares for sleep; false if there is work to do first.
     pub fn arm(&mut self) -> bool {
         // SAFETY: the interface is open.

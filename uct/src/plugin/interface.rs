@@ -99,6 +99,13 @@ pub trait Messaging {
         token: Token,
     ) -> Result<Posted>;
 
+    /// Lets the messages go that are held back, as far as `progress` would, and gives true. It has no
+    /// events, so the caller can use it when it has no place for further arrivals. With false the
+    /// caller uses `progress` instead.
+    fn flush(&mut self) -> bool {
+        false
+    }
+
     /// Sends a copy of `descriptor`, to a process of the same user only. Never `Pending`.
     fn send_descriptor(
         &mut self,

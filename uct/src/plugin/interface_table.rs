@@ -30,6 +30,7 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         atomic: Some(atomic::<I>),
         copy: Some(copy::<I>),
         follow: Some(follow::<I>),
+        flush: Some(flush::<I>),
     }
 }
 
@@ -124,6 +125,12 @@ unsafe extern "C" fn send_descriptor<I: Interface>(
             role(interface::<I>(this).messaging())?.send_descriptor(connection, descriptor)
         })
     }
+}
+
+unsafe extern "C" fn flush<I: Interface>(this: *mut c_void) -> bool {
+    // SAFETY: by the ABI's rules.
+    let interface = unsafe { interface::<I>(this) };
+    infallible(false, || interface.messaging().is_none_or(|messaging| messaging.flush()))
 }
 
 unsafe extern "C" fn send_bulk<I: Interface>(

@@ -74,17 +74,23 @@ pub fn complete(subject: &Subject<'_>) -> Checked {
     pair.sides[near.side].absent = separate;
     (0..10).try_for_each(|seed| pair.expect(far, seed, 8))?;
 
-    // Urgent messages have no completion, and leave with the next progress call at the latest.
-    pair.sides[near.side].absent = false;
-    for seed in 0..3 {
-        pair.post(near, |interface, _| {
-            let posted = interface.send(near.connection, &pattern(seed, 8), &[], Token::NONE)?;
-            Ok(if posted == Posted::Busy { posted } else { Posted::Done })
-        })?;
+    // Urgent messages have no completion, and leave with the next flush or progress call.
+    for by_flush in [false, true] {
+        pair.sides[near.side].absent = false;
+        for seed in 0..3 {
+            pair.post(near, |interface, _| {
+                let posted =
+                    interface.send(near.connection, &pattern(seed, 8), &[], Token::NONE)?;
+                Ok(if posted == Posted::Busy { posted } else { Posted::Done })
+            })?;
+        }
+        if !(by_flush && pair.sides[near.side].interface().flush()) {
+            pair.sides[near.side].progress()?;
+        }
+        pair.sides[near.side].absent = separate;
+        (0..3).try_for_each(|seed| pair.expect(far, seed, 8))?;
     }
-    pair.sides[near.side].progress()?;
-    pair.sides[near.side].absent = separate;
-    (0..3).try_for_each(|seed| pair.expect(far, seed, 8))
+    Ok(())
 }
 
 pub fn enough(subject: &Subject<'_>) -> Checked {
