@@ -1,4 +1,4 @@
-//! Copying a few bytes quickly.
+//! Copies that beat `memcpy`: of a few bytes, and past the caches.
 
 use std::ptr;
 
@@ -44,6 +44,72 @@ pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
             2..=3 => both_ends::<2>(from, to),
             1 => to.write(from[0]),
             0 => {}
+        }
+    }
+}
+
+/// Copies bytes without reading the destination into a cache. A later release orders them as it would
+/// any others.
+///
+/// # Safety
+/// `from` is readable and `to` is writable for `length` bytes, and they do not overlap.
+pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, length: usize) {
+    #[cfg(target_arch = "x86_64")]
+    let (from, to, length) = {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+
+        use crate::processor::{Maker, maker};
+        const LINE: usize = 64;
+        const PAGE: usize = 4096;
+        const PAGES: usize = 4;
+        // SAFETY: each line lies within both sides, and starts a line of the destination.
+        let line = |at: usize| unsafe {
+            let (from, to) = (from.add(at).cast::<__m128i>(), to.add(at).cast::<__m128i>());
+            let vectors = [0, 1, 2, 3].map(|index| _mm_loadu_si128(from.add(index)));
+            (0..4).for_each(|index| _mm_stream_si128(to.add(index), vectors[index]));
+        };
+        let head = to.align_offset(LINE).min(length);
+        let mut done = head;
+        // A Xeon fetches ahead within each page, so several at once are up to twice as fast. On an
+        // EPYC they are four times as slow.
+        while length - done >= PAGES * PAGE && maker() == Maker::Intel {
+            for at in (done..done + PAGE).step_by(LINE) {
+                (0..PAGES).for_each(|page| line(at + page * PAGE));
+            }
+            done += PAGES * PAGE;
+        }
+        while length - done >= LINE {
+            line(done);
+            done += LINE;
+        }
+        // SAFETY: the head and the rest lie within both sides. The fence puts the lines in order
+        // before anything else touches their bytes.
+        unsafe {
+            _mm_sfence();
+            ptr::copy_nonoverlapping(from, to, head);
+            (from.add(done), to.add(done), length - done)
+        }
+    };
+    // SAFETY: by this function's contract.
+    unsafe { ptr::copy_nonoverlapping(from, to, length) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_past_the_caches_writes_its_bytes_and_no_others() {
+        let bytes: Vec<u8> = (0..40_000).map(|at| (at % 251) as u8 + 1).collect();
+        for length in [0, 1, 63, 64, 65, 2049, 16_383, 16_448, 39_000] {
+            for start in [0, 1, 16, 47, 63] {
+                let (mut sink, payload) = (vec![0; bytes.len()], &bytes[3..][..length]);
+                // SAFETY: the sink is long enough.
+                unsafe { copy_past_caches(payload.as_ptr(), sink.as_mut_ptr().add(start), length) };
+                let written = sink.drain(start..start + length);
+                assert!(written.eq(payload.iter().copied()), "{length} bytes at {start}");
+                assert!(sink.iter().all(|&byte| byte == 0), "{length} bytes at {start}");
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ pub mod logging;
 pub mod memory;
 pub mod memtype_cache;
 pub mod module;
+pub mod processor;
 mod program;
 pub mod settings;
 pub mod topology;

@@ -1,21 +1,20 @@
 //! What differs between processors when one core writes and another reads.
 
-use std::sync::LazyLock;
+use ucs::processor::{Maker, maker};
+use uct::Cost;
 
 /// Whether this is one of AMD's, whose cores come in groups. Within a group they pass lines much
 /// faster than the cores of a mesh do, and between groups more slowly than through memory.
 pub fn has_core_groups() -> bool {
-    // In a virtual machine each question traps.
-    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
-        #[cfg(target_arch = "x86_64")]
-        return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
-        #[cfg(not(target_arch = "x86_64"))]
-        false
-    });
-    *ANSWER
+    maker() == Maker::Amd
 }
 
-/// The GB/s of a stream of long messages through a ring, as seen on an EPYC and on a Xeon.
-pub fn ring_bandwidth() -> f64 {
-    if has_core_groups() { 13.0 } else { 6.0 }
+/// The cost of a message through a ring, as seen on an EPYC and on a Xeon.
+pub fn ring_cost() -> Cost {
+    Cost::new(0.08, if has_core_groups() { 8.0 } else { 6.0 })
+}
+
+/// The cost of a copy between processes by the kernel, seen likewise.
+pub fn kernel_copy_cost() -> Cost {
+    if has_core_groups() { Cost::new(2.2, 10.0) } else { Cost::new(1.1, 14.0) }
 }

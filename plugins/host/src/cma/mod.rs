@@ -6,8 +6,8 @@ mod peer;
 use slab::Slab;
 use uct::plugin::{Domain, Interface, RemoteAccess, Services};
 use uct::{
-    Access, Attributes, Capabilities, ConnectionId, Cost, Device, Error, ErrorKind, Link, Posted,
-    Reach, Result, Token,
+    Access, Attributes, Capabilities, ConnectionId, Device, Error, ErrorKind, Link, Posted, Reach,
+    Result, Token,
 };
 
 use self::cookie::{Address, Cookie};
@@ -28,7 +28,7 @@ impl Domain for Cma {
     fn attributes(&self) -> Attributes {
         let capabilities = Capabilities::PUT | Capabilities::GET | Capabilities::ACCESS_USES_CPU;
         let mut attributes = Attributes::new(capabilities, Reach::HOST);
-        attributes.access = Cost::new(1.0, 11.0);
+        attributes.access = crate::processor::kernel_copy_cost();
         attributes
     }
 

@@ -1,6 +1,7 @@
 //! The writer's account of the data area.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::DATA;
 
@@ -40,10 +41,10 @@ impl Area {
         }
     }
 
-    /// How much is free straight after the newest run.
-    pub fn free_after_end(&self) -> usize {
+    /// What is free straight after the newest run.
+    pub fn free_after_end(&self) -> Range<usize> {
         let oldest = self.runs.front().map(|run| run.1).filter(|&oldest| self.end <= oldest);
-        oldest.unwrap_or(DATA) - self.end
+        self.end..oldest.unwrap_or(DATA)
     }
 
     /// Whether a run of `size` bytes would go far enough to be worth a cache miss on the credit.

@@ -45,6 +45,12 @@ const HEAD: usize = 3 * size_of::<Apart<u64>>() + SLOTS * size_of::<Slot>();
 /// idle ring can give all but its first bytes back.
 const DATA: usize = (HEAD + 8 * (MAX_MESSAGE + LINE)).next_multiple_of(4096) - HEAD;
 
+/// Whether a message of `length` takes both lines of its slot.
+#[inline]
+fn is_wide(length: usize) -> bool {
+    (NARROW + 1..=INLINE).contains(&length)
+}
+
 /// The memory of a ring.
 #[repr(C)]
 pub struct Ring {

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::prefetch::prefetch_for_read;
-use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp};
+use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp, is_wide};
 
 /// How many slots are consumed before they are given back.
 const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
@@ -106,7 +106,7 @@ impl Reader {
             return Err(Corrupt);
         };
         self.position += 1;
-        self.wide = (NARROW + 1..=INLINE).contains(&length);
+        self.wide = is_wide(length);
         // SAFETY: the bytes lie in the ring, and the writer leaves them alone until credit is
         // returned, which the borrow of `self` rules out.
         let message = unsafe { slice::from_raw_parts(bytes, length) };

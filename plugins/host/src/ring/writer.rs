@@ -2,6 +2,7 @@
 
 mod stores;
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use stores::Stores;
@@ -9,12 +10,14 @@ use ucs::bytes::{copy, copy_short};
 
 use super::area::Area;
 use super::prefetch::{prefetch_for_read, prefetch_for_write};
-use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp};
+use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp, is_wide};
 
 /// How many slots ahead the writer takes cache lines back from the reader.
 const PREFETCH: u64 = 16;
 /// The same in bytes of the data area, at least.
 const PREFETCH_DATA: usize = 1 << 10;
+/// How much of that is taken once more when a request arrives.
+const RETAKEN: usize = 512;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
 
@@ -27,6 +30,10 @@ pub struct Writer {
     credit: u64,
     /// Whether the last message took both lines of its slot.
     wide: bool,
+    /// The position after a message that would answer the reader's last.
+    after_reply: u64,
+    /// The position after the last long message, and the size of its run.
+    last_long: (u64, usize),
     area: Area,
     stores: Stores,
 }
@@ -44,7 +51,7 @@ impl Writer {
         if !self.has_slot(ring)? {
             return Ok(false);
         }
-        self.wide = (NARROW + 1..=INLINE).contains(&length);
+        self.wide = is_wide(length);
         if length > INLINE {
             return self.write_long(ring, header, payload);
         }
@@ -65,7 +72,12 @@ impl Writer {
         let padding =
             if payload.len() < ALIGN_FROM { 0 } else { header.len().wrapping_neg() % LINE };
         let size = (padding + length).next_multiple_of(LINE);
-        if self.area.would_spread(size) || self.area.find(size).is_none() {
+        // A reply is followed by a wait, in which taking the next lines back costs nothing. That needs
+        // to know which they are, so a long one does not start again from the front.
+        let is_short = payload.len() < stores::SHORTEST;
+        let is_reply = self.position < self.after_reply && (is_short || self.stores.are_cached());
+        let may_restart = !is_reply || size <= PREFETCH_DATA * 2;
+        if (may_restart && self.area.would_spread(size)) || self.area.find(size).is_none() {
             self.read_credit(ring)?;
         }
         let Some(start) = self.area.find(size) else { return Ok(false) };
@@ -76,18 +88,17 @@ impl Writer {
         unsafe {
             let bytes = data.add(start + padding);
             copy(header, bytes);
-            match payload.len() {
-                ..stores::SHORTEST => copy(payload, bytes.add(header.len())),
-                _ => self.stores.copy(payload, bytes.add(header.len())),
+            match is_short {
+                true => copy(payload, bytes.add(header.len())),
+                false => self.stores.copy(payload, bytes.add(header.len())),
             }
         }
         self.publish(ring, length, start + padding);
-        if payload.len() < stores::SHORTEST {
+        self.last_long = (self.position, size);
+        if is_short || (is_reply && !self.stores.is_trial_next()) {
             // A run like this one, further on. Earlier calls have seen to what lies between.
             let ahead = PREFETCH_DATA.saturating_sub(size);
-            for at in (ahead..self.area.free_after_end().min(ahead + size)).step_by(LINE) {
-                prefetch_for_write(data.wrapping_add(start + size + at));
-            }
+            self.take_data(ring, ahead..ahead + size);
         }
         Ok(true)
     }
@@ -122,8 +133,25 @@ impl Writer {
     /// Starts taking the next slot from the reader, which polls it. Done as a request
     /// arrives, that overlaps with making the reply.
     #[inline]
-    pub fn prepare(&self, ring: &Ring) {
+    pub fn prepare(&mut self, ring: &Ring) {
+        self.after_reply = self.position + 1;
         self.take_slot(ring, self.position);
+        let (after, size) = self.last_long;
+        if after == self.position {
+            // These were taken before, but the reader's processor has fetched ahead into them.
+            self.take_data(ring, 0..size.min(RETAKEN));
+        }
+    }
+
+    /// Starts taking the lines of the data area that lie at `distances` after the newest run.
+    #[inline]
+    fn take_data(&self, ring: &Ring, distances: Range<usize>) {
+        let free = self.area.free_after_end();
+        for at in
+            (free.start + distances.start..free.end.min(free.start + distances.end)).step_by(LINE)
+        {
+            prefetch_for_write(ring.data.get().cast::<u8>().wrapping_add(at));
+        }
     }
 
     /// Whether there is room for a marker or a short message.

@@ -283,6 +283,11 @@ impl Messaging for ShmInterface {
         Ok(Posted::Busy)
     }
 
+    fn flush(&mut self) -> bool {
+        self.channels.alert_peers();
+        true
+    }
+
     fn send_descriptor(
         &mut self,
         connection: ConnectionId,

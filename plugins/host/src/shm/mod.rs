@@ -44,7 +44,7 @@ impl Domain for Shm {
         attributes.kinds = MemoryKind::PLAIN.bit();
         attributes.max_message = crate::ring::MAX_MESSAGE;
         attributes.max_key = memory::KEY_LENGTH;
-        attributes.message = Cost::new(0.08, crate::processor::ring_bandwidth());
+        attributes.message = crate::processor::ring_cost();
         // One `memcpy` through a mapping.
         attributes.access = Cost::new(0.01, 30.0);
         attributes

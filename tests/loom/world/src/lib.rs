@@ -101,6 +101,11 @@ pub mod ptr {
 pub mod bytes {
     pub use self::copy_short as copy;
 
+    pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, length: usize) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { crate::ptr::copy_nonoverlapping(from, to, length) }
+    }
+
     pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
         // SAFETY: the caller keeps the same contract.
         unsafe { crate::ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()) }

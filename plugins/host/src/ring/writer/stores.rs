@@ -8,8 +8,10 @@ use std::ptr;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
+use ucs::bytes::copy_past_caches;
+
 /// Shorter payloads gain more from having their lines fetched ahead.
-pub const SHORTEST: usize = 2 << 10;
+pub const SHORTEST: usize = 8 << 10;
 /// One copy in this many goes through the caches and is timed.
 const TRIAL_EVERY: u8 = 32;
 /// Through the caches, a copy is slow if it takes longer than this and a nanosecond for each 7 bytes.
@@ -33,10 +35,20 @@ impl Stores {
         Self { has_choice, ..Self::default() }
     }
 
+    /// Whether copies go through the caches for now.
+    pub fn are_cached(&self) -> bool {
+        !self.past_caches
+    }
+
+    /// Whether the next copy is timed, so that its lines must not be fetched ahead.
+    pub fn is_trial_next(&self) -> bool {
+        self.has_choice && self.until_trial == 0
+    }
+
     /// Copies `payload`. A later release orders the bytes as it would any others.
     ///
     /// # Safety
-    /// `to` starts a cache line, is writable for the payload's length, and does not overlap it.
+    /// `to` is writable for the payload's length, and does not overlap it.
     #[inline]
     pub unsafe fn copy(&mut self, payload: &[u8], to: *mut u8) {
         // SAFETY: by this function's contract.
@@ -52,8 +64,11 @@ impl Stores {
             return self.judge(start.elapsed() > ALLOWANCE + bound);
         };
         self.until_trial = left;
+        if !self.past_caches {
+            return through();
+        }
         // SAFETY: by this function's contract.
-        if self.past_caches { unsafe { stream(payload, to) } } else { through() }
+        unsafe { copy_past_caches(payload.as_ptr(), to, payload.len()) }
     }
 
     fn judge(&mut self, slow: bool) {
@@ -63,28 +78,6 @@ impl Stores {
         }
         self.until_trial = if self.dissent == 0 { TRIAL_EVERY - 1 } else { 0 };
     }
-}
-
-/// # Safety
-/// As for [`Stores::copy`].
-unsafe fn stream(payload: &[u8], to: *mut u8) {
-    #[cfg(target_arch = "x86_64")]
-    let (payload, to) = {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-        let (lines, rest) = payload.split_at(payload.len() / super::LINE * super::LINE);
-        let (from, vectors) = (lines.as_ptr().cast::<__m128i>(), to.cast::<__m128i>());
-        // SAFETY: the vectors lie within both sides, and those stored are aligned. The fence puts
-        // these stores in order before anything else touches their bytes.
-        unsafe {
-            for index in 0..lines.len() / size_of::<__m128i>() {
-                _mm_stream_si128(vectors.add(index), _mm_loadu_si128(from.add(index)));
-            }
-            _mm_sfence();
-            (rest, to.add(lines.len()))
-        }
-    };
-    // SAFETY: by this function's contract.
-    unsafe { ptr::copy_nonoverlapping(payload.as_ptr(), to, payload.len()) }
 }
 
 #[cfg(test)]
@@ -102,19 +95,5 @@ mod tests {
         assert!(after(&[true]));
         assert!(after(&[false, false, true, false]));
         assert!(!after(&[false, false]));
-    }
-
-    #[test]
-    fn a_copy_past_the_caches_writes_its_bytes_and_no_others() {
-        #[repr(align(64))]
-        struct Lines([u8; 4096]);
-        let bytes: Vec<u8> = (0..4096).map(|at| (at % 251) as u8 + 1).collect();
-        for length in [SHORTEST, SHORTEST + 1, SHORTEST + 63, 4000] {
-            let (mut sink, payload) = (Lines([0; 4096]), &bytes[3..][..length]);
-            // SAFETY: the sink is aligned and long enough.
-            unsafe { stream(payload, sink.0.as_mut_ptr()) };
-            assert_eq!(&sink.0[..length], payload);
-            assert!(sink.0[length..].iter().all(|&byte| byte == 0));
-        }
     }
 }
