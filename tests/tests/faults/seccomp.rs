@@ -88,3 +88,29 @@ fn a_refusal_after_connecting_on_either_side_or_of_either_call_falls_back() {
         });
     }
 }
+
+#[test]
+fn a_burst_of_short_copies_that_share_a_call_arrives_whole_before_and_after_a_refusal() {
+    let length = |index: u64| 3000 + 1777 * index as usize;
+    for scheme in ["get_zcopy", "put_zcopy", "split"] {
+        pair(scheme).set("UCX_RNDV_THRESH", "1").run(|rank| {
+            let endpoint = rank.endpoint();
+            for is_refused in [false, true] {
+                let receive = |index| endpoint.start_recv(index, vec![0; length(index)]);
+                let receives: Vec<_> = (0..40).map(receive).collect();
+                rank.barrier();
+                if is_refused {
+                    refuse(BOTH, libc::EPERM);
+                }
+                let send = |index| endpoint.start_send(index, pattern::bytes(index, length(index)));
+                let sends: Vec<_> = (0..40).map(send).collect();
+                for (index, receive) in (0..).zip(receives) {
+                    pattern::check(index, &receive.wait().unwrap().0);
+                }
+                sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
+                let fell_back = rank.gather(&[(endpoint.counters().fallbacks > 0).into()]);
+                assert_eq!(fell_back.contains(&vec![1]), is_refused);
+            }
+        });
+    }
+}

@@ -141,7 +141,7 @@ fn both_sides_learn_that_a_nic_has_given_up_on_a_put() {
         deliver(false);
         let outcome = put();
         deliver(true);
-        assert_eq!(outcome.unwrap_err().error().kind(), ErrorKind::PeerLost);
+        check(outcome.unwrap_err().into());
         check(put().unwrap_err().into());
     });
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use ucxide::{Context, ErrorKind};
+use ucxide::{Context, ErrorKind, Memory};
 use ucxide_tests::cuda::simulator::hold;
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
+use ucxide_tests::pattern;
 
 use crate::{LONG, pair};
 
@@ -49,4 +50,34 @@ fn the_time_out_may_be_24_hours_but_not_25() {
             assert!(error.to_string().contains(words), "{error}");
         }
     });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn eager_messages_into_gpu_memory_hold_up_no_others_and_outlast_their_sender() {
+    const SHORT: usize = 1000;
+    pair().sides(
+        |rank| {
+            rank.endpoint().send(0, &pattern::bytes(0, SHORT)).unwrap();
+            rank.barrier();
+            (1..=20)
+                .for_each(|tag| rank.endpoint().send(tag, &pattern::bytes(tag, SHORT)).unwrap());
+            rank.endpoint().close().unwrap();
+        },
+        |rank| {
+            let sink = || rank.context().allocate(Memory::CUDA, SHORT).unwrap();
+            let receive = |tag| rank.endpoint().start_recv(tag, sink());
+            receive(0).wait().unwrap();
+            let mut receives: Vec<_> = (1..=20).map(receive).collect();
+            let never_sent = rank.endpoint().start_recv(21, Vec::new());
+            hold(true);
+            rank.barrier();
+            assert_eq!(never_sent.wait().unwrap_err().error().kind(), ErrorKind::Closed);
+            assert!(!receives.iter_mut().any(|receive| receive.test()));
+            hold(false);
+            for (tag, receive) in (1..).zip(receives) {
+                pattern::check_buffer(tag, &receive.wait().unwrap().0);
+            }
+        },
+    );
 }

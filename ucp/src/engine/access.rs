@@ -13,8 +13,8 @@ use uct::{
 
 use super::ports::{Holder, Route};
 use super::tokens::{Continuation, Site};
-use super::{Engine, OpId, PeerKey, Then};
-use crate::memory::{Pieces, Registrations, Runs, pair, pair_by_owners};
+use super::{Engine, OpId, PeerKey, Task, Then};
+use crate::memory::{Pieces, Registrations, Runs, pair_by_owners};
 use crate::select::Lanes;
 use crate::wire::{Card, Remote};
 use crate::{Error, ErrorKind, Result};
@@ -53,8 +53,13 @@ impl AccessLane {
     }
 }
 
-/// Posts one operation, and owns all that it points to.
-type Post = Box<dyn Fn(&mut Interface, ConnectionId, Token) -> uct::Result<Posted> + Send>;
+/// Posts one operation, and owns all that a transport may use until its end.
+trait Post: Fn(&mut Interface, ConnectionId, Token) -> uct::Result<Posted> + Send + 'static {}
+
+impl<F> Post for F where
+    F: Fn(&mut Interface, ConnectionId, Token) -> uct::Result<Posted> + Send + 'static
+{
+}
 
 /// Several accesses that end as one: how many are left, the first error, and what follows.
 struct Joint(Mutex<(usize, Option<Error>, Option<Continuation>)>);
@@ -112,19 +117,27 @@ impl Engine {
         length: usize,
         then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
     ) {
+        let lane = match self.access_route(peer) {
+            Ok(route) => &self.ports[route.port].domain,
+            Err(error) => return then(self, Err(error)),
+        };
+        if !lane.attributes().can(Capabilities::REGISTER) {
+            let pieces = match direction {
+                Direction::Put => {
+                    remote.list.pieces_from(remote_at, (&local.list, local_at), length)
+                }
+                Direction::Get => {
+                    local.list.pieces_from(local_at, (&remote.list, remote_at), length)
+                }
+            };
+            return match lane.attributes().can(Capabilities::ACCESS_USES_CPU) {
+                true => self.access_in_convoy((peer, op), direction, (pieces, false), then),
+                false => self.access_unkeyed(peer, op, direction, pieces, then),
+            };
+        }
         let (here, there) = (local_at..local_at + length, remote_at..remote_at + length);
-        let posts = self.access_route(peer).and_then(|route| {
-            let lane = &self.ports[route.port].domain;
-            if !lane.attributes().can(Capabilities::REGISTER) {
-                let (here, there) = (local.list.spans(here), remote.list.spans(there));
-                return Ok(vec![poster(
-                    direction,
-                    if direction == Direction::Put { pair(there, here) } else { pair(here, there) },
-                    None,
-                )]);
-            }
-            let registrations =
-                Arc::new(self.register(lane, local, here.clone(), Rights::empty(), false)?);
+        let registered = self.register(lane, local, here.clone(), Rights::empty(), false);
+        let posts = registered.map(Arc::new).and_then(|registrations| {
             let groups =
                 pair_by_owners(local.list.slice(here), remote.list.slice(there), direction);
             let post = |((own, theirs), pieces)| {
@@ -139,29 +152,37 @@ impl Engine {
                 );
                 Ok(poster(direction, pieces, Some(keys)))
             };
-            groups.into_iter().map(post).collect()
+            groups.into_iter().map(post).collect::<Result<Vec<_>>>()
         });
         match posts {
             Err(error) => then(self, Err(error)),
-            Ok(mut posts) if posts.len() == 1 => {
-                self.post_access(peer, op, posts.remove(0), Box::new(then))
-            }
+            Ok(mut posts) if posts.len() == 1 => self.post_access(peer, op, posts.remove(0), then),
             Ok(posts) => {
                 // One more than there are, so that it cannot end before the last is posted.
                 let joint =
                     Arc::new(Joint(Mutex::new((posts.len() + 1, None, Some(Box::new(then))))));
                 for post in posts {
                     let joint = Arc::clone(&joint);
-                    self.post_access(
-                        peer,
-                        op,
-                        post,
-                        Box::new(move |engine, result| joint.end_one(engine, result)),
-                    );
+                    self.post_access(peer, op, post, move |engine, result| {
+                        joint.end_one(engine, result)
+                    });
                 }
                 joint.end_one(self, Ok(()));
             }
         }
+    }
+
+    /// As [`Engine::access`], over a lane that does not register.
+    #[inline]
+    pub(super) fn access_unkeyed(
+        &mut self,
+        peer: PeerKey,
+        op: OpId,
+        direction: Direction,
+        pieces: Pieces,
+        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
+    ) {
+        self.post_access(peer, op, poster(direction, pieces, None), then);
     }
 
     /// Runs one of the transport's own atomics, and gives `then` what the word held.
@@ -176,18 +197,21 @@ impl Engine {
         let (fetched, key) = (Arc::new(AtomicU64::new(0)), key.to_vec());
         let landing = Arc::clone(&fetched);
         // SAFETY: the post owns the word, and lives until the operation ends.
-        let post: Post = Box::new(move |interface, connection, token| unsafe {
+        let post = move |interface: &mut Interface, connection, token| unsafe {
             interface.atomic(connection, &atomic, &key, landing.as_ptr(), token)
+        };
+        self.post_access(peer, op, post, move |engine, result| {
+            then(engine, result.map(|()| fetched.load(Relaxed)))
         });
-        self.post_access(
-            peer,
-            op,
-            post,
-            Box::new(move |engine, result| then(engine, result.map(|()| fetched.load(Relaxed)))),
-        );
     }
 
-    fn post_access(&mut self, peer: PeerKey, op: OpId, post: Post, then: Continuation) {
+    fn post_access(
+        &mut self,
+        peer: PeerKey,
+        op: OpId,
+        post: impl Post,
+        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
+    ) {
         let token = self.tokens.next();
         let posted = self.access_route(peer).and_then(|route| {
             Ok((route, post(self.ports[route.port].interface()?, route.connection, token)?))
@@ -209,7 +233,7 @@ impl Engine {
             }
             Ok((_, Posted::Busy)) => {
                 self.ops.hold(op);
-                self.retries.push(Box::new(move |engine| {
+                self.retries.push(Task::call(move |engine| {
                     engine.post_access(peer, op, post, then);
                     engine.release(op);
                 }));
@@ -246,13 +270,13 @@ fn poster(
     direction: Direction,
     pieces: Pieces,
     keys: Option<(Arc<Registrations>, u64, Vec<u8>)>,
-) -> Post {
-    Box::new(move |interface, connection, token| {
+) -> impl Post {
+    move |interface: &mut Interface, connection, token| {
         let mut access = Access::new(direction, &pieces);
         if let Some((_, handle, key)) = &keys {
             (access.registration, access.key) = (*handle, key);
         }
         // SAFETY: a part of the operation is held until the access ends, and the peer offered its side.
         unsafe { interface.access(connection, &access, token) }
-    })
+    }
 }

@@ -7,11 +7,11 @@ use ucs::memory::MemoryType;
 use uct::Span;
 
 use super::{PeerKey, Report};
-use crate::WorkerId;
 use crate::matching::{Labelled, Name};
-use crate::memory::{Class, RunList, Traits};
+use crate::memory::{Class, Run, RunList, Traits};
 use crate::protocols::ProtocolId;
-use crate::wire::{Channel, Remote};
+use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
+use crate::{Error, Result, WorkerId};
 
 /// A message that has no receive yet, or whose receive cannot take it yet.
 pub(crate) struct Arrival {
@@ -26,14 +26,92 @@ const _: () = assert!(size_of::<Option<Arrival>>() <= 72);
 
 pub(super) enum Body {
     /// The body of its frame, whose payload follows a header of this length.
-    Eager { channel: Channel, header: u16, bytes: SmallVec<[u8; 32]> },
-    /// An offer of one run, with no header and no keys.
-    Plain { offer: u64, owner: u64, span: Span, memory_type: MemoryType, gpu: u32, traits: u16 },
+    Eager {
+        channel: Channel,
+        header: u16,
+        bytes: SmallVec<[u8; 32]>,
+    },
+    Plain(OfferedRun),
     /// Any other offer.
-    Described { offer: u64, header: Box<[u8]>, source: Arc<Remote> },
+    Described {
+        offer: u64,
+        header: Box<[u8]>,
+        source: Arc<Remote>,
+    },
+}
+
+/// An offer of one run, with no header and no keys.
+// Packed, it fits behind the tag of a `Body`.
+#[repr(C, packed(2))]
+#[derive(Clone, Copy)]
+pub(super) struct OfferedRun {
+    traits: u16,
+    gpu: u32,
+    memory_type: MemoryType,
+    pub offer: u64,
+    pub owner: u64,
+    pub span: Span,
 }
 
 const _: () = assert!(Traits::all().bits() <= u16::MAX as u32);
+
+impl OfferedRun {
+    /// The offer of `source`, if that is one run with no keys.
+    #[inline]
+    pub fn of(offer: u64, source: &Remote) -> Option<Self> {
+        let Run { owner, span } = source.list.single_run().filter(|_| source.keys.is_empty())?;
+        let Class { memory_type, traits } = source.class;
+        Some(Self {
+            offer,
+            owner,
+            span,
+            memory_type,
+            gpu: source.gpu,
+            traits: traits.bits() as u16,
+        })
+    }
+
+    /// The frame that announces it, unless it is too long for one.
+    #[inline]
+    pub fn announcement(self, channel: Channel, tag: u64) -> Option<Frame> {
+        let head = heads::AnnounceRun {
+            offer: self.offer,
+            owner: self.owner,
+            address: self.span.address,
+            memory_type: self.memory_type.to_bytes(),
+            gpu: self.gpu,
+            length: self.span.length.try_into().ok()?,
+        };
+        Some(
+            Frame::new(Kind::AnnounceRun, tag).detail(channel as u8).extra(self.traits).with(&head),
+        )
+    }
+
+    #[inline]
+    pub fn read(frame: &Header, mut body: Reader<'_>) -> Result<Self> {
+        let heads::AnnounceRun { offer, owner, address, memory_type, gpu, length } =
+            body.value()?;
+        let span = Span { address, length: length as usize };
+        if address.checked_add(span.length).is_none() {
+            return Err(Error::violation("it announced memory past the last address"));
+        }
+        let memory_type = MemoryType::from_bytes(memory_type);
+        Ok(Self { offer, owner, span, memory_type, gpu, traits: frame.extra })
+    }
+
+    #[inline]
+    pub fn class(&self) -> Class {
+        Class {
+            memory_type: self.memory_type,
+            traits: Traits::from_bits_truncate(self.traits.into()),
+        }
+    }
+
+    #[inline]
+    pub fn into_remote(self) -> Arc<Remote> {
+        Arc::new(Remote::new(self.class(), self.gpu, RunList::single(self.owner, self.span)))
+    }
+}
 
 /// How many times an announcement counts against `UCX_MAX_ANNOUNCEMENTS`.
 pub(super) fn weight(header: &[u8], source: &Remote) -> usize {
@@ -44,15 +122,8 @@ impl Body {
     /// Only an active message has a header that the application sees.
     pub fn announced(channel: Channel, offer: u64, header: &[u8], source: Remote) -> Self {
         let header = if channel == Channel::Active { header } else { &[] };
-        match source.list.single_run() {
-            Some(run) if header.is_empty() && source.keys.is_empty() => Self::Plain {
-                offer,
-                owner: run.owner,
-                span: run.span,
-                memory_type: source.class.memory_type,
-                gpu: source.gpu,
-                traits: source.class.traits.bits() as u16,
-            },
+        match OfferedRun::of(offer, &source) {
+            Some(run) if header.is_empty() => Self::Plain(run),
             _ => Self::Described { offer, header: header.into(), source: Arc::new(source) },
         }
     }
@@ -61,7 +132,7 @@ impl Body {
     pub fn weight(&self) -> usize {
         match self {
             Self::Described { header, source, .. } => weight(header, source),
-            Self::Eager { .. } | Self::Plain { .. } => 1,
+            Self::Eager { .. } | Self::Plain(_) => 1,
         }
     }
 }
@@ -71,7 +142,7 @@ impl Arrival {
     pub fn len(&self) -> usize {
         match &self.body {
             Body::Eager { header, bytes, .. } => bytes.len() - usize::from(*header),
-            Body::Plain { span, .. } => span.length,
+            Body::Plain(run) => run.span.length,
             Body::Described { source, .. } => source.list.len(),
         }
     }
@@ -82,7 +153,7 @@ impl Arrival {
         match &self.body {
             Body::Eager { channel: Channel::Active, header, bytes } => &bytes[..(*header).into()],
             Body::Described { header, .. } => header,
-            Body::Eager { .. } | Body::Plain { .. } => &[],
+            Body::Eager { .. } | Body::Plain(_) => &[],
         }
     }
 
@@ -102,7 +173,8 @@ impl Arrival {
 
     /// The sender's name for it, if it was announced.
     pub(super) fn offer(&self) -> Option<u64> {
-        let (Body::Plain { offer, .. } | Body::Described { offer, .. }) = self.body else {
+        let (Body::Plain(OfferedRun { offer, .. }) | Body::Described { offer, .. }) = self.body
+        else {
             return None;
         };
         Some(offer)
@@ -112,11 +184,7 @@ impl Arrival {
     pub(super) fn source(&self) -> Option<(u64, Arc<Remote>)> {
         match self.body {
             Body::Eager { .. } => None,
-            Body::Plain { offer, owner, span, memory_type, gpu, traits } => {
-                let class =
-                    Class { memory_type, traits: Traits::from_bits_truncate(traits.into()) };
-                Some((offer, Arc::new(Remote::new(class, gpu, RunList::single(owner, span)))))
-            }
+            Body::Plain(run) => Some((run.offer, run.into_remote())),
             Body::Described { offer, ref source, .. } => Some((offer, Arc::clone(source))),
         }
     }

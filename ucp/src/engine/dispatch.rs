@@ -162,6 +162,7 @@ impl Engine {
         match header.kind()? {
             Kind::Eager => return self.on_eager(key, header, body),
             Kind::Announce => return self.on_announce(key, header, body),
+            Kind::AnnounceRun => return self.on_announce_run(key, header, body),
             Kind::Retract => self.on_retract(key, word, body.value()?)?,
             Kind::Fetch => self.on_fetch(key, header, body)?,
             Kind::Data => stream::on_data(self, key, word, body.0)?,

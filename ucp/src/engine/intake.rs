@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use slotmap::{Key, KeyData};
-use uct::{Capabilities, Direction};
+use uct::Direction;
 
-use super::{Engine, OpId, PeerKey};
+use super::{Engine, OpId, PeerKey, Task};
 use crate::memory::{Registrations, Runs, Traits};
 use crate::protocols::stream::Gathered;
 use crate::protocols::{ProtocolId, ProtocolSet, direct};
@@ -137,13 +137,7 @@ impl Engine {
         match started {
             Ok(id) => {
                 self.ops.hold(op);
-                self.defer(move |engine| {
-                    if length == 0 {
-                        engine.end_intake(id, Ok(()))
-                    } else {
-                        engine.attempt(id, None, None)
-                    }
-                });
+                self.tasks.push_back(Task::StartIntake(id));
             }
             Err(error) => {
                 self.post(peer, taken(offer, length, ProtocolId::EAGER, Some(&error)));
@@ -152,6 +146,14 @@ impl Engine {
         }
     }
 
+    pub(super) fn start_intake(&mut self, id: IntakeId) {
+        match self.intake(id) {
+            Ok(Intake { length: 0, .. }) => self.end_intake(id, Ok(())),
+            _ => self.attempt(id, None, None),
+        }
+    }
+
+    #[inline]
     pub fn intake(&mut self, id: IntakeId) -> Result<&mut Intake> {
         self.peers
             .open(id.peer)?
@@ -204,9 +206,7 @@ impl Engine {
         let is_behind = length > lanes.message().max_message
             && config.scheme.is_none()
             && situation.on_host()
-            && lanes
-                .access()
-                .is_ok_and(|lane| lane.attributes().can(Capabilities::ACCESS_USES_CPU))
+            && lanes.accesses_by_cpu()
             && length < self.selector.table(config, lanes, situation).eager_below;
         let as_part = part_excludes
             .or_else(|| is_behind.then(|| ProtocolSet::all_but_one_sided(Direction::Get)))
@@ -365,6 +365,7 @@ impl Engine {
 
 /// Tells the sender that `length` bytes of an offer are no longer needed. Bytes that no rendezvous
 /// moved go under [`ProtocolId::EAGER`].
+#[inline(always)]
 pub(super) fn taken(
     offer: u64,
     length: usize,

@@ -111,7 +111,7 @@ impl Engine {
             more |= served.count() == BURST;
         }
         if more {
-            self.retries.push(Box::new(Self::serve_listeners));
+            self.retries.push(super::Task::call(Self::serve_listeners));
         }
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::peer::Session;
 use super::timers::now;
 use super::{Engine, IntakeId, PeerKey};
-use crate::memory::Layout;
+use crate::memory::{Class, Layout, Traits};
 use crate::wire::{Frame, Kind};
 
 /// How long borrowed memory stays lent to a peer that ends with no goodbye.
@@ -27,6 +27,14 @@ pub(super) struct Loans {
     /// The reads that ended later, and when. One echo is under way while there are any: a sender
     /// cuts off a peer that asks too much at once.
     unconfirmed: BTreeMap<IntakeId, Duration>,
+}
+
+impl Loans {
+    /// Whether a read of the peer's memory of `class` could be trusted if it ended now.
+    #[inline]
+    pub fn cover(&self, class: Class) -> bool {
+        class.has(Traits::LENDABLE) || now() < self.lent_until
+    }
 }
 
 impl Engine {

@@ -1,8 +1,9 @@
 //! A worker's state, and what advances it. The [`crate::driver`] calls it under one lock.
 //!
 //! A message goes out through `send`, a protocol and the `outbox`, and comes in through `dispatch`
-//! and `receive`. A rendezvous is an `offer` on one side and an `intake` on the other. Accesses to
-//! regions start in `one_sided` and, unless the initiator has a grant, are served by `target`.
+//! and `receive`. A rendezvous is an `offer` on one side and an `intake` or a `pickup` on the other.
+//! Accesses to regions start in `one_sided` and, unless the initiator has a grant, are served by
+//! `target`.
 //!
 //! An event arrives while its transport is busy reporting it, so whatever would call a transport
 //! or take long is deferred to a task, which runs before the same progress call returns.
@@ -13,6 +14,7 @@ mod assembly;
 mod atomics;
 mod claims;
 mod connect;
+mod convoy;
 mod dispatch;
 mod flow;
 mod grants;
@@ -27,6 +29,7 @@ mod ops;
 mod order;
 mod outbox;
 mod peer;
+mod pickup;
 mod poller;
 mod ports;
 mod receive;
@@ -34,6 +37,7 @@ mod send;
 mod sharing;
 mod streams;
 mod target;
+mod tasks;
 mod teardown;
 mod timers;
 mod tokens;
@@ -52,14 +56,15 @@ pub(crate) use receive::{MAX_HEADER, Queue};
 pub(crate) use send::Envelope;
 pub(crate) use tokens::Then;
 
+use uct::Interface;
+
+use self::tasks::Task;
 use crate::config::Config;
 use crate::context::Resources;
 use crate::matching::Matcher;
 use crate::memory::Pool;
 use crate::select::Selector;
 use crate::{Result, WorkerId};
-
-type Task = Box<dyn FnOnce(&mut Engine) + Send>;
 
 pub(crate) struct Engine {
     /// First, so that the transports have stopped touching memory before any of it is dropped.
@@ -74,6 +79,7 @@ pub(crate) struct Engine {
     pub ops: ops::Ops,
     tokens: tokens::Tokens,
     tasks: VecDeque<Task>,
+    convoy: convoy::Convoy,
     /// Tasks that met back-pressure, for the next progress call.
     retries: Vec<Task>,
     /// The device copies in flight, with the times by which they must end.
@@ -96,7 +102,7 @@ pub(crate) struct Engine {
     events: u64,
     /// Whether a transport is holding a control frame back for its next progress call.
     held_back: bool,
-    /// Whether the transports are being polled only so that they let such frames go.
+    /// Whether a transport that cannot flush is being polled so that it lets such frames go.
     only_flushing: bool,
     /// Whether an outbox stopped with room left, to let other work in.
     unfinished: bool,
@@ -118,6 +124,7 @@ impl Engine {
             ops: ops::Ops::new(resources.config.max_requests),
             tokens: Default::default(),
             tasks: VecDeque::new(),
+            convoy: Default::default(),
             retries: Vec::new(),
             copies: slab::Slab::new(),
             backlog: Vec::new(),
@@ -191,16 +198,26 @@ impl Engine {
             self.write_backlog();
             while let Some(task) = self.tasks.pop_front() {
                 self.events += 1;
-                task(self);
+                task.run(self);
             }
             self.tend_remnants();
             if last_round || !self.held_back {
                 return;
             }
-            self.only_flushing = true;
-            self.poll_transports();
-            self.only_flushing = false;
+            self.flush_transports();
         }
+    }
+
+    fn flush_transports(&mut self) {
+        (self.held_back, self.only_flushing) = (false, true);
+        for port in self.ports.ids() {
+            if self.ports[port].users > 0
+                && !self.ports[port].interface().is_ok_and(Interface::flush)
+            {
+                self.poll_port(port);
+            }
+        }
+        self.only_flushing = false;
     }
 
     /// Ends a call from the API that may have left tasks.
@@ -212,7 +229,7 @@ impl Engine {
     }
 
     pub fn defer(&mut self, task: impl FnOnce(&mut Self) + Send + 'static) {
-        self.tasks.push_back(Box::new(task));
+        self.tasks.push_back(Task::call(task));
     }
 
     /// Prepares for sleep on the poller; false if there is work to do first.

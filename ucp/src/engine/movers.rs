@@ -9,21 +9,31 @@ use uct::{Direction, Posted, Precedent, Span};
 use super::ports::PortId;
 use super::timers::now;
 use super::tokens::Site;
-use super::{Engine, OpId, PeerKey, Then};
+use super::{Engine, OpId, PeerKey, Stage, Then};
 use crate::memory::{Class, CopyJob, Gate, Layout, Runs, Slot};
 use crate::{Error, ErrorKind, Result};
 
+/// An eager payload of up to this length is uploaded in the background, while fewer copies than this
+/// are in flight. So one slab of each size holds them all.
+const LONGEST_UPLOAD: usize = 32 << 10;
+const MOST_UPLOADS: usize = 128;
+const SMALLEST_UPLOAD_SLOT: usize = 1 << 10;
+
 impl Engine {
-    #[inline(never)]
+    #[inline]
     fn copier(&self, memory_type: MemoryType) -> Result<PortId> {
-        let domain = self.resources.memory.domains.copier(memory_type)?;
-        let absent = || {
+        self.ports.copier(memory_type).ok_or_else(|| self.no_copier(memory_type))
+    }
+
+    #[cold]
+    fn no_copier(&self, memory_type: MemoryType) -> Error {
+        self.resources.memory.domains.copier(memory_type).err().unwrap_or_else(|| {
+            let absent = self.ports.absent.join("; ");
             Error::new(
                 ErrorKind::Unsupported,
-                format!("{memory_type} memory cannot be copied: {}", self.ports.absent.join("; ")),
+                format!("{memory_type} memory cannot be copied: {absent}"),
             )
-        };
-        self.ports.of(domain).ok_or_else(absent)
+        })
     }
 
     /// Makes an operation, having checked that its memory can be moved. If it has a gate, `resume`
@@ -95,9 +105,23 @@ impl Engine {
             unsafe { job.on_host_with(&self.resources.memory.crew) };
             return then(self, Ok(()));
         };
-        let (port, activity) = match (self.copier(vendor), self.peers.open(peer)) {
-            (Ok(port), Ok(session)) => (port, Arc::clone(&session.activity)),
-            (Err(error), _) | (_, Err(error)) => return then(self, Err(error)),
+        match self.peers.open(peer).map(|session| Arc::clone(&session.activity)) {
+            Ok(activity) => self.copy_on_device((peer, op), Some(activity), (vendor, job), then),
+            Err(error) => then(self, Err(error)),
+        }
+    }
+
+    /// `activity` is the session's, if the copy may touch the peer's memory.
+    fn copy_on_device(
+        &mut self,
+        (peer, op): (PeerKey, OpId),
+        activity: Option<Arc<()>>,
+        (vendor, job): (MemoryType, CopyJob<'_>),
+        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
+    ) {
+        let port = match self.copier(vendor) {
+            Ok(port) => port,
+            Err(error) => return then(self, Err(error)),
         };
         let (copy, token) = (job.for_device(&self.ports[port].domain), self.tokens.next());
         // SAFETY: what follows the token holds a part of the operation, and keeps both sides' allocations.
@@ -138,6 +162,36 @@ impl Engine {
             );
             self.lose_peer(peer, Error::new(ErrorKind::TimedOut, cause));
         }
+    }
+
+    /// Starts copying a message's payload into the device memory of `op`, and takes over a part of
+    /// that. The next messages then need not wait for the device. False means that it has done nothing.
+    #[inline(never)]
+    pub(super) fn start_upload(&mut self, peer: PeerKey, op: OpId, payload: &[u8]) -> bool {
+        let length = payload.len();
+        if !(1..=LONGEST_UPLOAD).contains(&length)
+            || self.copies.len() >= MOST_UPLOADS
+            || self.peers.session(peer).is_none()
+        {
+            return false;
+        }
+        let size = length.next_power_of_two().max(SMALLEST_UPLOAD_SLOT);
+        let slot = self.staging.take(&self.resources.memory.domains, size);
+        let (Ok(slot), Ok(sink)) = (slot, self.ops[op].layout.resolve()) else { return false };
+        // SAFETY: the slot is ours alone, and has room.
+        unsafe { ucs::bytes::copy(payload, slot.span().address as *mut u8) };
+        self.ops[op].stage = Stage::Moving;
+        let job = CopyJob { destination: (&sink, 0), source: (&slot.runs(length), 0), length };
+        self.copy_on_device(
+            (peer, op),
+            None,
+            (sink.class.memory_type, job),
+            move |engine, result| {
+                drop(slot);
+                engine.release_with(op, result);
+            },
+        );
+        true
     }
 
     /// Copies `bytes` to `offset` in the layout of `op`, which has room for them.

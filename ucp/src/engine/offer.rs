@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use slotmap::{Key, KeyData};
 
-use super::arrival::weight;
+use super::arrival::{OfferedRun, weight};
 use super::limits::MOST_PIECES;
 use super::{Engine, Envelope, OpId, PeerKey, Stage};
 use crate::config::SMALLEST_FRAGMENT;
@@ -90,13 +90,16 @@ impl Engine {
         if let Channel::Tagged | Channel::Synchronous = envelope.channel {
             self.ops[op].stage = Stage::Offered(key, offer, envelope.tag);
         }
-        let head =
-            heads::Announce { offer: offer.data().as_ffi(), header_length: envelope.header.len() };
-        let frame = Frame::new(Kind::Announce, envelope.tag)
-            .detail(envelope.channel as u8)
-            .with(&head)
-            .with(&envelope.header[..]);
-        self.post(key, remote.append_to(frame));
+        let (offer, Envelope { channel, tag, header }) = (offer.data().as_ffi(), envelope);
+        let run = OfferedRun::of(offer, &remote).filter(|_| header.is_empty());
+        match run.and_then(|run| run.announcement(*channel, *tag)) {
+            Some(frame) => self.post(key, frame),
+            None => {
+                let head = heads::Announce { offer, header_length: header.len() };
+                let frame = Frame::new(Kind::Announce, *tag).detail(*channel as u8).with(&head);
+                self.post(key, remote.append_to(frame.with(&header[..])));
+            }
+        }
         Ok(())
     }
 

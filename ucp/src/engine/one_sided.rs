@@ -85,7 +85,7 @@ impl Engine {
                     let [destination, source] = [destination, source].map(|address| address as u64);
                     let piece = Piece { destination, source, length: length as u64 };
                     // SAFETY: the caller lends the local side, and the lease holds the remote one.
-                    unsafe { self.resources.memory.crew.copy(&[piece], length) };
+                    unsafe { self.resources.memory.crew.copy(&[piece], length, length) };
                     Ok(())
                 })
         {
@@ -167,7 +167,7 @@ impl Engine {
                             )
                         });
                     }
-                    (Err(error), _) => engine.ops.blame(op, error),
+                    (Err(gone), result) => engine.ops.blame(op, result.err().unwrap_or(gone)),
                 }
                 engine.release(op);
             });

@@ -235,7 +235,9 @@ impl Outbox {
         match header.kind().ok()? {
             Kind::Answer | Kind::Grant => Some(&mut self.answers),
             Kind::Eager if header.detail == Channel::Reply as u8 => Some(&mut self.answers),
-            Kind::Announce if header.detail == Channel::Reply as u8 => Some(&mut self.receipts),
+            Kind::Announce | Kind::AnnounceRun if header.detail == Channel::Reply as u8 => {
+                Some(&mut self.receipts)
+            }
             Kind::Taken | Kind::Fetch | Kind::Credit | Kind::Supplied | Kind::Unstaged => {
                 Some(&mut self.receipts)
             }
@@ -321,8 +323,28 @@ impl Outbox {
 
 impl Engine {
     /// Sends a control frame. To a peer that has gone it is dropped.
+    #[inline(always)]
     pub fn post(&mut self, key: PeerKey, frame: Frame) {
-        self.enqueue(key, Outgoing::control(frame));
+        if !self.post_at_once(key, frame.header, &frame.body) {
+            self.enqueue(key, Outgoing::control(frame));
+        }
+    }
+
+    /// Gives a frame straight to the transport, if nothing is ahead of it and there is room.
+    #[inline(never)]
+    fn post_at_once(&mut self, key: PeerKey, header: Header, body: &[u8]) -> bool {
+        if let Some(session) = self.peers.session(key)
+            && session.outbox.is_clear()
+            && size_of::<Header>() + body.len() <= session.max_message
+            && let Some(interface) = &mut self.ports[session.route.port].interface
+            && let Ok(posted @ (Posted::Done | Posted::Pending)) =
+                send_parts(interface, session.route.connection, header, body, &[], Token::NONE)
+        {
+            self.events += 1;
+            self.held_back |= posted == Posted::Pending;
+            return true;
+        }
+        false
     }
 
     pub fn enqueue(&mut self, key: PeerKey, outgoing: Outgoing) {

@@ -1,5 +1,6 @@
 //! What a worker knows about each peer.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -17,6 +18,7 @@ use super::loans::Loans;
 use super::offer::{Offer, OfferKey};
 use super::order::Order;
 use super::outbox::Outbox;
+use super::pickup::Pickup;
 use super::ports::Route;
 use super::sharing::{Exports, Imports};
 use super::timers::Liveness;
@@ -110,6 +112,7 @@ pub(crate) struct Session {
     leads: Option<bool>,
     pub(super) offers: SlotMap<OfferKey, Offer>,
     pub(super) intakes: SlotMap<IntakeKey, Intake>,
+    pub(super) pickups: VecDeque<Pickup>,
     pub pipeline: Pipeline,
     pub(super) exports: Exports,
     pub(super) imports: Imports,
@@ -146,6 +149,7 @@ impl Session {
             leads: (!same_process).then_some(ours.worker < theirs.worker),
             offers: SlotMap::default(),
             intakes: SlotMap::default(),
+            pickups: VecDeque::new(),
             pipeline: Pipeline::default(),
             exports: Exports::default(),
             imports: Imports::default(),

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use ucs::memory::MemoryType;
 use uct::{Capabilities, ConnectionId, Domain, Interface};
 
 use super::PeerKey;
@@ -59,6 +60,7 @@ impl Port {
 
 pub(super) struct Ports {
     ports: Vec<Port>,
+    copiers: Vec<(MemoryType, PortId)>,
     /// Lines of `name: reason` for the interfaces that did not open.
     pub absent: Vec<String>,
 }
@@ -109,7 +111,13 @@ impl Ports {
             );
             return Err(Error::new(ErrorKind::Setting, message));
         }
-        Ok(Self { ports, absent })
+        let copier = |(port, id): (&Port, u16)| {
+            let memory_type = port.domain.attributes().memory_type;
+            let chosen = domains.copier(memory_type).ok()?;
+            Arc::ptr_eq(chosen, &port.domain).then_some((memory_type, PortId(id)))
+        };
+        let copiers = ports.iter().zip(0..).filter_map(copier).collect();
+        Ok(Self { ports, copiers, absent })
     }
 
     #[inline]
@@ -119,6 +127,12 @@ impl Ports {
 
     pub fn of(&self, domain: &Arc<Domain>) -> Option<PortId> {
         self.ids().find(|&id| Arc::ptr_eq(&self[id].domain, domain))
+    }
+
+    /// The port that copies memory of `memory_type`, if `UCX_TLS` allows that and it has opened.
+    #[inline]
+    pub fn copier(&self, memory_type: MemoryType) -> Option<PortId> {
+        self.copiers.iter().find(|(copied, _)| *copied == memory_type).map(|&(_, port)| port)
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use uct::Flow;
 use zerocopy::FromBytes;
 
-use super::arrival::{Body, name};
+use super::arrival::{Body, OfferedRun, name};
 use super::intake::{Take, taken};
 use super::limits::{MAX_LENGTH, out_of_memory};
 use super::ops::cancelled;
@@ -171,6 +171,7 @@ impl Engine {
         {
             self.land(
                 op,
+                key,
                 Report { word: tag, length: body.0.len(), sender, protocol: ProtocolId::EAGER },
                 body.0,
             );
@@ -200,6 +201,22 @@ impl Engine {
         let body = Body::announced(channel, offer, header, source);
         session.flow.admit_announcement(body.weight())?;
         let op = self.find_receive(key, sender, channel, tag, header, length, false)?;
+        self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
+        Ok(self.appetite(channel, op))
+    }
+
+    /// As [`Engine::on_announce`], for the short form.
+    pub(super) fn on_announce_run(
+        &mut self,
+        key: PeerKey,
+        frame: &Header,
+        body: Reader<'_>,
+    ) -> Result<Flow> {
+        let (run, channel, tag) = (OfferedRun::read(frame, body)?, frame.channel()?, frame.word);
+        let (session, body) = (self.peers.open(key)?, Body::Plain(run));
+        let sender = session.id;
+        session.flow.admit_announcement(body.weight())?;
+        let op = self.find_receive(key, sender, channel, tag, &[], run.span.length, false)?;
         self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
         Ok(self.appetite(channel, op))
     }
@@ -317,16 +334,16 @@ impl Engine {
         }
     }
 
-    /// Ends a receive with a payload that is at hand.
+    /// Gives a receive a payload that is at hand, taking over its part.
     #[inline(always)]
-    fn land(&mut self, op: OpId, report: Report, payload: &[u8]) {
+    fn land(&mut self, op: OpId, peer: PeerKey, report: Report, payload: &[u8]) {
         let receive = &mut self.ops[op];
         receive.report = report;
         let room = receive.layout.len();
-        let result = if payload.len() <= room {
-            self.write_local(op, 0, payload)
-        } else {
-            Err(truncated(&self.ops[op].report, room))
+        let result = match payload.len() <= room {
+            true if !receive.layout.is_host() && self.start_upload(peer, op, payload) => return,
+            true => self.write_local(op, 0, payload),
+            false => Err(truncated(&report, room)),
         };
         self.release_with(op, result);
     }
@@ -348,7 +365,9 @@ impl Engine {
         if receive.error.is_some() {
             self.discard(&arrival, None);
         } else if let Some(payload) = arrival.payload() {
-            return self.land(op, report, payload);
+            return self.land(op, arrival.peer, report, payload);
+        } else if self.queue_pickup(op, &arrival).is_some() {
+            return;
         } else if let Some((offer, source)) = arrival.source() {
             let (peer, length) = (arrival.peer, report.length);
             self.take(op, Take { peer, offer, source, source_offset: 0, sink_offset: 0, length });

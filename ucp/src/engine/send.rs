@@ -3,9 +3,10 @@
 use smallvec::SmallVec;
 use uct::Posted;
 
+use super::limits::MAX_LENGTH;
 use super::order::Work;
 use super::outbox::{bytes, send_parts};
-use super::peer::State;
+use super::peer::{Peer, State};
 use super::tokens::Site;
 use super::{Engine, OpId, PeerKey, PeerRef, Then};
 use crate::Result;
@@ -22,8 +23,10 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
+    #[inline(always)]
     pub fn new(channel: Channel, tag: u64, header: &[u8]) -> Self {
-        Self { channel, tag, header: SmallVec::from_slice(header) }
+        let header = if header.is_empty() { SmallVec::new() } else { SmallVec::from_slice(header) };
+        Self { channel, tag, header }
     }
 }
 
@@ -82,7 +85,18 @@ impl Engine {
 
     #[inline(never)]
     fn send_in_turn(&mut self, key: PeerKey, op: OpId, channel: Channel, tag: u64, header: &[u8]) {
-        self.submit(key, op, Work::Send(Envelope::new(channel, tag, header)));
+        let envelope = Envelope::new(channel, tag, header);
+        if let Some(Peer { state: State::Open(_), order, .. }) = self.peers.get(key)
+            && order.is_clear()
+            && let running = &mut self.ops[op]
+            && !running.gated
+            && running.layout.len() <= MAX_LENGTH
+        {
+            running.track = Some(order.enter(key));
+            self.start_send(key, op, &envelope);
+            return self.finish_call();
+        }
+        self.submit(key, op, Work::Send(envelope));
     }
 
     /// Sends the layout of `op` as a message, taking over one of its parts.

@@ -14,6 +14,7 @@ use ucs::memory::MemoryType;
 use uct::{Attributes, Capabilities, Domain, Rights, Span};
 
 use super::limits::{MOST_EXPORTS, warn_of_limit};
+use super::peer::Session;
 use super::{Engine, Outgoing, PeerKey};
 use crate::counters::Tally;
 use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Shift, Traits, releases};
@@ -93,6 +94,19 @@ impl Imports {
         self.known.remove(&serial);
     }
 
+    /// Where this side has a run of the peer's host memory, if that lies in an allocation that is mapped.
+    #[inline]
+    pub fn locate(&mut self, tally: &mut Tally, owner: u64, span: Span) -> Option<usize> {
+        let import = self.known.get(&owner)?;
+        let [(_, Ok(mapping))] = &import.mappings[..] else { return None };
+        let (mapped, offset) = (mapping.info(), span.address.checked_sub(import.base)?);
+        let fits = span.length <= mapped.length.checked_sub(offset)?;
+        (fits && import.used && import.memory_type == MemoryType::HOST).then(|| {
+            tally.mapping_hits += 1;
+            mapped.base + offset
+        })
+    }
+
     /// Turns the peer's addresses into this side's, checking each against its mapping.
     pub fn map(
         &mut self,
@@ -132,6 +146,7 @@ impl Imports {
 
 impl Engine {
     /// The class of this side's memory, as a peer and the tables need to know it.
+    #[inline]
     pub(super) fn class_of(&self, class: Class, owned: bool) -> Class {
         let mut traits = Traits::empty();
         traits.set(Traits::LENDABLE, owned);
@@ -144,6 +159,7 @@ impl Engine {
 
     /// As [`Engine::share`], with the keys that give the peer `rights` for one transfer. They are
     /// good for as long as the registrations are kept.
+    #[inline(always)]
     pub(super) fn expose(
         &mut self,
         key: PeerKey,
@@ -152,6 +168,21 @@ impl Engine {
         rights: Rights,
     ) -> Result<(Remote, Registrations)> {
         let mut remote = self.share(key, runs, range.clone())?;
+        let registrations = match self.peers.open(key)?.lanes.registrar(remote.class) {
+            Some(_) => self.add_keys(key, &mut remote, runs, range, rights)?,
+            None => Registrations::default(),
+        };
+        Ok((remote, registrations))
+    }
+
+    fn add_keys(
+        &mut self,
+        key: PeerKey,
+        remote: &mut Remote,
+        runs: &Runs,
+        range: Range<usize>,
+        rights: Rights,
+    ) -> Result<Registrations> {
         let lanes = Arc::clone(&self.peers.open(key)?.lanes);
         // Memory that can be mapped is never worth a NIC's while.
         let registrar =
@@ -161,35 +192,35 @@ impl Engine {
         {
             Some((_, Ok(registrations))) => {
                 remote.set_keys(&registrations);
-                return Ok((remote, registrations));
+                return Ok(registrations);
             }
             Some((lane, Err(error)))
                 if rights != Rights::READ || !(runs.class.is_host() || self.may_stage(lane)) =>
             {
                 return Err(error);
             }
-            _ if lanes.registrar(remote.class).is_some() => {
-                remote.class = remote.class.with(Traits::UNREGISTERED)
-            }
-            _ => {}
+            _ => remote.class = remote.class.with(Traits::UNREGISTERED),
         }
-        Ok((remote, Registrations::default()))
+        Ok(Registrations::default())
     }
 
     /// Describes `range` of `runs` to a peer, and exports what the peer could map.
+    #[inline]
     pub fn share(&mut self, key: PeerKey, runs: &Runs, range: Range<usize>) -> Result<Remote> {
         let mut class = self.class_of(runs.class, false);
-        let lanes = Arc::clone(&self.peers.open(key)?.lanes);
-        if let Ok(mapper) = lanes.mapper(class)
-            && let Err(error) = runs
-                .allocations
-                .iter()
-                .try_for_each(|allocation| self.export(key, mapper, allocation))
+        let Session { lanes, exports, .. } = self.peers.open(key)?;
+        let is_told =
+            |allocation: &Arc<Allocation>| exports.told.contains_key(&allocation.serial());
+        if class.has(Traits::EXPORTABLE)
+            && !runs.allocations.iter().all(is_told)
+            && let Ok(mapper) = lanes.mapper(class).cloned()
+            && let Err(error) =
+                runs.allocations.iter().try_for_each(|it| self.export(key, &mapper, it))
         {
             log!(Debug, "memory cannot be exported by {}: {error}", mapper.name());
             class = class.without(Traits::EXPORTABLE);
         }
-        let list = match lanes.reaches(class) {
+        let list = match self.peers.open(key)?.lanes.reaches(class) {
             false => RunList::single(0, Span { address: 0, length: range.len() }),
             true => runs.list.part(range),
         };

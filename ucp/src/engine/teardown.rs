@@ -178,6 +178,7 @@ impl Engine {
         };
         handle.seal(Fate { error: error.clone(), clean, counters });
 
+        self.convoy.bound_for(key).for_each(|op| self.ops.blame(op, error.clone()));
         let (held, flushes) = order.dismantle();
         let mut failed: Vec<OpId> = held.collect();
         let mut flushes: Vec<OpId> = flushes.collect();
@@ -213,6 +214,7 @@ impl Engine {
         let mut failed: Vec<OpId> = supplies
             .map(|supply| supply.op)
             .chain(session.assembly.and_then(|assembly| assembly.op()))
+            .chain(session.pickups.iter().map(|pickup| pickup.op))
             .collect();
         let offers = session.offers.values().map(|offer| (offer.op, offer.lent));
         let mut lent = Vec::new();

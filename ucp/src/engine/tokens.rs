@@ -4,7 +4,7 @@ use slab::Slab;
 use uct::{Posted, Token};
 
 use super::ports::{PortId, Route};
-use super::{Engine, OpId};
+use super::{Engine, OpId, Task};
 use crate::{Error, Result};
 
 pub(super) type Continuation = Box<dyn FnOnce(&mut Engine, Result<()>) + Send>;
@@ -57,7 +57,7 @@ impl Engine {
         match then {
             Then::Nothing => {}
             Then::Op(op) => self.release_with(op, result),
-            Then::Call(continuation) => self.defer(move |engine| continuation(engine, result)),
+            Then::Call(continuation) => self.tasks.push_back(Task::Continue(continuation, result)),
         }
     }
 

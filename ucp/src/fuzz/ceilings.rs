@@ -18,6 +18,23 @@ const HANDSHAKES: usize = 4096;
 const BACKLOG: usize = 65_536;
 const EXPORTS: usize = 262_144;
 
+const WARN: (&str, &str) = ("LOG_LEVEL", "warn");
+
+/// Runs the calling test in a process of its own, where this gives false, and checks its log.
+fn warns_once_alone(warning: &str) -> bool {
+    const ALONE: &str = "UCXIDE_TEST_ALONE";
+    if env::var_os(ALONE).is_some() {
+        return false;
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env(ALONE, "1");
+    let output = command.output().unwrap();
+    let report = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(report.contains(" 1 passed"), "{report}");
+    assert_eq!(report.matches(warning).count(), 1, "{report}");
+    true
+}
+
 /// Sends `source` to GPU memory of worker 1, and gives what arrived and by which protocol.
 fn carry(pair: &Pair, source: impl Source + Owned, length: usize) -> (Vec<u8>, &'static str) {
     let sink = pair.context.allocate(Memory::new(DEVICE), length).unwrap();
@@ -47,7 +64,10 @@ fn slip_in(pair: &Pair, frame: &[u8], times: usize) {
 
 #[test]
 fn past_4096_handshakes_the_oldest_goes_and_a_real_peer_gets_in() {
-    let pair = Pair::new(&[("TLS", "mock_tcp")]);
+    if warns_once_alone("4096 connections are in their handshake") {
+        return;
+    }
+    let pair = Pair::new(&[WARN, ("TLS", "mock_tcp")]);
     let (first, interface) = NETWORK.with_borrow(|network| {
         (network.ends.len(), network.ends[network.open_ends()[1]].interface)
     });
@@ -84,7 +104,10 @@ fn past_4096_handshakes_the_oldest_goes_and_a_real_peer_gets_in() {
 
 #[test]
 fn past_65536_unaccepted_peers_a_listener_reports_no_more_until_it_has_room() {
-    let pair = Pair::new(&[("TLS", "mock_tcp")]);
+    if warns_once_alone("a listener has 65536 peers to accept") {
+        return;
+    }
+    let pair = Pair::new(&[WARN, ("TLS", "mock_tcp")]);
     let listener = pair.workers[1].listen("127.0.0.1:0").unwrap();
     let (mut caller, mut sealed) = (TcpStream::connect(listener.local_addr()).unwrap(), Vec::new());
     caller.set_nonblocking(true).unwrap();
@@ -111,15 +134,11 @@ fn past_65536_unaccepted_peers_a_listener_reports_no_more_until_it_has_room() {
 
 #[test]
 fn past_262144_exports_memory_is_copied_and_a_peer_that_exports_more_is_cut_off() {
-    // Each exported allocation that another test freed would have this one's all looked through.
-    const ALONE: &str = "UCXIDE_TEST_ALONE";
-    if env::var_os(ALONE).is_none() {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args([thread::current().name().unwrap(), "--exact"]).env(ALONE, "1");
-        let report = String::from_utf8(command.output().unwrap().stdout).unwrap();
-        return assert!(report.contains(" 1 passed"), "{report}");
+    if warns_once_alone("262144 allocations are exported") {
+        return;
     }
     let pair = Pair::new(&[
+        WARN,
         ("TLS", "mock_shm,mock_gpu"),
         ("RNDV_THRESH", "0"),
         ("RNDV_SCHEME", "get_zcopy"),

@@ -9,10 +9,6 @@ use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
 const READS: usize = 100;
 const EACH: usize = 50;
 
-fn is(kind: Kind, packet: &Packet) -> bool {
-    Reader(&packet.bytes).value::<Header>().unwrap().kind().unwrap() as u8 == kind as u8
-}
-
 /// Makes an announcement that of a blocking call, which this one thread could not return from.
 fn mark_borrowed(announcement: &mut Packet) {
     let source = &mut announcement.bytes[size_of::<Header>() + size_of::<heads::Announce>()..];
@@ -29,7 +25,7 @@ fn echoes(pause: u64) -> usize {
     let mut write = pair.endpoints[0].start_write(vec![1; 2 * READS * EACH]);
     NETWORK.with_borrow_mut(|network| {
         let sent = network.ends.iter_mut().flat_map(|end| &mut end.sent);
-        sent.filter(|packet| is(Kind::Announce, packet)).for_each(mark_borrowed);
+        sent.filter(|packet| packet.is(Kind::Announce)).for_each(mark_borrowed);
     });
     pair.settle(&mut Forger::default());
 
@@ -43,7 +39,7 @@ fn echoes(pause: u64) -> usize {
     pair.settle(&mut forger);
     assert!(reads.into_iter().all(|mut read| read.test() && read.wait().is_ok()));
     assert!(write.test() && write.wait().is_ok());
-    forger.seen.iter().filter(|packet| is(Kind::Echo, packet)).count()
+    forger.seen.iter().filter(|packet| packet.is(Kind::Echo)).count()
 }
 
 #[test]

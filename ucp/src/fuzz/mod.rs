@@ -11,6 +11,8 @@ mod mock;
 mod network;
 mod parsers;
 mod session;
+#[cfg(test)]
+mod strays;
 
 pub(crate) use network::CLOCK;
 pub use parsers::{address, handshake, remote_key};

@@ -13,6 +13,13 @@ pub struct Packet {
     pub bulk: Option<usize>,
 }
 
+#[cfg(test)]
+impl Packet {
+    pub fn is(&self, kind: crate::wire::Kind) -> bool {
+        self.bytes[0] == kind as u8
+    }
+}
+
 /// One end of a connection, whose id is its index. Ends `2n` and `2n + 1` belong together.
 #[derive(Default)]
 pub struct End {

@@ -6,7 +6,7 @@ use ucs::memory::MemoryType;
 use uct::{CopyFlags, Domain, Interface, Posted, Token};
 
 use super::crew::copy_alone;
-use super::{Crew, Pieces, Runs, pair};
+use super::{Crew, Pieces, Runs};
 use crate::Result;
 
 /// `length` bytes from an offset in `source` to an offset in `destination`.
@@ -35,15 +35,7 @@ impl CopyJob<'_> {
 
     fn pieces(&self) -> Pieces {
         let ((destination, to), (source, from)) = (self.destination, self.source);
-        let are_whole = destination.len() == self.length && source.len() == self.length;
-        are_whole.then(|| destination.list.pair_alike(&source.list)).flatten().unwrap_or_else(
-            || {
-                pair(
-                    destination.list.spans(to..to + self.length),
-                    source.list.spans(from..from + self.length),
-                )
-            },
-        )
+        destination.list.pieces_from(to, (&source.list, from), self.length)
     }
 
     /// Copies with the CPU.
@@ -60,8 +52,9 @@ impl CopyJob<'_> {
     /// # Safety
     /// As for [`CopyJob::on_host`].
     pub unsafe fn on_host_with(&self, crew: &Crew) {
+        let whole = self.destination.0.len().max(self.source.0.len());
         // SAFETY: as in `on_host`.
-        unsafe { crew.copy(&self.pieces(), self.length) }
+        unsafe { crew.copy(&self.pieces(), self.length, whole) }
     }
 
     /// Prepares the copy for `copier`. With host memory that cannot be pinned it is synchronous.

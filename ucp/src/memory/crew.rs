@@ -8,11 +8,16 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use ucs::bytes::copy_past_caches;
 use ucs::fork::Birth;
 use uct::Piece;
 
 /// A shorter copy is over before a helper has woken.
 const SHORTEST: usize = 2 << 20;
+/// A transfer of this length outgrows the caches, so it is written past them, which saves reading
+/// the destination. Each piece then costs a fence, which a short one does not repay.
+const UNCACHED: usize = 16 << 20;
+const SHORTEST_STREAMED: u64 = 16 << 10;
 /// What a thread takes at a time.
 const SHARE: u64 = 128 << 10;
 /// How long a helper looks out for the next copy of a pipeline before it sleeps.
@@ -43,6 +48,7 @@ struct Board {
 #[derive(Debug)]
 struct Job {
     pieces: Vec<Piece>,
+    copy: unsafe fn(&[Piece]),
     /// The number of pieces that make a share.
     step: usize,
     taken: AtomicUsize,
@@ -55,26 +61,36 @@ impl Crew {
     }
 
     /// Copies `pieces`, which total `length`, and returns once they have all arrived. The caller
-    /// takes part, so helpers that get no CPU delay nothing that they have not begun.
+    /// takes part, so helpers that get no CPU delay nothing that they have not begun. `whole` is the
+    /// length of the transfer that they belong to.
     ///
     /// # Safety
     /// Both sides of each are live host memory, and no reference to a destination exists.
     #[inline]
-    pub unsafe fn copy(&self, pieces: &[Piece], length: usize) {
+    pub unsafe fn copy(&self, pieces: &[Piece], length: usize, whole: usize) {
         // SAFETY: by this function's contract.
         unsafe {
-            if length < SHORTEST { copy_alone(pieces) } else { self.copy_long(pieces, length) }
+            if length < SHORTEST {
+                copy_alone(pieces)
+            } else {
+                self.copy_long(pieces, length, whole)
+            }
         }
     }
 
     /// # Safety
     /// As for [`Crew::copy`].
     #[inline(never)]
-    unsafe fn copy_long(&self, pieces: &[Piece], length: usize) {
+    unsafe fn copy_long(&self, pieces: &[Piece], length: usize, whole: usize) {
         let overlaps = |piece: &Piece| piece.destination.abs_diff(piece.source) < piece.length;
-        if pieces.iter().any(overlaps) || self.threads.get_or_init(|| self.start()).is_empty() {
-            // SAFETY: by this function's contract.
-            return unsafe { copy_alone(pieces) };
+        let copy = if whole < UNCACHED { copy_alone } else { stream_alone };
+        // SAFETY: by this function's contract, and only pieces that do not overlap are streamed.
+        unsafe {
+            if pieces.iter().any(overlaps) {
+                return copy_alone(pieces);
+            } else if self.threads.get_or_init(|| self.start()).is_empty() {
+                return copy(pieces);
+            }
         }
         let cut = |&Piece { destination, source, length }: &Piece| {
             (0..length).step_by(SHARE as usize).map(move |at| Piece {
@@ -85,7 +101,7 @@ impl Crew {
         };
         let pieces: Vec<Piece> = pieces.iter().flat_map(cut).collect();
         let step = (SHARE as usize * pieces.len() / length).max(1);
-        let job = Arc::new(Job { pieces, step, taken: 0.into(), done: 0.into() });
+        let job = Arc::new(Job { pieces, copy, step, taken: 0.into(), done: 0.into() });
         self.board.post(Some(Arc::clone(&job)));
         job.work();
         // Pairs with the release in `Job::work`.
@@ -156,7 +172,7 @@ impl Job {
         {
             let share = &rest[..self.step.min(rest.len())];
             // SAFETY: whoever posted the job vouches for the memory until all of it is done.
-            unsafe { copy_alone(share) };
+            unsafe { (self.copy)(share) };
             self.done.fetch_add(share.len(), Release);
         }
     }
@@ -169,6 +185,20 @@ pub(super) unsafe fn copy_alone(pieces: &[Piece]) {
     for &Piece { destination, source, length } in pieces {
         // SAFETY: by this function's contract.
         unsafe { ptr::copy(source as *const u8, destination as *mut u8, length as usize) }
+    }
+}
+
+/// # Safety
+/// As for [`Crew::copy`], and no piece overlaps itself.
+unsafe fn stream_alone(pieces: &[Piece]) {
+    for piece @ &Piece { destination, source, length } in pieces {
+        // SAFETY: by this function's contract.
+        unsafe {
+            match length {
+                ..SHORTEST_STREAMED => copy_alone(std::slice::from_ref(piece)),
+                _ => copy_past_caches(source as *const u8, destination as *mut u8, length as usize),
+            }
+        }
     }
 }
 
@@ -190,7 +220,7 @@ mod tests {
             };
             let pieces: Vec<Piece> = (0..length).step_by(block).map(piece).collect();
             // SAFETY: the pieces lie in the two vectors.
-            unsafe { crew.copy(&pieces, length) };
+            unsafe { crew.copy(&pieces, length, length % 2 * UNCACHED) };
             assert!(sink == source, "{length} bytes in blocks of {block}");
         };
         copy(SHORTEST - 1, usize::MAX);

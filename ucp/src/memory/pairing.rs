@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
 use uct::{Direction, Piece, Span};
 
 use super::run_list::Run;
 
-pub(crate) type Pieces = Vec<Piece>;
+/// Long lists are built as vectors, which is faster.
+pub(crate) type Pieces = SmallVec<[Piece; 1]>;
 
 /// Cuts two sequences of non-empty spans at each other's seams, until either ends.
 #[inline]
@@ -16,7 +18,7 @@ pub(crate) fn pair(
 ) -> Pieces {
     let most = |hint: (usize, Option<usize>)| hint.1.unwrap_or(0);
     let mut pieces =
-        Pieces::with_capacity(most(destinations.size_hint()).max(most(sources.size_hint())));
+        Vec::with_capacity(most(destinations.size_hint()).max(most(sources.size_hint())));
     let (mut destination, mut source) = (destinations.next(), sources.next());
     while let (Some(to), Some(from)) = (destination, source) {
         let length = to.length.min(from.length);
@@ -24,7 +26,7 @@ pub(crate) fn pair(
         destination = rest(to, length).or_else(|| destinations.next());
         source = rest(from, length).or_else(|| sources.next());
     }
-    pieces
+    Pieces::from_vec(pieces)
 }
 
 /// Pairs local with remote runs, for a put or a get, in groups by their two owners.

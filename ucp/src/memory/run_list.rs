@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use uct::{Piece, Span};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::pairing::pair;
 use super::{MAX_BLOCKS, Pieces};
 use crate::{Error, Result};
 
@@ -169,6 +170,10 @@ impl RunList {
     /// The list of the bytes in `range`.
     #[inline]
     pub fn part(&self, range: Range<usize>) -> Self {
+        if let Some(Run { owner, span }) = self.single_run() {
+            let length = range.end.min(span.length).saturating_sub(range.start);
+            return Self::single(owner, Span { address: span.address + range.start, length });
+        }
         if range.len() == self.len() {
             return Self(SmallVec::from_slice(&self.0));
         }
@@ -204,9 +209,27 @@ impl RunList {
         Ok(Some(self))
     }
 
+    /// The pieces that copy `length` bytes from an offset in `source` to an offset in this list.
+    #[inline]
+    pub fn pieces_from(&self, to: usize, (source, from): (&Self, usize), length: usize) -> Pieces {
+        if let (Some(here), Some(there)) = (self.single_run(), source.single_run())
+            && length > 0
+            && to + length <= here.span.length
+            && from + length <= there.span.length
+        {
+            let (destination, source) = (here.span.address + to, there.span.address + from);
+            let [destination, source, length] = [destination, source, length].map(|it| it as u64);
+            return Pieces::from_buf([Piece { destination, source, length }]);
+        }
+        let are_whole = self.len() == length && source.len() == length;
+        let alike = are_whole.then(|| self.pair_alike(source)).flatten();
+        alike
+            .unwrap_or_else(|| pair(self.spans(to..to + length), source.spans(from..from + length)))
+    }
+
     /// The pieces that copy all of `source` to this list, if the two are cut alike.
     #[inline]
-    pub fn pair_alike(&self, source: &Self) -> Option<Pieces> {
+    fn pair_alike(&self, source: &Self) -> Option<Pieces> {
         let (mut begin, mut differences) = (0, self.count() ^ source.count());
         let piece = |(to, from): (&Entry, &Entry)| {
             differences |= to.end ^ from.end;
@@ -214,7 +237,7 @@ impl RunList {
             Piece { destination: to.start as u64, source: from.start as u64, length }
         };
         let pieces = self.0.iter().zip(source.0.iter()).map(piece).collect();
-        (differences == 0).then_some(pieces)
+        (differences == 0).then(|| Pieces::from_vec(pieces))
     }
 
     /// Turns offsets in owners into the runs behind them. `lookup` gives an owner's own list.
@@ -275,7 +298,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::memory::pair;
 
     fn addresses(spans: impl Iterator<Item = Span>) -> Vec<usize> {
         spans.flat_map(Span::range).collect()

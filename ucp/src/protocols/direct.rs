@@ -53,17 +53,15 @@ pub(super) static ZERO_COPY_PUT: Protocol = Protocol {
 };
 
 /// How protocol `id` reaches the peer and which way it copies, if it is one of these.
+#[inline]
 pub(crate) fn way_of(id: ProtocolId) -> Option<(Way, Direction)> {
-    let ways = [
-        (&MAPPED_GET, Way::Mapping, Direction::Get),
-        (&MAPPED_PUT, Way::Mapping, Direction::Put),
-        (&ZERO_COPY_GET, Way::Access, Direction::Get),
-        (&ZERO_COPY_PUT, Way::Access, Direction::Put),
-    ];
-    let protocol = id.protocol()?;
-    ways.into_iter()
-        .find(|(known, ..)| std::ptr::eq(*known, protocol))
-        .map(|(_, way, direction)| (way, direction))
+    match id {
+        ProtocolId::MAPPED_GET => Some((Way::Mapping, Direction::Get)),
+        ProtocolId::MAPPED_PUT => Some((Way::Mapping, Direction::Put)),
+        ProtocolId::ZERO_COPY_GET => Some((Way::Access, Direction::Get)),
+        ProtocolId::ZERO_COPY_PUT => Some((Way::Access, Direction::Put)),
+        _ => None,
+    }
 }
 
 /// The cost of `actor` moving the bytes.
@@ -84,7 +82,14 @@ pub(super) fn estimate(inputs: &Inputs<'_>, way: Way, actor: Side) -> Result<Est
             "a blocking receive only borrows its buffer, so the peer may not write it".into()
         );
     }
-    Ok(copy.delayed(inputs.negotiation(if actor == Side::Sender { 3 } else { 2 })))
+    let is_pickup = inputs.situation.on_host()
+        && !inputs.situation.one_sided
+        && (way == Way::Mapping || inputs.lanes.accesses_by_cpu());
+    Ok(copy.delayed(match actor {
+        Side::Receiver if is_pickup => inputs.pickup(),
+        Side::Receiver => inputs.negotiation(2),
+        Side::Sender => inputs.negotiation(3),
+    }))
 }
 
 fn access(inputs: &Inputs<'_>, actor: Side, own: Class, other: Class) -> Result<Estimate, String> {

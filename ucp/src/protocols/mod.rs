@@ -52,6 +52,7 @@ impl ProtocolId {
     pub const EAGER: Self = Self(0);
     pub const MAPPED_GET: Self = Self(1);
     pub const MAPPED_PUT: Self = Self(2);
+    pub const ZERO_COPY_GET: Self = Self(3);
     pub const ZERO_COPY_PUT: Self = Self(4);
     pub const COUNT: usize = PROTOCOLS.len() + 1;
 
@@ -89,7 +90,9 @@ impl ProtocolId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ProtocolSet(u32);
+pub(crate) struct ProtocolSet(u16);
+
+const _: () = assert!(ProtocolId::COUNT <= u16::BITS as usize);
 
 impl ProtocolSet {
     pub const NONE: Self = Self(0);
@@ -99,10 +102,15 @@ impl ProtocolSet {
     }
 
     /// All but the protocols in which the side that makes an access in `direction` copies alone.
+    #[inline]
     pub fn all_but_one_sided(direction: Direction) -> Self {
         Self::matching(|id| {
             direct::way_of(id).is_none_or(|(_, its_direction)| its_direction != direction)
         })
+    }
+
+    pub fn bits(self) -> u16 {
+        self.0
     }
 
     pub fn with(self, id: ProtocolId) -> Self {
@@ -115,5 +123,18 @@ impl ProtocolSet {
 
     pub fn contains(self, id: ProtocolId) -> bool {
         self.0 & 1 << id.0 != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_named_ids_are_the_places_of_their_protocols() {
+        use ProtocolId as Id;
+        let ids = [Id::EAGER, Id::MAPPED_GET, Id::MAPPED_PUT, Id::ZERO_COPY_GET, Id::ZERO_COPY_PUT];
+        let names = ["eager", "mapped get", "mapped put", "zero-copy get", "zero-copy put"];
+        assert_eq!(ids.map(Id::name), names);
     }
 }

@@ -63,11 +63,12 @@ pub(crate) fn on_staged(
     let (id, number, buffer) =
         (IntakeId::from_wire(peer, header.word), body.value::<u64>()?, Remote::read(body)?);
     let length = buffer.list.len();
-    let offset = match engine.intake(id) {
-        Ok(intake) => intake.advance(length)?,
-        // The intake has moved on to another protocol.
-        Err(_) => 0,
+    let Ok(intake) = engine.intake(id) else {
+        // It has moved on to another protocol.
+        engine.post(peer, Frame::new(Kind::Unstaged, number));
+        return Ok(());
     };
+    let offset = intake.advance(length)?;
     engine.defer(move |engine| {
         let done = move |engine: &mut Engine, result: Result<()>| {
             engine.post(peer, Frame::new(Kind::Unstaged, number));

@@ -39,6 +39,7 @@ pub(crate) struct Lanes {
     /// Carries every message, which is what keeps their order.
     pub message: Arc<Domain>,
     access: Lane,
+    /// Those that can be used come first.
     mappers: Vec<(MemoryType, Lane)>,
     copiers: Vec<Arc<Domain>>,
 }
@@ -93,14 +94,17 @@ impl Lanes {
         let access =
             accessors.map(lane).min_by(|first, second| seconds(first).total_cmp(&seconds(second)));
 
+        let mut mappers: Vec<(MemoryType, Lane)> = playing(Capabilities::MAP)
+            .map(|domain| (domain.attributes().memory_type, lane(domain)))
+            .collect();
+        mappers.sort_by_key(|(_, lane)| lane.is_err());
+
         Self {
             proximity,
             message: Arc::clone(message),
             access: access
                 .unwrap_or_else(|| Err("no transport gives access to the peer's memory".into())),
-            mappers: playing(Capabilities::MAP)
-                .map(|domain| (domain.attributes().memory_type, lane(domain)))
-                .collect(),
+            mappers,
             copiers: playing(Capabilities::COPY).cloned().collect(),
         }
     }
@@ -121,6 +125,14 @@ impl Lanes {
     /// The transport that reads and writes the other side's memory.
     pub fn access(&self) -> Result<&Arc<Domain>, &str> {
         self.access.as_ref().map_err(String::as_str)
+    }
+
+    /// Whether there is an access lane, and it is this side's CPU that copies, with no keys.
+    #[inline]
+    pub fn accesses_by_cpu(&self) -> bool {
+        self.access().map(|lane| lane.attributes()).is_ok_and(|lane| {
+            lane.can(Capabilities::ACCESS_USES_CPU) && !lane.can(Capabilities::REGISTER)
+        })
     }
 
     /// The access lane, if it reaches memory of `class`.
@@ -164,14 +176,12 @@ impl Lanes {
 
     /// Whether one side could reach the other's memory of `class` by itself.
     pub fn reaches(&self, class: Class) -> bool {
-        self.mapper(class).is_ok() || self.access_to(class).is_ok()
+        self.access_to(class).is_ok() || self.mapper(class).is_ok()
     }
 
     pub fn mapper_of(&self, memory_type: MemoryType) -> Result<&Arc<Domain>, &str> {
-        let candidates = self.mappers.iter().filter(|(mapped, _)| *mapped == memory_type);
-        let (_, lane) = candidates
-            .min_by_key(|(_, lane)| lane.is_err())
-            .ok_or("no transport maps this type of memory")?;
+        let first = self.mappers.iter().find(|(mapped, _)| *mapped == memory_type);
+        let (_, lane) = first.ok_or("no transport maps this type of memory")?;
         lane.as_ref().map_err(String::as_str)
     }
 

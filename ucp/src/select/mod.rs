@@ -24,8 +24,10 @@ use crate::config::Config;
 #[derive(Default)]
 pub(crate) struct Selector {
     lanes: FxHashMap<String, Arc<Lanes>>,
-    /// By the address of the lanes, which the map above keeps alive.
-    tables: FxHashMap<(usize, Situation), Table>,
+    tables: Vec<Table>,
+    /// Each table's place, by the address of its lanes, which the map above keeps alive, and its
+    /// situation.
+    places: FxHashMap<(usize, u64, u64, u64), usize>,
 }
 
 impl Selector {
@@ -34,19 +36,32 @@ impl Selector {
         Arc::clone(self.lanes.entry(lanes.signature()).or_insert_with(|| Arc::new(lanes)))
     }
 
+    #[inline]
     pub fn table(&mut self, config: &Config, lanes: &Arc<Lanes>, situation: Situation) -> &Table {
+        let [source, sink, rest] = situation.words();
+        let key = (Arc::as_ptr(lanes) as usize, source, sink, rest);
+        let known = self.places.get(&key).copied();
+        let place = known.unwrap_or_else(|| {
+            let place = self.build(&Inputs { config, lanes, situation });
+            self.places.insert(key, place);
+            place
+        });
+        &self.tables[place]
+    }
+
+    #[cold]
+    fn build(&mut self, inputs: &Inputs<'_>) -> usize {
         // A peer names memory types freely, so the number of situations has no bound of its own.
         if self.tables.len() > 1 << 14 {
             self.tables.clear();
+            self.places.clear();
         }
-        self.tables.entry((Arc::as_ptr(lanes) as usize, situation)).or_insert_with(|| {
-            let inputs = Inputs { config, lanes, situation };
-            let table = Table::build(&inputs);
-            if config.log_tables {
-                // The user asked for this by name, so it must pass the default level.
-                log!(Warn, "{}", Explanation::of_table(&inputs, &table));
-            }
-            table
-        })
+        let table = Table::build(inputs);
+        if inputs.config.log_tables {
+            // The user asked for this by name, so it must pass the default level.
+            log!(Warn, "{}", Explanation::of_table(inputs, &table));
+        }
+        self.tables.push(table);
+        self.tables.len() - 1
     }
 }

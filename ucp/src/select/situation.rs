@@ -19,7 +19,7 @@ pub(crate) enum Side {
 }
 
 /// All that a choice of protocol depends on, apart from the lanes and the length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Situation {
     pub source: Class,
     pub sink: Class,
@@ -48,6 +48,16 @@ impl Situation {
             Side::Sender => (self.source, self.sink),
             Side::Receiver => (self.sink, self.source),
         }
+    }
+
+    /// All of it in three words, which hash and compare faster than its fields.
+    #[inline(always)]
+    pub fn words(self) -> [u64; 3] {
+        let Self { source, sink, yields_gpu, one_sided, excluded } = self;
+        let flags = yields_gpu.map_or(0, |side| 1 + side as u64) << 1 | u64::from(one_sided);
+        let traits = u64::from(source.traits.bits()) << 16 | u64::from(sink.traits.bits());
+        let name = |class: Class| u64::from_ne_bytes(class.memory_type.to_bytes());
+        [name(source), name(sink), flags << 48 | u64::from(excluded.bits()) << 32 | traits]
     }
 
     pub fn on_host(&self) -> bool {
@@ -109,12 +119,17 @@ impl Estimate {
 impl Inputs<'_> {
     /// The seconds that a rendezvous spends on `messages` control messages and its bookkeeping.
     pub fn negotiation(&self, messages: u32) -> f64 {
-        const BOOKKEEPING: f64 = 0.3e-6;
+        const BOOKKEEPING: f64 = 0.5e-6;
         if self.situation.one_sided {
             0.0
         } else {
             f64::from(messages) * (self.lanes.message().message.overhead + BOOKKEEPING)
         }
+    }
+
+    /// The same for a message that the receiver's CPU reads from host memory, which takes much less.
+    pub fn pickup(&self) -> f64 {
+        2.0 * (self.lanes.message().message.overhead + 0.1e-6)
     }
 
     /// Accounts for `side` using the copier of `class`'s memory.

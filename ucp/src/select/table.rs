@@ -41,31 +41,7 @@ impl Table {
                 Err(reason) => rejected.push((id, reason)),
             }
         }
-
-        // The cheapest changes only where two cost lines cross or a protocol starts.
-        let estimates = || candidates.iter().map(|(.., estimate)| estimate);
-        let crossings = estimates()
-            .flat_map(|first| estimates().filter_map(move |second| overtakes(first, second)));
-        let mut starts: Vec<usize> =
-            crossings.chain(estimates().map(|estimate| estimate.shortest)).collect();
-        starts.sort_unstable();
-
-        let mut rows: Vec<Row> = Vec::new();
-        for from in starts {
-            let cheapest =
-                candidates.iter().filter(|(.., estimate)| estimate.shortest <= from).min_by(
-                    |first, second| {
-                        first.1.cmp(&second.1).then(
-                            first.2.cost.seconds(from).total_cmp(&second.2.cost.seconds(from)),
-                        )
-                    },
-                );
-            if let Some((protocol, _, estimate)) =
-                cheapest.filter(|(id, ..)| rows.last().is_none_or(|row| row.protocol != *id))
-            {
-                rows.push(Row { from, protocol: *protocol, estimate: estimate.clone() });
-            }
-        }
+        let rows = cheapest_rows(&candidates);
         Self { eager_below: eager_below(inputs, &rows), rows, rejected }
     }
 
@@ -73,6 +49,33 @@ impl Table {
     pub fn select(&self, length: usize) -> Option<ProtocolId> {
         self.rows.iter().rev().find(|row| row.from <= length).map(|row| row.protocol)
     }
+}
+
+/// Each candidate is a protocol, whether the settings would rather do without it, and its cost.
+fn cheapest_rows(candidates: &[(ProtocolId, bool, Estimate)]) -> Vec<Row> {
+    // The cheapest changes only where two cost lines cross or a protocol starts.
+    let estimates = || candidates.iter().map(|(.., estimate)| estimate);
+    let crossings = estimates()
+        .flat_map(|first| estimates().filter_map(move |second| overtakes(first, second)));
+    let mut starts: Vec<usize> =
+        crossings.chain(estimates().map(|estimate| estimate.shortest)).collect();
+    starts.sort_unstable();
+
+    let mut rows: Vec<Row> = Vec::new();
+    for from in starts {
+        // Rounding can leave a crossing a tie, which the line that is overtaken must not win.
+        let seconds = |estimate: &Estimate| estimate.cost.seconds(from.saturating_add(1));
+        let serving = candidates.iter().filter(|(.., estimate)| estimate.shortest <= from);
+        let cheapest = serving.min_by(|first, second| {
+            first.1.cmp(&second.1).then(seconds(&first.2).total_cmp(&seconds(&second.2)))
+        });
+        if let Some((protocol, _, estimate)) =
+            cheapest.filter(|(id, ..)| rows.last().is_none_or(|row| row.protocol != *id))
+        {
+            rows.push(Row { from, protocol: *protocol, estimate: estimate.clone() });
+        }
+    }
+    rows
 }
 
 /// The length from which `fast` is cheaper than `slow`, if it has the higher bandwidth.
@@ -107,4 +110,27 @@ fn eager_below(inputs: &Inputs<'_>, rows: &[Row]) -> usize {
     };
     // An empty message has nothing to meet over.
     threshold.clamp(1, inputs.config.eager_window / 2 + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use uct::Cost;
+
+    use super::*;
+
+    #[test]
+    fn the_higher_bandwidth_takes_over_wherever_the_crossing_falls() {
+        let (slow, fast) = (ProtocolId::MAPPED_GET, ProtocolId::MAPPED_PUT);
+        for tenths in 1..200 {
+            for bandwidth in 1..40 {
+                let (overhead, bandwidth) = (f64::from(tenths) / 10.0, f64::from(bandwidth));
+                let rows = cheapest_rows(&[
+                    (slow, false, Estimate::new(Cost::new(0.0, bandwidth), "a")),
+                    (fast, false, Estimate::new(Cost::new(overhead, 2.0 * bandwidth), "b")),
+                ]);
+                let protocols: Vec<_> = rows.iter().map(|row| row.protocol).collect();
+                assert!(protocols == [slow, fast], "{overhead} us, {bandwidth} GB/s");
+            }
+        }
+    }
 }

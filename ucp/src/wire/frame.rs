@@ -31,6 +31,9 @@ pub(crate) enum Kind {
     Eager,
     /// A tag, on the channel in `detail`; [`heads::Announce`], the header, and the source.
     Announce,
+    /// The same for one run with no header and no keys, whose traits are in `extra`;
+    /// [`heads::AnnounceRun`]. With its header it fits a cache line.
+    AnnounceRun,
     /// A tag; the offer that its sender wants to cancel.
     Retract,
     /// An offer, to serve by the protocol in `detail`; [`heads::Fetch`], and for a put the sink.
@@ -158,37 +161,53 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    #[inline(always)]
     pub fn new(kind: Kind, word: u64) -> Self {
         Header::new(kind, word).into()
     }
 
+    #[inline(always)]
     pub fn detail(mut self, detail: u8) -> Self {
         self.header.detail = detail;
         self
     }
 
+    #[inline(always)]
     pub fn extra(mut self, extra: u16) -> Self {
         self.header.extra = extra;
         self
     }
 
     /// Appends to the body.
+    #[inline(always)]
     pub fn with(mut self, value: &(impl IntoBytes + Immutable + ?Sized)) -> Self {
-        self.body.extend_from_slice(value.as_bytes());
-        self.header = self.header.with_length(self.body.len());
+        let (bytes, before) = (value.as_bytes(), self.body.len());
+        if bytes.len() > self.body.capacity() - before {
+            self.body.reserve(bytes.len());
+        }
+        // SAFETY: there is room for the bytes, and the copy initialises them. Unlike
+        // `extend_from_slice`, this compiles to a few stores.
+        unsafe {
+            ucs::bytes::copy(bytes, self.body.as_mut_ptr().add(before));
+            self.body.set_len(before + bytes.len());
+        }
+        self.header = self.header.with_length(before + bytes.len());
         self
     }
 
     /// Ends the frame with an outcome.
+    #[inline(always)]
     pub fn outcome(self, error: Option<&Error>) -> Self {
         match error {
             None => self,
-            Some(error) => {
-                let reason = error.to_string();
-                self.detail(error.kind() as u8)
-                    .with(&reason.as_bytes()[..reason.floor_char_boundary(900)])
-            }
+            Some(error) => self.failure(error),
         }
+    }
+
+    #[cold]
+    fn failure(self, error: &Error) -> Self {
+        let reason = error.to_string();
+        self.detail(error.kind() as u8).with(&reason.as_bytes()[..reason.floor_char_boundary(900)])
     }
 
     pub fn answer(cookie: u64, result: &Result<u64>) -> Self {
@@ -199,6 +218,7 @@ impl Frame {
 }
 
 impl From<Header> for Frame {
+    #[inline(always)]
     fn from(header: Header) -> Self {
         Self { header, body: SmallVec::new() }
     }
@@ -213,6 +233,17 @@ pub(crate) mod heads {
     pub struct Announce {
         pub offer: u64,
         pub header_length: usize,
+    }
+
+    #[repr(C)]
+    #[derive(FromBytes, IntoBytes, Immutable)]
+    pub struct AnnounceRun {
+        pub offer: u64,
+        pub owner: u64,
+        pub address: usize,
+        pub memory_type: [u8; 8],
+        pub gpu: u32,
+        pub length: u32,
     }
 
     #[repr(C)]

@@ -22,13 +22,16 @@ impl<'a> Reader<'a> {
     }
 
     /// The result that ends a frame whose header has `status`.
+    #[inline]
     pub fn outcome(self, status: u8) -> Result<()> {
-        if status == 0 {
-            return Ok(());
-        }
+        if status == 0 { Ok(()) } else { Err(self.failure(status)) }
+    }
+
+    #[cold]
+    fn failure(self, status: u8) -> Error {
         let reason = String::from_utf8_lossy(&self.0[..self.0.len().min(1024)])
             .replace(char::is_control, " ");
-        Err(Error::new(ErrorKind::from_code(status), reason))
+        Error::new(ErrorKind::from_code(status), reason)
     }
 }
 

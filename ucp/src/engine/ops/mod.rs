@@ -1,9 +1,12 @@
 //! Operations: what stands behind a request, a blocking call or a peer's access.
 
+mod life;
+
 use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
-use super::limits::out_of_memory;
+pub(super) use life::cancelled;
+
 use super::offer::OfferKey;
 use super::one_sided::Notification;
 use super::tokens::Continuation;
@@ -11,7 +14,7 @@ use super::{Arrival, Engine, PeerKey, Queue};
 use crate::matching::Ticket;
 use crate::memory::Layout;
 use crate::protocols::ProtocolId;
-use crate::{Error, ErrorKind, Result, WorkerId};
+use crate::{Error, Result, WorkerId};
 
 /// An operation's slot in the low half, and that slot's generation in the high half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -401,126 +404,4 @@ impl IndexMut<OpId> for Ops {
         debug_assert_eq!(self.ops[id.slot()].id, id);
         &mut self.ops[id.slot()]
     }
-}
-
-impl Engine {
-    /// Checks that there is room for another of the application's operations.
-    #[inline(always)]
-    pub(super) fn admit_op(&mut self) -> Result<()> {
-        if self.ops.has_room() { Ok(()) } else { self.make_room_for_op() }
-    }
-
-    #[cold]
-    fn make_room_for_op(&mut self) -> Result<()> {
-        if self.ops.ops.len() >= self.ops.most {
-            let message = format!("the worker holds {} requests (UCX_MAX_REQUESTS)", self.ops.most);
-            return Err(Error::new(ErrorKind::Exhausted, message));
-        }
-        let reserved =
-            self.ops.reserve() && self.tagged.reserve_receive() && self.active.reserve_receive();
-        reserved.then_some(()).ok_or_else(|| out_of_memory("another request"))
-    }
-
-    /// Gives up one part of an operation.
-    #[inline(always)]
-    pub fn release(&mut self, id: OpId) {
-        let op = &mut self.ops[id];
-        op.parts -= 1;
-        if op.parts > 0 {
-            return;
-        }
-        self.events += 1;
-        op.stage = Stage::Moving;
-        if op.track.is_some() || op.waker.is_some() || op.unowned.is_some() {
-            self.end_op(id);
-        }
-    }
-
-    /// Gives up one part of an operation, which went as `result` says.
-    #[inline(always)]
-    pub fn release_with(&mut self, id: OpId, result: Result<()>) {
-        if let Err(error) = result {
-            self.ops.blame(id, error);
-        }
-        self.release(id);
-    }
-
-    /// Fails an operation for its caller now, though something still uses its memory. One that only
-    /// borrows its memory has to wait all the same.
-    pub(super) fn give_up(&mut self, id: OpId, error: Error) {
-        let op = &mut self.ops[id];
-        if op.layout.owned {
-            (op.given_up, op.error, op.notification) = (true, Some(error), None);
-            self.events += 1;
-            self.ops.wake(id);
-        }
-    }
-
-    #[inline(never)]
-    fn end_op(&mut self, id: OpId) {
-        let op = &mut self.ops[id];
-        if let (Some(notification), None, Some(Track { peer, .. })) =
-            (op.notification.take(), &op.error, op.track)
-        {
-            op.parts = 1;
-            return self.defer(move |engine| engine.notify(peer, id, *notification));
-        }
-        let (track, error) = (op.track.take(), op.error.clone());
-        let (unowned, then) =
-            (op.unowned.is_some(), op.unowned.as_mut().and_then(|unowned| unowned.then.take()));
-        if let Some(track) = track {
-            if let Some(error) = error.clone().filter(|_| unowned) {
-                self.keep_for_flush(track.peer, error);
-            }
-            self.leave_order(track);
-        }
-        self.ops.wake(id);
-        if let Some(then) = then {
-            self.defer(move |engine| then(engine, error.map_or(Ok(()), Err)));
-        }
-        self.ops.reap(id);
-    }
-
-    /// Takes over an operation that its caller has dropped, with the buffer behind its layout. What
-    /// only waits for something to arrive is cancelled; the rest goes on.
-    pub fn abandon(&mut self, id: OpId, keep: Box<dyn Send>) {
-        let op = &mut self.ops[id];
-        op.unowned = Some(Box::new(Unowned { keep, then: None }));
-        let (stage, claimed) = (op.stage, op.arrival.take_if(|_| op.claims));
-        if let Some(waker) = op.waker.take() {
-            self.ops.awaited -= 1;
-            self.ops.drop_later(waker);
-        }
-        if let Op { parts: 0, flushed_by: Some(peer), error: Some(error), .. } = &self.ops[id] {
-            self.keep_for_flush(*peer, error.clone());
-        }
-        if let Some(arrival) = claimed {
-            self.discard(&arrival, None);
-        }
-        match stage {
-            Stage::Posted(..) | Stage::Reading(..) | Stage::Accepting(..) => self.cancel(id),
-            _ => self.ops.reap(id),
-        }
-    }
-
-    /// Ends an operation early, if it has moved no bytes yet.
-    pub fn cancel(&mut self, id: OpId) {
-        let withdrawn = match self.ops[id].stage {
-            Stage::Moving => false,
-            Stage::Posted(queue, ticket) => self.matcher(queue).withdraw(ticket).is_some(),
-            Stage::Held(peer, ticket) => self.withdraw_held(peer, ticket),
-            Stage::Queued(peer, ticket) => self.withdraw_queued(peer, ticket),
-            Stage::Offered(peer, offer, tag) => return self.retract(peer, offer, tag),
-            Stage::Reading(sender, ticket) => return self.stop_reading(sender, ticket, id),
-            Stage::Accepting(listener, ticket) => self.listeners.withdraw(listener, ticket),
-        };
-        if withdrawn {
-            self.release_with(id, Err(cancelled()));
-            self.finish_call();
-        }
-    }
-}
-
-pub(super) fn cancelled() -> Error {
-    Error::new(ErrorKind::Cancelled, "the request was cancelled")
 }
