@@ -49,7 +49,7 @@ struct Options {
     /// In a sweep, also force each protocol, to see how good Ucxide's choice is
     #[arg(long, requires = "sweep")]
     forced: bool,
-    /// Run only the lines whose names contain one of these
+    /// Run only the lines of these names, or with these in their names
     words: Vec<String>,
 }
 
@@ -96,9 +96,13 @@ fn main() -> Result<()> {
     }
 }
 
-/// The lines with one of `words` in their name, or all if there are no words.
+/// The lines that one of `words` names or, failing that, is a part of. No words choose all.
 fn named<T>(mut lines: Vec<T>, name: fn(&T) -> &String, words: &[String]) -> Result<Vec<T>> {
-    lines.retain(|line| words.is_empty() || words.iter().any(|word| name(line).contains(word)));
+    let (whole, parts): (Vec<&String>, Vec<&String>) =
+        words.iter().partition(|word| lines.iter().any(|line| name(line) == *word));
+    let is_chosen =
+        |name: &String| whole.contains(&name) || parts.iter().any(|it| name.contains(*it));
+    lines.retain(|line| words.is_empty() || is_chosen(name(line)));
     ensure!(!lines.is_empty(), "no line has such a name");
     Ok(lines)
 }

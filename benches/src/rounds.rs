@@ -4,6 +4,7 @@
 //! within a round, and the result is the median of the rounds' ratios.
 
 use anyhow::Result;
+use ucxide_benches::Spread;
 
 use crate::cases::Figure;
 
@@ -17,27 +18,6 @@ pub struct Rounds {
     figure: Figure,
     /// By round, contender and test.
     figures: Vec<Vec<Vec<f64>>>,
-}
-
-/// Values in ascending order.
-pub struct Spread(Vec<f64>);
-
-impl Spread {
-    pub fn of(values: impl Iterator<Item = f64>) -> Self {
-        let mut values: Vec<f64> = values.collect();
-        values.sort_by(f64::total_cmp);
-        Self(values)
-    }
-
-    pub fn median(&self) -> f64 {
-        f64::midpoint(self.0[(self.0.len() - 1) / 2], self.0[self.0.len() / 2])
-    }
-
-    /// The bounds of the middle half.
-    pub fn quartiles(&self) -> (f64, f64) {
-        let quarter = self.0.len() / 4;
-        (self.0[quarter], self.0[self.0.len() - 1 - quarter])
-    }
 }
 
 impl Rounds {

@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::io::{Write, stdout};
 
 use anyhow::Result;
+use ucxide_benches::Spread;
 
 use crate::Bench;
 use crate::cases::{Case, Figure, Rival};
 use crate::limits::Limit;
 use crate::perftest::{Batch, Outcome, Perftest};
-use crate::rounds::{Contender, Rounds, Spread};
+use crate::rounds::{Contender, Rounds};
 use crate::tuning::Settings;
 
 /// The places in a round. The rival runs twice, so that its ratio to itself shows the noise.

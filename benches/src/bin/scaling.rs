@@ -12,6 +12,7 @@ use anyhow::{Context as _, Result, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use ucxide::job::{Group, Heap};
 use ucxide::{Address, Context, Endpoint, Memory};
+use ucxide_benches::Spread;
 
 const JOBS: usize = 3;
 /// Longer than a connection takes to give its buffers back.
@@ -63,13 +64,10 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
 fn medians(rows: &[Vec<f64>]) -> Vec<f64> {
-    (0..COLUMNS.len()).map(|column| median(rows.iter().map(|row| row[column]).collect())).collect()
+    (0..COLUMNS.len())
+        .map(|column| Spread::of(rows.iter().map(|row| row[column])).median())
+        .collect()
 }
 
 fn job(size: usize) -> Result<Vec<f64>> {
@@ -186,19 +184,11 @@ fn ping_pong(context: &Context, group: &Group) -> Result<[f64; 2]> {
         times.push(crowded);
         ratios.push(crowded / alone);
     }
-    Ok([median(times), median(ratios)])
+    Ok([times, ratios].map(|figures| Spread::of(figures).median()))
 }
 
 /// The resident KiB of this process, without those of its program files. Pages that it shares with
 /// a peer count in full on both sides.
 fn resident() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let field = |name| {
-        let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-        line.trim_end_matches("kB").trim().parse::<f64>().ok()
-    };
-    field("RssAnon:")
-        .zip(field("RssShmem:"))
-        .map(|(own, shared)| own + shared)
-        .context("odd /proc/self/status")
+    ucxide_benches::resident(&["RssAnon", "RssShmem"])
 }

@@ -1,11 +1,12 @@
 //! What a context and a worker cost a new process, with the modules that lie beside this program.
 
+use std::env;
 use std::io::{Write, stdout};
 use std::process::Command;
 use std::time::Instant;
-use std::{env, fs};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
+use ucxide_benches::{Spread, resident};
 
 const RUNS: usize = 51;
 const CHILD: &str = "--once";
@@ -22,10 +23,7 @@ fn main() -> Result<()> {
             column.push(word.trim().parse::<f64>()?);
         }
     }
-    let [time, added, resident] = columns.map(|mut column| {
-        column.sort_by(f64::total_cmp);
-        column[RUNS / 2]
-    });
+    let [time, added, resident] = columns.map(|column| Spread::of(column).median());
     writeln!(
         stdout(),
         "A context and a worker take {time:.2} ms and {added:.2} MiB, in a process that then has \
@@ -35,15 +33,9 @@ fn main() -> Result<()> {
 }
 
 fn once() -> Result<()> {
+    let resident = || resident(&["VmRSS"]).map(|kibibytes| kibibytes / 1024.0);
     let (before, start) = (resident()?, Instant::now());
     let _worker = ucxide::Context::new()?.worker()?;
     let (time, after) = (start.elapsed().as_secs_f64() * 1e3, resident()?);
     Ok(writeln!(stdout(), "{time} {} {after}", after - before)?)
-}
-
-/// In MiB.
-fn resident() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    Ok(value.context("the kernel reports no VmRSS")?.trim().parse::<f64>()? / 1024.0)
 }

@@ -179,6 +179,8 @@ impl Socket {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let polled = |stream: TcpStream| {
             stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true))?;
+            // A default that paces, such as BBR, is slower over loopback.
+            rustix::net::sockopt::set_tcp_congestion(&stream, "reno")?;
             anyhow::Ok(Self(stream))
         };
         Ok((polled(TcpStream::connect(listener.local_addr()?)?)?, polled(listener.accept()?.0)?))
