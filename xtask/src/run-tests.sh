@@ -62,9 +62,10 @@ sanitized() {
         done <<END
 $UNSANITIZED
 END
-        # The tests' own watchdogs cannot end a hang of the sanitizer itself.
-        timeout -k 10 1800 "$sanitizer" $MEMCHECK "$suite" --include-ignored $skips "$@" ||
-            failed="$failed ${suite##*/}"
+        # The tests' own watchdogs cannot end a hang of the sanitizer itself. It serves one process
+        # at a time, so tests that ran together would only time each other out.
+        RUST_TEST_THREADS=1 timeout -k 10 1800 "$sanitizer" $MEMCHECK "$suite" --include-ignored \
+            $skips "$@" || failed="$failed ${suite##*/}"
     done
 }
 
