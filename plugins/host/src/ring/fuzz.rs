@@ -62,7 +62,7 @@ impl Sides {
 /// A ring whose peer writes what it likes to the stamps and the credit.
 pub fn ring(script: &[u8]) {
     let script = &mut Unstructured::new(script);
-    let (writer, reader) = Default::default();
+    let (writer, reader) = (Writer::new(script.len() % 2 == 1), Reader::default());
     let mut sides = Sides { rings: Mapped::zeroed().unwrap(), writer, reader, read: 0 };
     while !script.is_empty() {
         sides.step(script).unwrap();

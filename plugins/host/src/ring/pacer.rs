@@ -11,8 +11,11 @@ const STRETCH_BYTES: usize = 32 << 10;
 const SHORTEST_STRETCH: u32 = 8;
 /// About the time that a writer takes for a stretch and the look ahead.
 const HEAD_START: Duration = Duration::from_micros(3);
+/// A slower writer gets up to this many of those, while it adds this many entries in each.
+const MOST_HEAD_STARTS: u32 = 4;
+const LEAST_GAIN: u32 = 4;
 /// A stream whose stretches take longer is held up by something else than cache lines.
-const SLOWEST_STRETCH: Duration = Duration::from_micros(25);
+const SLOWEST_STRETCH: Duration = Duration::from_micros(60);
 
 /// A reader that is close behind takes each cache line away while the writer needs it, and both then
 /// wait for every line in turn. So the reader of a fast stream lets the writer gain a lead, and
@@ -54,10 +57,15 @@ impl Pacer {
         let look = || reader.is_behind_by(ring, (stretch + ahead).into());
         let mut has_lead = look();
         if !has_lead && alone && began.is_some_and(|began| now - began < SLOWEST_STRETCH) {
-            while now.elapsed() < HEAD_START {
-                std::hint::spin_loop();
+            for count in 1..=MOST_HEAD_STARTS {
+                while now.elapsed() < HEAD_START * count {
+                    std::hint::spin_loop();
+                }
+                has_lead = look();
+                if has_lead || !reader.is_behind_by(ring, (LEAST_GAIN * count).into()) {
+                    break;
+                }
             }
-            has_lead = look();
         }
         (self.left, self.ahead) = (stretch, if has_lead { ahead } else { 0 });
     }

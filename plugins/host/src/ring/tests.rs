@@ -39,8 +39,9 @@ proptest! {
     #[test]
     fn a_ring_is_a_queue_that_refuses_nothing_when_empty(
         steps in prop::collection::vec(honest_step(), 1..40),
+        has_core_groups: bool,
     ) {
-        let (ring, mut writer, mut reader) = parts();
+        let ((ring, _, mut reader), mut writer) = (parts(), Writer::new(has_core_groups));
         let source: Vec<u8> = (0..2 * MAX_MESSAGE).map(|index| (index % 251) as u8).collect();
         let (mut queued, mut count) = (VecDeque::new(), 0);
         for step in steps {

@@ -1,10 +1,12 @@
 //! The sending side of a ring.
 
+mod bursts;
 mod stores;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use bursts::{Bursts, DATA_AT_ONCE, SLOTS_AT_ONCE, touch_data, touch_slot};
 use stores::Stores;
 use ucs::bytes::{copy, copy_short};
 
@@ -18,6 +20,8 @@ const PREFETCH: u64 = 16;
 const PREFETCH_DATA: usize = 1 << 10;
 /// How much of that is taken once more when a request arrives.
 const RETAKEN: usize = 512;
+/// After this many messages with none the other way, they are a stream.
+const STREAM_FROM: u64 = 4;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
 
@@ -36,12 +40,15 @@ pub struct Writer {
     last_long: (u64, usize),
     area: Area,
     stores: Stores,
+    /// Absent where prefetches do the job.
+    bursts: Option<Bursts>,
 }
 
 impl Writer {
-    /// A writer that may send long payloads past the caches, if `may_stream`.
-    pub fn new(may_stream: bool) -> Self {
-        Self { stores: Stores::new(may_stream), ..Self::default() }
+    /// With `has_core_groups`, it takes lines by stores, and may send long payloads past the caches.
+    pub fn new(has_core_groups: bool) -> Self {
+        let bursts = has_core_groups.then(Bursts::default);
+        Self { stores: Stores::new(has_core_groups), bursts, ..Self::default() }
     }
 
     /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.
@@ -62,6 +69,7 @@ impl Writer {
             copy_short(payload, bytes.add(header.len()));
         }
         self.publish(ring, length, 0);
+        self.take_slots_ahead(ring)?;
         Ok(true)
     }
 
@@ -95,7 +103,14 @@ impl Writer {
         }
         self.publish(ring, length, start + padding);
         self.last_long = (self.position, size);
-        if is_short || (is_reply && !self.stores.is_trial_next()) {
+        self.take_slots_ahead(ring)?;
+        if self.is_stream()
+            && size <= DATA_AT_ONCE / 2
+            && let Some(bursts) = &mut self.bursts
+        {
+            // SAFETY: the area says that this is free.
+            unsafe { bursts.take_data(ring, self.area.free_after_end(), size) };
+        } else if is_short || (is_reply && !self.stores.is_trial_next()) {
             // A run like this one, further on. Earlier calls have seen to what lies between.
             let ahead = PREFETCH_DATA.saturating_sub(size);
             self.take_data(ring, ahead..ahead + size);
@@ -115,11 +130,42 @@ impl Writer {
         // Pairs with the acquire in `Reader::stamp`.
         ring.slot(self.position).stamp.store(stamp.pack(), Release);
         self.position += 1;
-        if self.position + PREFETCH < self.credit + SLOTS as u64 {
+    }
+
+    #[inline]
+    fn is_stream(&self) -> bool {
+        self.position > self.after_reply + STREAM_FROM
+    }
+
+    /// Sees to it that the slots of the coming messages are in this core's cache.
+    #[inline]
+    fn take_slots_ahead(&mut self, ring: &Ring) -> Result<(), Corrupt> {
+        if let Some(bursts) = &self.bursts
+            && self.is_stream()
+        {
+            if !bursts.has_slot(self.position) {
+                self.take_slots_at_once(ring)?;
+            }
+        } else if self.position + PREFETCH < self.credit + SLOTS as u64 {
             self.take_slot(ring, self.position + PREFETCH);
         } else if self.position + PREFETCH == self.credit + SLOTS as u64 {
             prefetch_for_read(&ring.credit);
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn take_slots_at_once(&mut self, ring: &Ring) -> Result<(), Corrupt> {
+        if self.credit + (SLOTS as u64) < self.position + SLOTS_AT_ONCE {
+            self.read_credit(ring)?;
+        }
+        if let Some(bursts) = &mut self.bursts {
+            // SAFETY: the credit covers these slots.
+            unsafe {
+                bursts.take_slots(ring, self.position..self.credit + SLOTS as u64, self.wide)
+            };
+        }
+        Ok(())
     }
 
     #[inline]
@@ -135,7 +181,12 @@ impl Writer {
     #[inline]
     pub fn prepare(&mut self, ring: &Ring) {
         self.after_reply = self.position + 1;
-        self.take_slot(ring, self.position);
+        if self.bursts.is_some() && self.position < self.credit + SLOTS as u64 {
+            // SAFETY: the credit covers this slot.
+            unsafe { touch_slot(ring, self.position, self.wide) };
+        } else {
+            self.take_slot(ring, self.position);
+        }
         let (after, size) = self.last_long;
         if after == self.position {
             // These were taken before, but the reader's processor has fetched ahead into them.
@@ -147,9 +198,12 @@ impl Writer {
     #[inline]
     fn take_data(&self, ring: &Ring, distances: Range<usize>) {
         let free = self.area.free_after_end();
-        for at in
-            (free.start + distances.start..free.end.min(free.start + distances.end)).step_by(LINE)
-        {
+        let lines = free.start + distances.start..free.end.min(free.start + distances.end);
+        if self.bursts.is_some() {
+            // SAFETY: the area says that these are free.
+            return unsafe { touch_data(ring, lines) };
+        }
+        for at in lines.step_by(LINE) {
             prefetch_for_write(ring.data.get().cast::<u8>().wrapping_add(at));
         }
     }
