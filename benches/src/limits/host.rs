@@ -24,7 +24,7 @@ pub enum Host {
     CacheLine,
     /// A word in each line of a ring.
     Ring,
-    /// `memcpy` of this length on one core, and of half of it on each of two.
+    /// `memcpy` of this length on one core. Half of it on each of two, past the caches if that is faster.
     Copier(usize),
     TwoCopiers(usize),
     /// The same halves, by `process_vm_readv`.
@@ -62,7 +62,7 @@ impl Host {
             Self::CacheLine => cache_line(cpus),
             Self::Ring => ring(cpus),
             Self::Copier(length) => Ok(on_both(cpus, || copier(length, memcpy), || Ok(()))?.0),
-            Self::TwoCopiers(length) => halves(length, memcpy),
+            Self::TwoCopiers(length) => Ok(halves(length, memcpy)?.max(halves(length, stream)?)),
             Self::KernelCopiers(length) => halves(length, kernel_copy),
             Self::SocketPingPong => socket_ping_pong(cpus),
             Self::SocketRate(words) => Ok(words as f64 / 1e6 / socket_write(cpus, 8 * words)?),
@@ -159,6 +159,13 @@ fn copier(length: usize, copy: fn(&mut [u8], &[u8]) -> Result<()>) -> Result<f64
 
 fn memcpy(sink: &mut [u8], source: &[u8]) -> Result<()> {
     sink.copy_from_slice(source);
+    Ok(())
+}
+
+fn stream(sink: &mut [u8], source: &[u8]) -> Result<()> {
+    assert_eq!(sink.len(), source.len());
+    // SAFETY: the slices are as long as each other, and one is borrowed mutably.
+    unsafe { ucs::bytes::copy_past_caches(source.as_ptr(), sink.as_mut_ptr(), sink.len()) };
     Ok(())
 }
 
