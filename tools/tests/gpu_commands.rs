@@ -13,7 +13,7 @@ fn ucxide(arguments: &str) -> std::process::Command {
 
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
-fn info_shows_the_gpu_or_why_there_is_none() {
+fn info_shows_the_gpu() {
     let info = json(&mut ucxide("info -dT"));
     let copier = having(&info["devices"]["transports"], &[("name", "cuda_copy")])[0];
     assert_eq!(copier["devices"][0]["name"], "cuda0");
@@ -30,7 +30,11 @@ fn info_shows_the_gpu_or_why_there_is_none() {
     if std::env::var_os("UCXIDE_SIM_CUDA").is_some() {
         assert_eq!((capability, multiprocessors), (90, 132));
     }
+}
 
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn info_says_why_a_hidden_gpu_is_missing() {
     let hidden = text(ucxide("info -t cuda_copy").env("CUDA_VISIBLE_DEVICES", ""));
     assert!(hidden.contains("No device: the NVIDIA driver did not start"), "{hidden}");
     assert!(!hidden.contains("Transport:"), "{hidden}");
