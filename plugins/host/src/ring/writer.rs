@@ -147,7 +147,11 @@ impl Writer {
                 self.take_slots_at_once(ring)?;
             }
         } else if self.position + PREFETCH < self.credit + SLOTS as u64 {
-            self.take_slot(ring, self.position + PREFETCH);
+            match self.bursts {
+                // SAFETY: the credit covers this slot.
+                Some(_) => unsafe { touch_slot(ring, self.position + PREFETCH / 2, self.wide) },
+                None => self.take_slot(ring, self.position + PREFETCH),
+            }
         } else if self.position + PREFETCH == self.credit + SLOTS as u64 {
             prefetch_for_read(&ring.credit);
         }
@@ -181,12 +185,8 @@ impl Writer {
     #[inline]
     pub fn prepare(&mut self, ring: &Ring) {
         self.after_reply = self.position + 1;
-        if self.bursts.is_some() && self.position < self.credit + SLOTS as u64 {
-            // SAFETY: the credit covers this slot.
-            unsafe { touch_slot(ring, self.position, self.wide) };
-        } else {
-            self.take_slot(ring, self.position);
-        }
+        // A store would hold up all that follow it, and the reader may take the line back meanwhile.
+        self.take_slot(ring, self.position);
         let (after, size) = self.last_long;
         if after == self.position {
             // These were taken before, but the reader's processor has fetched ahead into them.
