@@ -44,13 +44,18 @@ impl From<Report> for Ending {
 
 mod sealed {
     pub trait Finish<B> {
+        /// Whether it takes what its operation has claimed.
+        const CLAIMS: bool;
+
         fn finish(buffer: B, ending: super::Ending) -> Self;
     }
 }
 
 macro_rules! outputs {
-    ($([$($generics:tt)*] $buffer:ty => $output:ty: |$own:pat_param, $ending:pat_param| $finish:expr;)*) => {$(
+    ($([$($generics:tt)*] $buffer:ty => $output:ty, claims $claims:literal: |$own:pat_param, $ending:pat_param| $finish:expr;)*) => {$(
         impl<$($generics)*> sealed::Finish<$buffer> for $output {
+            const CLAIMS: bool = $claims;
+
             #[inline(always)]
             fn finish($own: $buffer, $ending: Ending) -> Self {
                 $finish
@@ -60,16 +65,16 @@ macro_rules! outputs {
 }
 
 outputs! {
-    [B] B => B: |buffer, _| buffer;
-    [B] B => (B, Message): |buffer, ending| (buffer, Message(ending.report));
-    [B] B => (B, usize): |buffer, ending| (buffer, ending.report.length);
-    [] () => u32: |(), ending| ending.report.word as u32;
-    [] () => u64: |(), ending| ending.report.word;
-    [] () => Incoming: |(), ending| {
+    [B] B => B, claims false: |buffer, _| buffer;
+    [B] B => (B, Message), claims false: |buffer, ending| (buffer, Message(ending.report));
+    [B] B => (B, usize), claims false: |buffer, ending| (buffer, ending.report.length);
+    [] () => u32, claims false: |(), ending| ending.report.word as u32;
+    [] () => u64, claims false: |(), ending| ending.report.word;
+    [] () => Incoming, claims true: |(), ending| {
         let (worker, arrival) = ManuallyDrop::into_inner(ending.claimed.expect("the operation claims its message"));
         Incoming::new(worker, ending.report, arrival)
     };
-    [] () => Endpoint: |(), ending| {
+    [] () => Endpoint, claims true: |(), ending| {
         let (worker, _) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
         worker.with(|worker| Endpoint::draining(worker, Endpoint::to(worker, ending.report.sender).peer))
     };

@@ -144,6 +144,13 @@ impl<B: Owned, O: Output<B>> Request<B, O> {
         let buffer = ManuallyDrop::into_inner(buffer);
         // SAFETY: as above, and the guard is the worker's.
         unsafe {
+            if O::CLAIMS
+                && let Some((report, arrival)) = engine.ops.collect_claim(op)
+            {
+                drop(engine);
+                let claimed = Some(ManuallyDrop::new((tether.tie(), arrival)));
+                return Ok(O::finish(buffer, Ending { report, claimed }));
+            }
             match engine.ops.collect_success(op) {
                 Some(report) => {
                     tether.cut(engine);

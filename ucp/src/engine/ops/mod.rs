@@ -304,6 +304,18 @@ impl Ops {
         Some(op.report)
     }
 
+    /// Collects a claim if it has succeeded, with its message.
+    #[inline(always)]
+    pub fn collect_claim(&mut self, id: OpId) -> Option<(Report, Option<Box<Arrival>>)> {
+        let op = &mut self.ops[id.slot()];
+        if !matches!(op, Op { parts: 0, error: None, claims: true, .. }) {
+            return None;
+        }
+        op.id = id.next();
+        self.free.push(id.next());
+        Some((op.report, op.arrival.take()))
+    }
+
     /// Collects an operation that has ended.
     #[inline]
     pub fn collect(&mut self, id: OpId, report: &mut Report) -> Outcome {
