@@ -16,6 +16,7 @@ mod one_process;
 mod ordering;
 mod release;
 mod settings;
+mod turns;
 
 use ucxide_tests::{Job, Rank, machine};
 

@@ -76,6 +76,9 @@ impl Engine {
         let session = self.peers.open(key)?;
         let lent = session.lanes.reaches(remote.class) && source.len() > 0;
         let weight = weight(&envelope.header, &remote);
+        if remote.gpu != 0 {
+            session.offered_gpu_memory();
+        }
         session.flow.offered += weight;
         session.flow.serving += usize::from(is_reply);
         let offer = session.offers.insert(Offer {

@@ -110,6 +110,8 @@ pub(crate) struct Session {
     pub(super) blocked: ProtocolSet,
     /// Whether this side does the copying where both use one GPU; `None` within one process.
     leads: Option<bool>,
+    /// For how many more messages the traffic on a shared GPU counts as going both ways.
+    two_way_for: u8,
     pub(super) offers: SlotMap<OfferKey, Offer>,
     pub(super) intakes: SlotMap<IntakeKey, Intake>,
     pub(super) pickups: VecDeque<Pickup>,
@@ -147,6 +149,7 @@ impl Session {
             lanes,
             blocked: ProtocolSet::NONE,
             leads: (!same_process).then_some(ours.worker < theirs.worker),
+            two_way_for: 0,
             offers: SlotMap::default(),
             intakes: SlotMap::default(),
             pickups: VecDeque::new(),
@@ -170,10 +173,17 @@ impl Session {
         self.outbox.next_ticket()
     }
 
-    /// The side that leaves a shared GPU to the other, when this one receives.
-    pub(super) fn yields_gpu(&self, source_gpu: u32, sink_gpu: u32) -> Option<Side> {
+    /// Notes that the peer was offered GPU memory, which it will probably copy.
+    pub(super) fn offered_gpu_memory(&mut self) {
+        self.two_way_for = u8::MAX;
+    }
+
+    /// The side that leaves a shared GPU to the other, for the next message that this one receives.
+    /// In a one-way stream that is the sender, since a get takes fewer steps than a put.
+    pub(super) fn yields_gpu(&mut self, source_gpu: u32, sink_gpu: u32) -> Option<Side> {
         let leads = self.leads.filter(|_| source_gpu != 0 && source_gpu == sink_gpu)?;
-        Some(if leads { Side::Sender } else { Side::Receiver })
+        self.two_way_for = self.two_way_for.saturating_sub(1);
+        Some(if leads || self.two_way_for == 0 { Side::Sender } else { Side::Receiver })
     }
 
     /// Notes that `protocol` failed and that another will be tried.
