@@ -1,6 +1,7 @@
 //! Runs UCX's perftest and Ucxide's in turns, on the same work, and prints how they compare.
 
 mod cases;
+mod distance;
 mod limits;
 mod machine;
 mod perftest;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use cases::Group;
+use distance::Distance;
 use machine::Machine;
 use perftest::Perftest;
 
@@ -43,6 +45,9 @@ struct Options {
     /// Do not look for UCX's best settings
     #[arg(long)]
     untuned: bool,
+    /// Keep only the runs that had the two CPUs this far apart. Virtual ones move
+    #[arg(long)]
+    distance: Option<Distance>,
     /// In place of the table, measure every power of two up to 256 MiB, and draw that into this file
     #[arg(long, value_name = "SVG")]
     sweep: Option<PathBuf>,
@@ -60,10 +65,21 @@ struct Bench {
     ours: Perftest,
     rounds: usize,
     tune: bool,
+    distance: Option<Distance>,
+}
+
+impl Bench {
+    /// The result of a `run` that counts.
+    fn keep<T>(&self, run: impl Fn() -> Result<T>) -> Result<T> {
+        match self.distance {
+            Some(distance) => distance.keep(|| Distance::now(&self.machine), run),
+            None => run(),
+        }
+    }
 }
 
 fn main() -> Result<()> {
-    let Options { ucx, ucxide, gpu, rdma, rounds, untuned, sweep, forced, words } =
+    let Options { ucx, ucxide, gpu, rdma, rounds, untuned, distance, sweep, forced, words } =
         Options::parse();
     let (group, devices) = match rdma.as_deref() {
         Some(ports) => (
@@ -84,6 +100,7 @@ fn main() -> Result<()> {
         ours: perftest(ucxide.unwrap_or(beside), Some("perftest")),
         rounds: rounds.into(),
         tune: !untuned,
+        distance,
     };
     let version = bench.ucx.ucx_version().unwrap_or_else(|| "of unknown version".into());
     writeln!(stdout(), "{}; UCX {version}\n", bench.machine.describe())?;

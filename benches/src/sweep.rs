@@ -90,7 +90,8 @@ impl Curve {
         Box::new(move || {
             let cpus = bench.machine.cpus(Placement::Apart);
             let (transports, figure) = (self.path.transports, self.figure);
-            Ok(program.run(&Batch { transports, settings, cpus, tests: &tests, figure })?.figures)
+            let batch = Batch { transports, settings, cpus, tests: &tests, figure };
+            Ok(bench.keep(|| program.run(&batch))?.figures)
         })
     }
 

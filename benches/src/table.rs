@@ -50,19 +50,20 @@ struct Line<'a> {
 
 impl Line<'_> {
     fn run(&self, program: &Perftest, flags: &str, settings: &str) -> Result<Vec<f64>> {
-        let Outcome { figures, copy_threads } = program.run(&Batch {
+        let batch = Batch {
             transports: self.case.path.transports,
             settings,
             cpus: self.bench.machine.cpus(self.case.placement),
             tests: &[flags.to_owned()],
             figure: self.case.figure,
-        })?;
+        };
+        let Outcome { figures, copy_threads } = self.bench.keep(|| program.run(&batch))?;
         self.copy_threads.set(self.copy_threads.get().max(copy_threads));
         Ok(figures)
     }
 
     fn limit(&self, limit: Limit) -> Result<Vec<f64>> {
-        Ok(vec![limit.measure(&self.bench.machine)?])
+        Ok(vec![self.bench.keep(|| limit.measure(&self.bench.machine))?])
     }
 
     fn rival(&self, settings: &str) -> Result<Vec<f64>> {

@@ -5,11 +5,12 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 use std::{panic, thread};
 
 use anyhow::{Result, ensure};
 
-use super::{bandwidth, time};
+use super::{DURATION, bandwidth, time, time_for};
 use crate::cases::MIB;
 use crate::machine::pin;
 
@@ -59,7 +60,7 @@ impl Host {
             on_both(cpus, half, half).map(|(first, second)| first + second)
         };
         match self {
-            Self::CacheLine => cache_line(cpus),
+            Self::CacheLine => cache_line(cpus, DURATION),
             Self::Ring => ring(cpus),
             Self::Copier(length) => Ok(on_both(cpus, || copier(length, memcpy), || Ok(()))?.0),
             Self::TwoCopiers(length) => Ok(halves(length, memcpy)?.max(halves(length, stream)?)),
@@ -85,11 +86,12 @@ fn on_both<A: Send, B: Send>(
     })
 }
 
-fn cache_line(cpus: [usize; 2]) -> Result<f64> {
+/// The microseconds that a line takes one way, as seen for `duration`.
+pub fn cache_line(cpus: [usize; 2], duration: Duration) -> Result<f64> {
     let (ping, pong) = (Line::default(), Line::default());
     let ask = || {
         let mut number = 0;
-        let seconds = time(|| {
+        let seconds = time_for(duration, || {
             for _ in 0..RUN {
                 number += 1;
                 ping.0.store(number, Release);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use device::Device;
-pub use host::Host;
+pub use host::{Host, cache_line};
 
 use crate::cases::MIB;
 use crate::machine::Machine;
@@ -42,10 +42,14 @@ impl Limit {
 }
 
 /// The seconds that one `step` takes, after one to warm up.
-fn time(mut step: impl FnMut() -> Result<()>) -> Result<f64> {
+fn time(step: impl FnMut() -> Result<()>) -> Result<f64> {
+    time_for(DURATION, step)
+}
+
+fn time_for(duration: Duration, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
     step()?;
     let (start, mut steps) = (Instant::now(), 0u32);
-    while start.elapsed() < DURATION {
+    while start.elapsed() < duration {
         step()?;
         steps += 1;
     }
