@@ -1,12 +1,23 @@
 //! What differs between processors when one core writes and another reads.
 
-use ucs::processor::{Maker, maker};
+use ucs::processor::{Maker, family, maker};
 use uct::Cost;
+
+use crate::ring::Manner;
+
+/// The family of AMD's Zen 5.
+const ZEN_5: u32 = 26;
 
 /// Whether this is one of AMD's, whose cores come in groups. Within a group they pass lines much
 /// faster than the cores of a mesh do, and between groups more slowly than through memory.
-pub fn has_core_groups() -> bool {
+fn has_core_groups() -> bool {
     maker() == Maker::Amd
+}
+
+/// Stores take lines back faster than prefetches on a Zen 4, and a third slower on a Zen 5.
+pub fn ring_manner() -> Manner {
+    let may_pass_caches = has_core_groups();
+    Manner { takes_by_stores: has_core_groups() && family() < ZEN_5, may_pass_caches }
 }
 
 /// The cost of a message through a ring, as seen on an EPYC and on a Xeon.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arbitrary::{Result, Unstructured};
 
-use super::{DATA, Entry, MAX_MESSAGE, Reader, Ring, SLOTS, Stamp, Writer};
+use super::{DATA, Entry, MAX_MESSAGE, Manner, Reader, Ring, SLOTS, Stamp, Writer};
 use crate::mapping::Mapped;
 
 static SOURCE: [u8; MAX_MESSAGE] = [7; MAX_MESSAGE];
@@ -62,7 +62,9 @@ impl Sides {
 /// A ring whose peer writes what it likes to the stamps and the credit.
 pub fn ring(script: &[u8]) {
     let script = &mut Unstructured::new(script);
-    let (writer, reader) = (Writer::new(script.len() % 2 == 1), Reader::default());
+    let [takes_by_stores, may_pass_caches] = [1, 2].map(|bit| script.len() & bit != 0);
+    let manner = Manner { takes_by_stores, may_pass_caches };
+    let (writer, reader) = (Writer::new(manner), Reader::default());
     let mut sides = Sides { rings: Mapped::zeroed().unwrap(), writer, reader, read: 0 };
     while !script.is_empty() {
         sides.step(script).unwrap();

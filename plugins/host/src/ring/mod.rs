@@ -26,7 +26,7 @@ pub use flag::Flag;
 pub use pacer::Pacer;
 pub use reader::{Entry, Reader};
 use uct::{Error, ErrorKind};
-pub use writer::Writer;
+pub use writer::{Manner, Writer};
 
 use crate::mapping::Shareable;
 

@@ -39,9 +39,11 @@ proptest! {
     #[test]
     fn a_ring_is_a_queue_that_refuses_nothing_when_empty(
         steps in prop::collection::vec(honest_step(), 1..40),
-        has_core_groups: bool,
+        takes_by_stores: bool,
+        may_pass_caches: bool,
     ) {
-        let ((ring, _, mut reader), mut writer) = (parts(), Writer::new(has_core_groups));
+        let manner = Manner { takes_by_stores, may_pass_caches };
+        let ((ring, _, mut reader), mut writer) = (parts(), Writer::new(manner));
         let source: Vec<u8> = (0..2 * MAX_MESSAGE).map(|index| (index % 251) as u8).collect();
         let (mut queued, mut count) = (VecDeque::new(), 0);
         for step in steps {

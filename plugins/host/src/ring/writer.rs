@@ -25,6 +25,15 @@ const STREAM_FROM: u64 = 4;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
 
+/// How a writer treats the caches. Each way is correct on any processor.
+#[derive(Clone, Copy, Debug)]
+pub struct Manner {
+    /// It takes lines back from the reader by stores, and not by prefetches.
+    pub takes_by_stores: bool,
+    /// It sends long payloads past the caches while that is faster.
+    pub may_pass_caches: bool,
+}
+
 /// The private state of a ring's one writer.
 #[derive(Debug, Default)]
 pub struct Writer {
@@ -45,10 +54,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// With `has_core_groups`, it takes lines by stores, and may send long payloads past the caches.
-    pub fn new(has_core_groups: bool) -> Self {
-        let bursts = has_core_groups.then(Bursts::default);
-        Self { stores: Stores::new(has_core_groups), bursts, ..Self::default() }
+    pub fn new(manner: Manner) -> Self {
+        let bursts = manner.takes_by_stores.then(Bursts::default);
+        Self { stores: Stores::new(manner.may_pass_caches), bursts, ..Self::default() }
     }
 
     /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.

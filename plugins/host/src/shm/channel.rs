@@ -47,7 +47,7 @@ impl Channel {
             socket: handshake.socket,
             rings,
             dialled: handshake.dialled,
-            writer: Writer::new(crate::processor::has_core_groups()),
+            writer: Writer::new(crate::processor::ring_manner()),
             reader: Reader::default(),
             pacer: Pacer::default(),
             peer_bell: bell,

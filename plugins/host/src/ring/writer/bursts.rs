@@ -1,6 +1,6 @@
 //! Taking cache lines back from the reader by storing to them, many at once where that is possible.
 //!
-//! On an EPYC a prefetch for writing often does nothing to a line that another core has read, so that
+//! On a Zen 4 a prefetch for writing often does nothing to a line that another core has read, so that
 //! each message waits for its lines in turn. The misses of stores that follow each other do overlap.
 
 use std::ops::Range;
