@@ -18,6 +18,8 @@ const OURS: usize = 1;
 const LARGEST: usize = 256 * MIB;
 /// About how long UCX is to take over one size.
 const SECONDS: f64 = 0.03;
+/// The sizes that run between two looks at the cores' distance. In a longer run they may move and return.
+const BETWEEN_LOOKS: usize = 3;
 
 const EAGER: Settings = "RNDV_THRESH=inf";
 const GET: Settings = "RNDV_THRESH=1 RNDV_SCHEME=get_zcopy";
@@ -88,10 +90,14 @@ impl Curve {
         };
         let tests: Vec<String> = sizes().map(test).collect();
         Box::new(move || {
-            let cpus = bench.machine.cpus(Placement::Apart);
             let (transports, figure) = (self.path.transports, self.figure);
-            let batch = Batch { transports, settings, cpus, tests: &tests, figure };
-            Ok(bench.keep(|| program.run(&batch))?.figures)
+            let mut figures = Vec::new();
+            for tests in tests.chunks(bench.distance.map_or(tests.len(), |_| BETWEEN_LOOKS)) {
+                let cpus = bench.machine.cpus(Placement::Apart);
+                let batch = Batch { transports, settings, cpus, tests, figure };
+                figures.extend(bench.keep(|| program.run(&batch))?.figures);
+            }
+            Ok(figures)
         })
     }
 
