@@ -27,5 +27,9 @@ pub fn ring_cost() -> Cost {
 
 /// The cost of a copy between processes by the kernel, seen likewise.
 pub fn kernel_copy_cost() -> Cost {
-    if has_core_groups() { Cost::new(2.2, 10.0) } else { Cost::new(1.1, 14.0) }
+    match maker() {
+        Maker::Amd if family() >= ZEN_5 => Cost::new(2.3, 8.5),
+        Maker::Amd => Cost::new(2.2, 10.0),
+        _ => Cost::new(1.1, 14.0),
+    }
 }
