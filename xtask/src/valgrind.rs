@@ -19,13 +19,17 @@ pub const GROUP: &str = "valgrind";
 const SHORT: &[&str] =
     &["active::the_receiver_sees", "atomics::every_operation", "credit::every_operation"];
 
-/// The first two measure time, which valgrind stretches. The next two leak on purpose: a forked child
-/// loses what the parent's other threads held. The last hands the kernel a wild pointer to check.
 const SKIPPED: &[&str] = &[
+    // These measure time, which valgrind stretches.
     "allocations::",
     "idling::a_sender_sleeps",
+    // These leak on purpose: a forgotten request, what the parent's other threads held at a fork,
+    // a panic's payload, and a buffer that a frozen peer may still write.
     "cancelling::dropped_and_forgotten",
     "forking::",
+    "mishaps::a_logger_that_panics",
+    "streams::cancelling_a_read_after_an_abort",
+    // This hands the kernel a wild pointer to check.
     "refusals::bytes_and_pointers",
 ];
 
