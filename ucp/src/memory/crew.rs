@@ -14,7 +14,7 @@ use uct::Piece;
 
 /// A shorter copy is over before a helper has woken.
 const SHORTEST: usize = 2 << 20;
-/// A transfer of this length outgrows the caches, so it is written past them, which saves reading
+/// A buffer of this length outgrows the caches, so its copies go past them, which saves reading
 /// the destination. Each piece then costs a fence, which a short one does not repay.
 const UNCACHED: usize = 16 << 20;
 const SHORTEST_STREAMED: u64 = 16 << 10;
@@ -62,7 +62,7 @@ impl Crew {
 
     /// Copies `pieces`, which total `length`, and returns once they have all arrived. The caller
     /// takes part, so helpers that get no CPU delay nothing that they have not begun. `whole` is the
-    /// length of the transfer that they belong to.
+    /// length of the longer of the two buffers that they lie in.
     ///
     /// # Safety
     /// Both sides of each are live host memory, and no reference to a destination exists.
