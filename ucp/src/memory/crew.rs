@@ -62,7 +62,7 @@ impl Crew {
 
     /// Copies `pieces`, which total `length`, and returns once they have all arrived. The caller
     /// takes part, so helpers that get no CPU delay nothing that they have not begun. `whole` is the
-    /// length of the longer of the two buffers that they lie in.
+    /// length of the longer side: all of a local buffer, but only the copied part of a peer's.
     ///
     /// # Safety
     /// Both sides of each are live host memory, and no reference to a destination exists.
