@@ -588,6 +588,8 @@ typedef struct UctInterfaceTable {
   UctStatus (*follow)(UctThis, size_t handle, bool is_event, UctToken, struct UctOutput reason);
   // Lets held-back messages go, with no events; false if that takes `progress`.
   bool (*flush)(UctThis);
+  // Writes its address for peers that come to one IP address, of 4 or 16 bytes in network order.
+  void (*address_at)(UctThis, UctBytes ip, struct UctOutput address);
 } UctInterfaceTable;
 
 // One transport.

@@ -234,6 +234,8 @@ pub struct InterfaceTable {
     >,
     /// Lets held-back messages go, with no events; false if that takes `progress`.
     pub flush: Option<unsafe extern "C" fn(This) -> bool>,
+    /// Writes its address for peers that come to one IP address, of 4 or 16 bytes in network order.
+    pub address_at: Option<unsafe extern "C" fn(This, ip: Bytes, address: Output)>,
 }
 
 /// What an interface reports during `progress`.

@@ -1,6 +1,7 @@
 //! An open interface.
 
 use std::ffi::c_void;
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -37,13 +38,26 @@ impl Interface {
         &self.domain
     }
 
-    /// What a peer passes to [`Interface::connect`].
+    /// What a peer passes to [`Interface::connect`]. From now on the interface takes callers.
     pub fn address(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         if let Some(address) = self.table.address {
             // SAFETY: the interface is open, and the output outlives the call.
             unsafe { address(self.this, Output::to(&mut bytes)) }
         }
+        bytes
+    }
+
+    /// As [`Interface::address`], but the interface listens on no IP address other than `ip`.
+    pub fn address_at(&self, ip: IpAddr) -> Vec<u8> {
+        let Some(address_at) = self.table.address_at else { return self.address() };
+        let octets = match ip {
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        };
+        let mut bytes = Vec::new();
+        // SAFETY: the interface is open, and the arguments outlive the call.
+        unsafe { address_at(self.this, Array::new(&octets), Output::to(&mut bytes)) }
         bytes
     }
 

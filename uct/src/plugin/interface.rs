@@ -1,5 +1,6 @@
 //! The traits of an interface.
 
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
 use super::Events;
@@ -14,8 +15,20 @@ use crate::{
 /// Dropping it disconnects everything and waits until no device touches the caller's memory.
 pub trait Interface: Send + 'static {
     /// What a peer passes to [`Interface::connect`] to reach this interface and no other.
+    ///
+    /// An interface takes no caller from the network until it has given out an address. From this
+    /// call on it listens wherever its settings allow.
     fn address(&self) -> Vec<u8> {
         Vec::new()
+    }
+
+    /// As [`Interface::address`], for a program that listens on `ip` alone. From this call on the
+    /// interface listens on that address of the host, and the result names no other. The unspecified
+    /// address never comes here. An empty result says that the settings rule out `ip`.
+    ///
+    /// A transport that listens on IP addresses must implement this.
+    fn address_at(&self, _ip: IpAddr) -> Vec<u8> {
+        self.address()
     }
 
     /// One descriptor, the same for life, which the caller polls for reading, level-triggered.

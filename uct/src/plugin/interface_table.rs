@@ -4,6 +4,7 @@
 //! no other call is using it, and every other pointer is valid for the call.
 
 use std::ffi::c_void;
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::guard::{fallible, infallible, posting, role};
@@ -31,6 +32,7 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         copy: Some(copy::<I>),
         follow: Some(follow::<I>),
         flush: Some(flush::<I>),
+        address_at: Some(address_at::<I>),
     }
 }
 
@@ -42,6 +44,18 @@ unsafe fn interface<'a, I>(this: *mut c_void) -> &'a mut I {
 unsafe extern "C" fn address<I: Interface>(this: *mut c_void, address: Output) {
     // SAFETY: by the ABI's rules.
     infallible((), || unsafe { address.put(&interface::<I>(this).address()) });
+}
+
+unsafe extern "C" fn address_at<I: Interface>(this: *mut c_void, ip: Array, address: Output) {
+    // SAFETY: by the ABI's rules.
+    infallible((), || unsafe {
+        let ip = <[u8; 4]>::try_from(ip.get())
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(ip.get()).map(IpAddr::from));
+        if let Ok(ip) = ip {
+            address.put(&interface::<I>(this).address_at(ip));
+        }
+    });
 }
 
 unsafe extern "C" fn descriptor<I: Interface>(this: *mut c_void) -> i32 {
