@@ -33,6 +33,7 @@ mod rank;
 mod report;
 #[cfg(doctest)]
 mod soundness;
+pub mod threads;
 pub mod usage;
 
 pub use job::Job;

@@ -13,4 +13,5 @@ pub mod module;
 pub mod processor;
 mod program;
 pub mod settings;
+pub mod signals;
 pub mod topology;

@@ -12,6 +12,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::settings::{Lookup, SettingError, ValueError, general};
+use crate::signals;
 
 /// Makes `UCX_LOG_LEVEL` and `UCX_LOG_FILE` apply, unless the process has a logger already: the
 /// application's, or that of an earlier call.
@@ -80,11 +81,11 @@ impl Log for Logger {
         );
         // One write a line keeps the lines of processes that share a file whole. A failure to log
         // has nowhere to be reported.
-        let _ = match &self.sink {
+        let _ = signals::write_without_signal(|| match &self.sink {
             Sink::Stderr => io::stderr().write_all(line.as_bytes()),
             Sink::Stdout => io::stdout().write_all(line.as_bytes()),
             Sink::File(file) => (&*file).write_all(line.as_bytes()),
-        };
+        });
     }
 
     fn flush(&self) {}

@@ -10,7 +10,7 @@ mod shape;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -59,7 +59,7 @@ impl Tree {
             }
         };
         let thread = (seat.size > 1)
-            .then(|| thread::Builder::new().name("ucxide-job".into()).spawn(watch))
+            .then(|| ucs::signals::spawn("ucxide-job", watch))
             .transpose()
             .map_err(|cause| {
                 Error::new(ErrorKind::Exhausted, format!("cannot start the job's thread: {cause}"))

@@ -85,7 +85,9 @@ impl<V: Vendor> LazyRuntime<V> {
     fn start(&self) -> Result<Arc<Runtime>> {
         static RUNNING: Mutex<Vec<(MemoryType, Options, Weak<Runtime>)>> = Mutex::new(Vec::new());
 
-        let driver = V::start()?;
+        // A driver starts threads of its own here, for a context, for a stream and for its first
+        // callback. Each inherits the mask of the thread that made the call.
+        let driver = ucs::signals::blocked(V::start)?;
         let mut running = RUNNING.lock();
         running.retain(|(.., runtime)| runtime.strong_count() > 0);
         let shared = (running.iter())

@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use libloading::os::unix::Library;
 use parking_lot::Mutex;
 use uct::{Error, ErrorKind, Result};
-use uct_gpu::driver::{LazyLibrary, Stream};
+use uct_gpu::driver::{LazyLibrary, Memory, Stream};
 
 use crate::api::Api;
 use crate::generation::Generation;
@@ -57,7 +57,11 @@ impl Hip {
 
 /// The runtime, if the process has loaded it by now.
 pub fn loaded() -> Option<&'static Hip> {
-    HIP.loaded()
+    static FIRST_QUERY: Once = Once::new();
+    let hip = HIP.loaded()?;
+    // Any query starts the runtime and its threads, if the application has only loaded it.
+    FIRST_QUERY.call_once(|| _ = ucs::signals::blocked(|| hip.allocation_id(1)));
+    Some(hip)
 }
 
 /// Loads and initialises the runtime.

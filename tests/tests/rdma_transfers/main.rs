@@ -9,6 +9,7 @@ mod lost_rails;
 mod memory;
 mod neighbours;
 mod rails;
+mod signals;
 
 use std::process::Command;
 

@@ -53,7 +53,7 @@ impl Service {
         let mut thread = self.thread.lock();
         if thread.is_none() {
             let shared = Arc::clone(&self.shared);
-            let started = thread::Builder::new().name("ucxide".into()).spawn(move || shared.run());
+            let started = ucs::signals::spawn("ucxide", move || shared.run());
             *thread = Some(started.map_err(|cause| {
                 Error::system("start the service thread (UCX_SERVICE_THREAD)", cause)
             })?);

@@ -118,9 +118,7 @@ impl Crew {
         });
         let spawn = |_| {
             let board = Arc::clone(&self.board);
-            let thread = thread::Builder::new().name("ucxide-copy".into());
-            thread
-                .spawn(move || board.help())
+            ucs::signals::spawn("ucxide-copy", move || board.help())
                 .inspect_err(|error| log!(Debug, "no copy thread: {error}"))
                 .ok()
         };

@@ -19,7 +19,7 @@ pub struct Context {
 
 impl Context {
     pub(super) fn retain(driver: &'static dyn Driver, ordinal: u32) -> Result<Self> {
-        let handle = driver.retain_context(ordinal)?;
+        let handle = ucs::signals::blocked(|| driver.retain_context(ordinal))?;
         Ok(Self { driver, ordinal, handle, spare_events: Mutex::default(), allocations: 0.into() })
     }
 

@@ -96,7 +96,7 @@ impl Device {
     pub fn notify(&self, completion: &Completion, callback: Callback) -> Result<()> {
         self.relays.run(|driver, stream| {
             completion.hold(stream)?;
-            driver.call_back(stream, callback)
+            ucs::signals::blocked(|| driver.call_back(stream, callback))
         })
     }
 }

@@ -154,7 +154,9 @@ impl StreamPool {
     fn take(&self, state: &mut State) -> Result<Lease<'_>> {
         let stream = match state.idle.pop() {
             Some(stream) => stream,
-            None => self.context.run(|driver| driver.create_stream(self.blocking))?,
+            None => ucs::signals::blocked(|| {
+                self.context.run(|driver| driver.create_stream(self.blocking))
+            })?,
         };
         state.leased += 1;
         Ok(Lease { pool: self, stream: Some(stream) })

@@ -32,7 +32,8 @@ impl Relays {
             let mut kept = self.kept.lock();
             let idle = kept.iter().position(|stream| driver.is_idle(stream) == Ok(true));
             let reused = idle.and_then(|index| kept.remove(index));
-            let stream = reused.map_or_else(|| driver.create_stream(false), Ok)?;
+            let create = || ucs::signals::blocked(|| driver.create_stream(false));
+            let stream = reused.map_or_else(create, Ok)?;
             let result = queue(driver, &stream);
             kept.push_back(stream);
             if kept.len() > self.limit

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -52,7 +52,7 @@ impl Agent {
             sessions: FxHashMap::default(),
             stock: Stock::new(host, mailbox)?,
         };
-        let thread = thread::Builder::new().name("ucxide-wireup".into()).spawn(move || {
+        let thread = ucs::signals::spawn("ucxide-wireup", move || {
             if let Err(cause) = exchange.run() {
                 exchange.notify(Notice::Failed(Error::system("wait for side channels", cause)));
             }
