@@ -10,6 +10,8 @@ pub mod logging;
 pub mod memory;
 pub mod memtype_cache;
 pub mod module;
+mod ownership;
+pub mod privilege;
 pub mod processor;
 mod program;
 pub mod settings;

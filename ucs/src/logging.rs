@@ -6,13 +6,14 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::{Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::settings::{Lookup, SettingError, ValueError, general};
-use crate::signals;
+use crate::{privilege, signals};
 
 /// Makes `UCX_LOG_LEVEL` and `UCX_LOG_FILE` apply, unless the process has a logger already: the
 /// application's, or that of an earlier call.
@@ -48,7 +49,11 @@ impl Sink {
         match path {
             "stderr" => Ok(Self::Stderr),
             "stdout" => Ok(Self::Stdout),
-            path => File::options().append(true).create(true).open(path).map(Self::File),
+            path => {
+                // The umask is the caller's choice, and must not open a privileged program's log.
+                let mode = if privilege::is_privileged() { 0o600 } else { 0o666 };
+                File::options().append(true).create(true).mode(mode).open(path).map(Self::File)
+            }
         }
     }
 }

@@ -44,7 +44,8 @@ pub enum LoadError {
 }
 
 /// The directories that [`discover`] searches, in order: `UCX_PLUGIN_PATH`, the program's own,
-/// `../lib/ucxide` from there, and `UCX_MODULE_DIR`.
+/// `../lib/ucxide` from there, and `UCX_MODULE_DIR`. A [privileged](crate::privilege) program looks
+/// beside itself only if root alone can write there.
 pub fn search_path(settings: &dyn Lookup) -> Result<Vec<PathBuf>, SettingError> {
     let mut directories = general::PLUGIN_PATH.get(settings)?;
     directories.extend(program::directory());

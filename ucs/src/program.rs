@@ -1,8 +1,10 @@
 //! Where the running program is installed, which is where its modules and `ucx.conf` are sought.
 
 use std::env;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use crate::ownership::{is_public, is_roots};
+use crate::privilege::is_privileged;
 
 /// The directory of the program's file, with links resolved.
 pub(crate) fn directory() -> Option<PathBuf> {
@@ -16,12 +18,8 @@ pub(crate) fn prefix() -> Option<PathBuf> {
 
 fn above_program(levels: usize) -> Option<PathBuf> {
     let program = env::current_exe().ok()?;
-    program.ancestors().nth(levels).filter(|directory| !is_public(directory)).map(Path::to_owned)
-}
-
-/// Whether the directory is like `/tmp`, where a stranger cannot replace the program but can put a
-/// module beside it.
-fn is_public(directory: &Path) -> bool {
-    const STICKY_AND_OPEN: u32 = 0o1002;
-    directory.metadata().is_ok_and(|found| found.mode() & STICKY_AND_OPEN == STICKY_AND_OPEN)
+    let directory = program.ancestors().nth(levels)?;
+    // A caller who makes a hard link to the program chooses what lies beside it.
+    let trusted = !is_privileged() || (is_roots(program.parent()?) && is_roots(directory));
+    (trusted && !is_public(directory)).then(|| directory.to_owned())
 }

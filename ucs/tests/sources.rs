@@ -42,7 +42,7 @@ fn each_source_wins_over_those_before_it() {
             ("UCX_5".into(), "5".into()),
             ("UCX_6".into(), "5".into()),
         ],
-        machine: None,
+        ..World::default()
     };
     let mut settings = Settings::load_from(&world).unwrap();
     settings.set("6", "6");

@@ -9,6 +9,9 @@ use uct_gpu::driver::LazyLibrary;
 use crate::api::Cuda;
 
 const LIBRARY: &str = "libcuda.so.1";
+/// Each names a path from which the library loads code or data, or to which it writes.
+const PATH_VARIABLES: [&str; 4] =
+    ["CUDA_INJECTION64_PATH", "CUDA_CACHE_PATH", "CUDA_COREDUMP_FILE", "CUDA_LOG_FILE"];
 
 static CUDA: LazyLibrary<Cuda> = LazyLibrary::new(open);
 
@@ -19,6 +22,8 @@ pub fn loaded() -> Option<&'static Cuda> {
 
 /// Loads and initialises the driver.
 pub fn start() -> Result<&'static Cuda> {
+    ucs::privilege::check_driver_variables(&PATH_VARIABLES)
+        .map_err(|reason| Error::new(ErrorKind::NoDevice, reason))?;
     let cuda = CUDA.load()?;
     // SAFETY: it may be called at any time, and again.
     unsafe { cuda.cuInit(0) }.map_err(|failure| {

@@ -18,6 +18,8 @@ const LIBRARIES: [&str; 4] =
     ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"];
 /// The loader's own search, then AMD's default place, which installers may leave out of that.
 const FOLDERS: [&str; 2] = ["", "/opt/rocm/lib"];
+/// Each names a path from which the library loads code or data, or to which it writes.
+const PATH_VARIABLES: [&str; 3] = ["HSA_TOOLS_LIB", "ROCP_TOOL_LIBRARIES", "AMD_LOG_LEVEL_FILE"];
 
 static HIP: LazyLibrary<Hip> = LazyLibrary::new(open);
 
@@ -66,6 +68,8 @@ pub fn loaded() -> Option<&'static Hip> {
 
 /// Loads and initialises the runtime.
 pub fn start() -> Result<&'static Hip> {
+    ucs::privilege::check_driver_variables(&PATH_VARIABLES)
+        .map_err(|reason| Error::new(ErrorKind::NoDevice, reason))?;
     let hip = HIP.load()?;
     let no_device = |failure| {
         let reason = format!("the HIP runtime found no AMD GPU: {}", Error::from(failure));

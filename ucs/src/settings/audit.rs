@@ -12,7 +12,7 @@ use super::{Entry, Lookup, general, spelling};
 const INSTALL_WORDS: &str = "HOME DIR ROOT PREFIX PATH VERSION VER REF COMMIT BRANCH INSTALL \
     LIB LIBS LIBDIR LIBRARY LIBRARIES INC INCLUDE BIN CFLAGS LDFLAGS";
 
-/// Something to tell the user about a name that no setting has.
+/// Something to tell the user about a name that no setting has, or settings that were ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
     /// `Warn` for a likely mistake, `Info` for a name that is merely of no use here.
@@ -21,6 +21,10 @@ pub struct Note {
 }
 
 impl Note {
+    pub(super) fn warning(message: String) -> Self {
+        Self { level: Level::Warn, message }
+    }
+
     /// Logs the note, unless this process has logged it before, as for an earlier context.
     pub fn log_once(&self) {
         static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -43,7 +47,7 @@ pub(super) fn audit(
 ) -> Vec<Note> {
     let mut notes = Vec::new();
     let warns = general::WARN_UNUSED_ENV_VARS.get(source).unwrap_or_else(|error| {
-        notes.push(Note { level: Level::Warn, message: error.to_string() });
+        notes.push(Note::warning(error.to_string()));
         true
     });
     let general = general::DECLARATIONS.iter().map(|declaration| declaration.name);

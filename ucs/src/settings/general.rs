@@ -108,7 +108,8 @@ pub static JOB_SIZE: Setting<Option<usize>> = Setting::new(
     "UCX_JOB_SIZE",
     "auto",
     launchers_count,
-    "The number of ranks in the job. With auto, the launcher says.",
+    "The number of ranks in the job. With auto, the launcher says; one that gives only a rank \
+     needs this.",
 );
 
 /// `UCX_JOB_TIMEOUT`.

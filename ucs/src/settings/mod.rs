@@ -22,6 +22,7 @@ pub mod general;
 mod lists;
 mod machine;
 pub mod parse;
+mod privileged;
 mod setting;
 mod sources;
 mod spelling;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::{Entry, Lookup, Machine, Note, SettingError, audit, conf_file};
+use super::{Entry, Lookup, Machine, Note, SettingError, audit, conf_file, privileged};
+use crate::ownership::{is_ours, is_public};
 
 /// Everything outside the program that [`Settings::load_from`] reads.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,8 @@ pub struct World {
     pub environment: Vec<(String, String)>,
     /// What conditional sections are matched against. `None` asks this machine, if need be.
     pub machine: Option<Machine>,
+    /// Whether the program has more rights than its caller, whose environment then counts for nothing.
+    pub privileged: bool,
 }
 
 impl World {
@@ -32,12 +35,13 @@ impl World {
                 .map(|(name, value)| (lossy(name), lossy(value)))
                 .collect(),
             machine: None,
+            privileged: crate::privilege::is_privileged(),
         }
     }
 
     /// The directory that a variable names. An empty value must not become the current directory,
     /// where a stranger's file could name modules to load.
-    fn directory_in(&self, variable: &str) -> Option<PathBuf> {
+    pub(super) fn directory_in(&self, variable: &str) -> Option<PathBuf> {
         let (_, value) = self.environment.iter().rfind(|(name, _)| name == variable)?;
         Some(super::setting::unquote(value)).filter(|path| !path.is_empty()).map(PathBuf::from)
     }
@@ -47,6 +51,8 @@ impl World {
 #[derive(Clone, Default)]
 pub struct Settings {
     entries: BTreeMap<String, Entry>,
+    /// Warnings of the sources that could not be trusted.
+    ignored: Vec<Note>,
 }
 
 impl Settings {
@@ -57,6 +63,9 @@ impl Settings {
 
     /// Reads the site's defaults; `ucx.conf` in `/etc/ucx`, `PREFIX/etc/ucx`, `$HOME` and
     /// `$UCX_CONFIG_DIR`; and the environment. Later wins. The current directory is never read.
+    ///
+    /// A set-user-id, set-group-id or file-capability program reads neither the environment nor the
+    /// files that it names, and reads `PREFIX` only if root alone can write there.
     pub fn load() -> Result<Self, SettingError> {
         Self::load_from(&World::current())
     }
@@ -69,16 +78,34 @@ impl Settings {
         let mut entries = BTreeMap::new();
         entries.extend(conf_file::parse(&world.site_defaults, "site defaults", &machine)?);
 
-        let named = ["HOME", "UCX_CONFIG_DIR"].iter().filter_map(|name| world.directory_in(name));
-        for directory in world.directories.iter().cloned().chain(named) {
+        for directory in &world.directories {
             entries.extend(conf_file::read(&directory.join("ucx.conf"), &machine)?);
+        }
+        if world.privileged {
+            let ignored = privileged::restrict(&mut entries, world).map(Note::warning);
+            return Ok(Self { entries, ignored: Vec::from_iter(ignored) });
+        }
+
+        let mut ignored = Vec::new();
+        for directory in ["HOME", "UCX_CONFIG_DIR"].iter().flat_map(|name| world.directory_in(name))
+        {
+            let file = directory.join("ucx.conf");
+            // Containers and services often have `HOME=/tmp`, and a file there can name modules.
+            match if is_public(&directory) { is_ours(&file) } else { Some(true) } {
+                Some(true) => entries.extend(conf_file::read(&file, &machine)?),
+                Some(false) => ignored.push(Note::warning(format!(
+                    "{} belongs to another user and lies in a shared folder, so it is ignored",
+                    file.display()
+                ))),
+                None => {}
+            }
         }
 
         for (name, value) in world.environment.iter().filter(|(name, _)| name.starts_with("UCX_")) {
             let entry = Entry { value: value.clone(), origin: "the environment".to_owned() };
             entries.insert(name.clone(), entry);
         }
-        Ok(Self { entries })
+        Ok(Self { entries, ignored })
     }
 
     /// Sets a value over any that was loaded. The name may leave out `UCX_`.
@@ -90,10 +117,11 @@ impl Settings {
         self
     }
 
-    /// What to tell the user of the names that are set but not among the full names `known`.
+    /// What to tell the user of the names that are set but not among the full names `known`, and of
+    /// settings that were not read.
     #[doc(hidden)]
     pub fn audit(&self, known: &[&str]) -> Vec<Note> {
-        audit::audit(self, &self.entries, known)
+        self.ignored.iter().cloned().chain(audit::audit(self, &self.entries, known)).collect()
     }
 }
 

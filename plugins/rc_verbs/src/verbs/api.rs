@@ -11,6 +11,9 @@ use ibverbs_sys::*;
 use uct::{Error, ErrorKind, Result};
 
 const LIBRARY: &str = "libibverbs.so.1";
+/// Each names a path from which the library loads code or data, or to which it writes.
+const PATH_VARIABLES: [&str; 5] =
+    ["RDMAV_DRIVERS", "IBV_DRIVERS", "SYSFS_PATH", "VERBS_LOG_FILE", "MLX5_DEBUG_FILE"];
 
 macro_rules! functions {
     (
@@ -77,6 +80,8 @@ functions! {
 impl Api {
     /// Opens the system's library, for the rest of the process's life.
     pub fn load() -> Result<Self> {
+        ucs::privilege::check_driver_variables(&PATH_VARIABLES)
+            .map_err(|reason| Error::new(ErrorKind::NoDevice, reason))?;
         // SAFETY: the library's initialisers only set up its own state.
         let library = unsafe { libloading::Library::new(LIBRARY) }.map_err(|cause| {
             let reason = format!("cannot load {LIBRARY}, which is part of rdma-core: {cause}");
