@@ -11,6 +11,7 @@ use std::{env, thread};
 
 use rustix::fs::{XattrFlags, setxattr};
 use tempfile::TempDir;
+use ucxide::job::Group;
 use ucxide::{Context, Memory, Settings};
 
 /// The copy belongs to a user of no importance, so it gives its caller nothing that matters.
@@ -254,4 +255,28 @@ fn no_driver_is_loaded_that_would_load_the_callers_code() {
     let tool = installation.path("home/tool.so");
     let printed = installation.run("bin/program", &[("CUDA_INJECTION64_PATH", &tool)]);
     assert_has(&printed, "unset CUDA_INJECTION64_PATH");
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn the_caller_chooses_no_job() {
+    if in_copy() {
+        let mut settings = Settings::load().unwrap();
+        let context = Context::with_settings(settings.set("JOB_TIMEOUT", "100ms")).unwrap();
+        return println!("{:?}", Group::join(&context));
+    }
+    let installation = Installation::new(Privilege::SetGroupId);
+    assert_has(&installation.run("bin/program", &[]), "Ok(Group(rank 0 of 1))");
+    let torchrun: [(_, &dyn AsRef<OsStr>); 4] =
+        [("RANK", &"1"), ("WORLD_SIZE", &"2"), ("LOCAL_WORLD_SIZE", &"2"), ("MASTER_PORT", &"1")];
+    let by_hand: [(_, &dyn AsRef<OsStr>); 3] =
+        [("UCX_JOB_RANK", &"1"), ("UCX_JOB_SIZE", &"2"), ("UCX_JOB_ADDRESS", &"127.0.0.1:7000")];
+    for variables in [&torchrun[..], &by_hand] {
+        assert_has(&installation.run("bin/program", variables), "takes no job from its caller");
+    }
+
+    // The caller is the same user, so being that must not be enough to get in.
+    let job = "UCX_JOB_RANK=0\nUCX_JOB_SIZE=2\nUCX_JOB_ADDRESS=127.0.0.1:7000";
+    installation.write("etc/ucx/ucx.conf", job);
+    assert_has(&installation.run("bin/program", &[]), "needs UCX_JOB_SECRET");
 }

@@ -41,9 +41,12 @@ impl Group {
     /// They meet at a listener of rank 0. On one host, torchrun, srun and Open MPI need no settings,
     /// and only the same user is let in. MPICH needs `UCX_JOB_SECRET`, or a port in `UCX_JOB_ADDRESS`.
     /// Across hosts every job needs `UCX_JOB_SECRET`, and one under mpirun `UCX_JOB_ADDRESS` too.
+    /// A launcher that gives only a rank, such as one that serves PMIx alone, needs `UCX_JOB_SIZE`.
     ///
     /// # Errors
-    /// - [`Setting`](ucp::ErrorKind::Setting), if the job lacks one of those settings.
+    /// - [`Setting`](ucp::ErrorKind::Setting), if the job lacks one of those settings, if the
+    ///   environment does not show which launcher gave the rank, or if the program is set-user-id
+    ///   or the like and its caller's environment names a job.
     /// - [`TimedOut`](ucp::ErrorKind::TimedOut), if a rank does not arrive within `UCX_JOB_TIMEOUT`.
     /// - [`InvalidInput`](ucp::ErrorKind::InvalidInput), if two processes have one rank, or disagree
     ///   about the job's size.

@@ -28,7 +28,7 @@ pub fn meet(worker: &Worker, plan: &Plan, timeout: Duration) -> Result<BTreeMap<
         let (mut reasons, mut refusals) = (Vec::new(), 0);
         for &port in &plan.ports {
             match worker.connect_to_with_secret((&*plan.host, port), &plan.secret) {
-                Ok(host) => return visit(worker, &host, plan.seat, timeout),
+                Ok(host) => return visit(worker, &host, plan, timeout),
                 Err(error) if error.kind() == ErrorKind::Forbidden => {
                     refusals += 1;
                     reasons.push(format!(
@@ -62,11 +62,11 @@ pub fn meet(worker: &Worker, plan: &Plan, timeout: Duration) -> Result<BTreeMap<
 fn visit(
     worker: &Worker,
     host: &Endpoint,
-    seat: Seat,
+    plan: &Plan,
     timeout: Duration,
 ) -> Result<BTreeMap<usize, Address>> {
-    let mut answer = host.start_recv_active(MEETING);
-    let outcome = Ok(Arc::new(worker.address().to_bytes()));
+    let (seat, mut answer) = (plan.seat, host.start_recv_active(MEETING));
+    let outcome = Ok(Arc::new([&plan.job_id()[..], &worker.address().to_bytes()].concat()));
     let hello = Note::Step(Step { call: format!("{} of {}", seat.rank, seat.size), outcome });
     drop(hello.start_send(MEETING, host));
     // Rank 0 has been waiting for longer, and can say who is absent.
@@ -99,8 +99,11 @@ fn host(worker: &Worker, plan: &Plan, timeout: Duration) -> Result<BTreeMap<usiz
         }
         let hello = hello.wait()?;
         let guest = hello.reply();
-        match admit(hello, size, &mut addresses) {
+        match admit(hello, plan, &mut addresses) {
             Ok(rank) => guests.push((rank, guest)),
+            Err(error) if error.kind() == ErrorKind::Forbidden => {
+                drop(Note::Alarm(error).start_send(MEETING, &guest));
+            }
             Err(error) => {
                 guests.push((0, guest));
                 mistake.get_or_insert(error);
@@ -142,7 +145,7 @@ fn listen(worker: &Worker, plan: &Plan, timeout: Duration) -> Result<Listener> {
         }
         // If a second rank 0 has the port, this tells it and its guests.
         if let Ok(twin) = worker.connect_to_with_secret((&*plan.host, port), &plan.secret) {
-            visit(worker, &twin, plan.seat, timeout)?;
+            visit(worker, &twin, plan, timeout)?;
         }
     }
     let message = format!("rank 0 has no port (UCX_JOB_ADDRESS): {}", reasons.join("; "));
@@ -150,17 +153,21 @@ fn listen(worker: &Worker, plan: &Plan, timeout: Duration) -> Result<Listener> {
 }
 
 /// Notes a guest's address, and gives its rank.
-fn admit(hello: Incoming, size: usize, addresses: &mut BTreeMap<usize, Address>) -> Result<usize> {
+fn admit(hello: Incoming, plan: &Plan, addresses: &mut BTreeMap<usize, Address>) -> Result<usize> {
     let Note::Step(Step { call, outcome }) = Note::receive(hello)? else {
         return Err(note::garbled());
     };
+    let (payload, size) = (outcome?, plan.seat.size);
+    let address = payload.strip_prefix(&plan.job_id()).ok_or_else(|| {
+        Error::new(ErrorKind::Forbidden, "this job's port leads to rank 0 of another job")
+    })?;
     let (rank, theirs): (usize, usize) = (call.split_once(" of "))
         .and_then(|(rank, size)| rank.parse().ok().zip(size.parse().ok()))
         .filter(|(rank, size)| rank < size)
         .ok_or_else(note::garbled)?;
     if theirs != size {
         Err(invalid(format!("the job has {size} ranks for rank 0, and {theirs} for rank {rank}")))
-    } else if addresses.insert(rank, Address::from_bytes(&outcome?)?).is_some() {
+    } else if addresses.insert(rank, Address::from_bytes(address)?).is_some() {
         Err(invalid(format!("two processes say that they are rank {rank}")))
     } else {
         Ok(rank)

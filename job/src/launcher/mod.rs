@@ -1,12 +1,16 @@
 //! The communicator that needs only a launcher's environment variables.
 
+mod environment;
 mod meeting;
+mod nesting;
 mod plan;
+mod unknown;
 mod variables;
 
 use ucp::{Context, Result};
 use ucs::settings::general::JOB_TIMEOUT;
 
+use self::environment::Environment;
 use self::plan::Plan;
 use crate::tree::{self, Seat, Tree, note};
 use crate::{Communicator, about};
@@ -18,13 +22,16 @@ impl Launcher {
     pub fn join(context: &Context) -> Result<Self> {
         let settings = context.settings();
         let timeout = JOB_TIMEOUT.get(settings)?;
-        let Some(plan) = Plan::new(settings, &|name| std::env::var(name).ok())? else {
+        let Some(plan) = Plan::new(settings, &Environment::current())? else {
             return Tree::new(Seat { rank: 0, size: 1 }, timeout, |_| Err(note::garbled()))
                 .map(Self);
         };
-        let worker = if plan.same_user {
+        let worker = if plan.is_local() {
             // Shared memory connects only the processes of one user.
-            Context::with_settings(settings.clone().set("UCX_TLS", "mm"))?.worker()?
+            let transports = if plan.same_user { "mm" } else { "mm,tcp" };
+            let mut local = settings.clone();
+            local.set("UCX_TLS", transports).set("UCX_NET_DEVICES", "lo");
+            Context::with_settings(&local)?.worker()?
         } else {
             context.worker()?
         };

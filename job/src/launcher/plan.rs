@@ -7,13 +7,17 @@ use ucp::{Error, ErrorKind, Result, Settings};
 use ucs::settings::general::{JOB_ADDRESS, JOB_RANK, JOB_SECRET, JOB_SIZE};
 use ucs::settings::{Setting, ValueError};
 
-use super::variables::{self, Environment, Launch};
+use super::environment::Environment;
+use super::{nesting, unknown, variables};
 use crate::tree::Seat;
 
 /// Below Linux's ephemeral ports, Kubernetes's node ports and torchrun's 29400 and 29500.
 const PORTS: Range<u16> = 20_000..29_000;
 /// How many ports a job may try, when it chooses them.
 const CANDIDATES: usize = 3;
+/// Whoever reaches rank 0's port may be able to try guesses offline, so a shorter secret gets a warning.
+const SHORTEST_SAFE_SECRET: usize = 16;
+const BOTH_OR_NEITHER: &str = "UCX_JOB_RANK and UCX_JOB_SIZE: set both or neither";
 
 #[derive(Debug)]
 pub struct Plan {
@@ -29,17 +33,20 @@ pub struct Plan {
 
 impl Plan {
     /// The plan that the settings and the launcher make, or `None` for a job of one.
-    pub fn new(settings: &Settings, environment: Environment<'_>) -> Result<Option<Self>> {
-        let launch = match (JOB_RANK.get(settings)?, JOB_SIZE.get(settings)?) {
-            (None, None) => Launch::find(environment)?,
+    pub fn new(settings: &Settings, environment: &Environment) -> Result<Option<Self>> {
+        let found = match (JOB_RANK.get(settings)?, JOB_SIZE.get(settings)?) {
             (Some(rank), Some(size)) => {
                 let seat = variables::seat(("UCX_JOB_RANK", rank), ("UCX_JOB_SIZE", size))?;
-                Some(Launch { seat, host: None, identity: String::new() })
+                Some(Job { seat, host: None, identity: String::new() })
             }
-            _ => return Err(needs("UCX_JOB_RANK and UCX_JOB_SIZE: set both or neither")),
+            (Some(_), None) => return Err(needs(BOTH_OR_NEITHER)),
+            (None, size) if environment.privileged => {
+                refuse_callers_job(environment, size)?;
+                None
+            }
+            (None, size) => Job::of_launcher(environment, size)?,
         };
-        let Some(Launch { seat, host, identity }) = launch.filter(|launch| launch.seat.size > 1)
-        else {
+        let Some(Job { seat, host, identity }) = found.filter(|job| job.seat.size > 1) else {
             return Ok(None);
         };
 
@@ -52,11 +59,23 @@ impl Plan {
 
         let secret = JOB_SECRET.get(settings)?;
         let same_user = secret.is_empty();
-        if same_user && !host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        if same_user && environment.privileged {
+            return Err(needs(
+                "UCX_JOB_SECRET: without it, a program with raised privileges would let in \
+                 processes of the same user that have none",
+            ));
+        }
+        if same_user && !is_loopback(&host) {
             return Err(needs(&format!(
                 "UCX_JOB_SECRET, long, random and alike on all ranks: without it, whoever can \
                  reach {host} could join the job"
             )));
+        }
+        if !same_user && secret.len() < SHORTEST_SAFE_SECRET && seat.rank == 0 {
+            log::warn!(
+                "UCX_JOB_SECRET is short enough to be guessed, which lets a stranger join the job: \
+                 make one with `openssl rand -hex 16`"
+            );
         }
         let ports = match (port, [&identity, &secret].into_iter().find(|it| !it.is_empty())) {
             (Some(port), _) => vec![port],
@@ -69,6 +88,69 @@ impl Plan {
         };
         Ok(Some(Self { seat, host, ports, secret: (identity + &secret).into(), same_user }))
     }
+
+    /// Whether the ranks meet at a loopback address, and so share a host.
+    pub fn is_local(&self) -> bool {
+        is_loopback(&self.host)
+    }
+
+    /// What a rank shows to rank 0. If the secret can be guessed, another user can answer at this
+    /// job's port with the address of another job's rank 0, which must then turn our ranks away.
+    pub fn job_id(&self) -> [u8; 32] {
+        let mut hasher = blake3::Hasher::new_derive_key("ucxide job id 1");
+        if self.same_user {
+            hasher.update(&self.ports[0].to_le_bytes()).update(&self.secret);
+        }
+        hasher.finalize().into()
+    }
+}
+
+/// A process's place in its job, and what else its launcher knows.
+struct Job {
+    seat: Seat,
+    /// Rank 0's host. For a job on one host it is the loopback address, which needs no name service.
+    host: Option<String>,
+    /// Empty if nothing tells the job from others.
+    identity: String,
+}
+
+impl Job {
+    /// The job that a launcher started, if one did. `size` is the value of `UCX_JOB_SIZE`.
+    fn of_launcher(environment: &Environment, size: Option<usize>) -> Result<Option<Self>> {
+        let launch = nesting::innermost(environment, size)?;
+        if size.is_some() && launch.as_ref().is_none_or(|launch| launch.size != size) {
+            return Err(needs(BOTH_OR_NEITHER));
+        }
+        let Some(launch) = launch.filter(|launch| launch.size != Some(1)) else {
+            return unknown::check(environment).map(|()| None);
+        };
+        let size = launch.size.ok_or_else(|| {
+            needs(&format!("a size: the launcher gives only {launch}, so set UCX_JOB_SIZE"))
+        })?;
+        let seat = variables::seat((launch.dialect.rank, launch.rank), ("UCX_JOB_SIZE", size))?;
+        let on_one_host = launch.dialect.is_on_one_host(size, environment);
+        let host = if on_one_host { Some(Ipv4Addr::LOCALHOST.to_string()) } else { launch.host };
+        Ok(Some(Self { seat, host, identity: launch.identity }))
+    }
+}
+
+/// The other ranks of a job can read a rank's heaps, so the caller of a privileged program must not
+/// choose them. Passing over the caller's variables in silence would make each rank a job of one.
+fn refuse_callers_job(environment: &Environment, size: Option<usize>) -> Result<()> {
+    if size.is_some() {
+        return Err(needs(BOTH_OR_NEITHER));
+    }
+    if environment.has("UCX_JOB_RANK") || !matches!(Job::of_launcher(environment, None), Ok(None)) {
+        return Err(needs(
+            "UCX_JOB_RANK and UCX_JOB_SIZE from Settings::set: a program with raised privileges \
+             takes no job from its caller's environment",
+        ));
+    }
+    Ok(())
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 fn needs(what: &str) -> Error {
@@ -119,7 +201,6 @@ fn split_address(text: &str) -> Result<Option<(String, Option<u16>)>, ValueError
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::launcher::variables::tests::environment;
 
     fn plan(words: &str) -> Result<Option<Plan>> {
         let mut settings = Settings::empty();
@@ -127,7 +208,7 @@ mod tests {
             let (name, value) = word.split_once('=').unwrap();
             settings.set(name, value);
         }
-        Plan::new(&settings, &environment(words))
+        Plan::new(&settings, &Environment::of(words))
     }
 
     const TORCHRUN: &str = "RANK=1 WORLD_SIZE=4 MASTER_ADDR=node7";
@@ -140,6 +221,22 @@ mod tests {
         assert!(first.same_user && first.host == "127.0.0.1");
         assert!(first.ports.iter().all(|port| PORTS.contains(port)));
         assert!(first.ports != second.ports && first.secret != second.secret);
+    }
+
+    #[test]
+    fn the_launcher_says_where_rank_0_is() {
+        const SRUN: &str = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=gpu[03-04]";
+        for (words, host) in [
+            (&*format!("{SRUN} SLURM_STEP_NUM_NODES=2"), "gpu03"),
+            (&format!("{SRUN} SLURM_STEP_NUM_NODES=1"), "127.0.0.1"),
+            (&format!("{SRUN} {TORCHRUN} LOCAL_WORLD_SIZE=2"), "node7"),
+            (&format!("{SRUN} PMI_RANK=2 PMI_SIZE=3 MPI_LOCALNRANKS=3"), "127.0.0.1"),
+            ("FLUX_TASK_RANK=1 FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=1", "127.0.0.1"),
+            ("PALS_RANKID=1 PALS_LOCAL_SIZE=2 UCX_JOB_SIZE=2", "127.0.0.1"),
+        ] {
+            let plan = plan(&format!("{words} UCX_JOB_SECRET=s")).unwrap().unwrap();
+            assert_eq!(plan.host, host, "{words}");
+        }
     }
 
     #[test]
@@ -166,6 +263,9 @@ mod tests {
             ("OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2", "UCX_JOB_ADDRESS: the launcher"),
             ("PMI_RANK=0 PMI_SIZE=2 MPI_LOCALNRANKS=2", "nothing tells it from other jobs"),
             ("UCX_JOB_RANK=0", "set both or neither"),
+            ("UCX_JOB_SIZE=2", "set both or neither"),
+            ("UCX_JOB_SIZE=2 PMI_RANK=0 PMI_SIZE=3", "set both or neither"),
+            ("UCX_JOB_SIZE=2 PMIX_RANK=2", "PMIX_RANK=2 is not below UCX_JOB_SIZE=2"),
             ("UCX_JOB_RANK=0 UCX_JOB_SIZE=0", "UCX_JOB_RANK=0 is not below UCX_JOB_SIZE=0"),
             ("UCX_JOB_RANK=0 UCX_JOB_SIZE=2 UCX_JOB_ADDRESS=a:0", "a port from 1 to 65535"),
         ] {

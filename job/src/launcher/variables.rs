@@ -1,100 +1,147 @@
-//! What launchers put in the environment.
+//! What each launcher puts in the environment.
+
+use std::fmt;
 
 use ucp::{Error, ErrorKind, Result};
 
+use super::environment::Environment;
 use crate::tree::Seat;
 
-/// Looks an environment variable up.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
 /// The variables of one launcher.
-struct Dialect {
-    rank: &'static str,
-    size: &'static str,
+#[derive(Debug, PartialEq)]
+pub struct Dialect {
+    pub rank: &'static str,
+    /// Some launchers tell the size only through a library or a socket of theirs.
+    size: Option<&'static str>,
     /// The number of ranks on this host.
     local_size: Option<&'static str>,
+    /// The number of hosts.
+    host_count: Option<&'static str>,
     /// Names rank 0's host first.
     hosts: Option<&'static str>,
     /// These are alike on all ranks, and tell the job from others.
     identity: &'static [&'static str],
 }
 
-// `MASTER_ADDR` and the restart count can differ between the nodes of one job.
-const TORCHRUN: Dialect = Dialect {
-    rank: "RANK",
-    size: "WORLD_SIZE",
+const fn rank_alone(rank: &'static str) -> Dialect {
+    Dialect { rank, size: None, local_size: None, host_count: None, hosts: None, identity: &[] }
+}
+
+const fn rank_and_size(rank: &'static str, size: &'static str) -> Dialect {
+    Dialect { size: Some(size), ..rank_alone(rank) }
+}
+
+/// Set by torchrun for each process, but also by Kubeflow for a whole pod, and by job scripts.
+pub const TORCH: Dialect = Dialect {
     local_size: Some("LOCAL_WORLD_SIZE"),
     hosts: Some("MASTER_ADDR"),
+    // `MASTER_ADDR` and the restart count can differ between the nodes of one job.
     identity: &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
+    ..rank_and_size("RANK", "WORLD_SIZE")
 };
 
-const OPEN_MPI: Dialect = Dialect {
-    rank: "OMPI_COMM_WORLD_RANK",
-    size: "OMPI_COMM_WORLD_SIZE",
+pub const OPEN_MPI: Dialect = Dialect {
     local_size: Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
-    hosts: None,
     identity: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
+    ..rank_and_size("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
 };
 
-const PMI: Dialect = Dialect {
-    rank: "PMI_RANK",
-    size: "PMI_SIZE",
-    local_size: Some("MPI_LOCALNRANKS"),
-    hosts: None,
-    identity: &[],
+/// MVAPICH2's `mpirun_rsh`.
+pub const MVAPICH: Dialect = Dialect {
+    local_size: Some("MV2_COMM_WORLD_LOCAL_SIZE"),
+    ..rank_and_size("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE")
+};
+
+/// The `mpiexec` of MPICH and of Intel MPI.
+pub const HYDRA: Dialect =
+    Dialect { local_size: Some("MPI_LOCALNRANKS"), ..rank_and_size("PMI_RANK", "PMI_SIZE") };
+
+/// The same with `-pmi-port`.
+pub const PMI_PORT: Dialect =
+    Dialect { local_size: Some("MPI_LOCALNRANKS"), ..rank_alone("PMI_ID") };
+
+pub const JSRUN: Dialect = Dialect {
+    local_size: Some("JSM_NAMESPACE_LOCAL_SIZE"),
+    identity: &["PMIX_NAMESPACE"],
+    ..rank_and_size("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE")
+};
+
+pub const FLUX: Dialect = Dialect {
+    host_count: Some("FLUX_JOB_NNODES"),
+    identity: &["FLUX_JOB_ID"],
+    ..rank_and_size("FLUX_TASK_RANK", "FLUX_JOB_SIZE")
 };
 
 // A batch script has `SLURM_PROCID` and `SLURM_NTASKS` too, though it is only one process.
-const SLURM: Dialect = Dialect {
-    rank: "SLURM_PROCID",
-    size: "SLURM_STEP_NUM_TASKS",
-    local_size: None,
+pub const SLURM: Dialect = Dialect {
+    host_count: Some("SLURM_STEP_NUM_NODES"),
     hosts: Some("SLURM_STEP_NODELIST"),
     identity: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+    ..rank_and_size("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 };
 
-/// What a launcher says of its job.
+/// Any launcher that serves PMI, as Cray's PALS can.
+pub const PMI: Dialect = Dialect {
+    local_size: Some("PMI_LOCAL_SIZE"),
+    identity: &["PALS_APID"],
+    ..rank_and_size("PMI_RANK", "PMI_SIZE")
+};
+
+pub const PALS: Dialect = Dialect {
+    local_size: Some("PALS_LOCAL_SIZE"),
+    identity: &["PALS_APID"],
+    ..rank_alone("PALS_RANKID")
+};
+
+/// Cray's older `aprun`.
+pub const ALPS: Dialect = rank_alone("ALPS_APP_PE");
+
+/// Any launcher that serves PMIx.
+pub const PMIX: Dialect = Dialect { identity: &["PMIX_NAMESPACE"], ..rank_alone("PMIX_RANK") };
+
+/// What one launcher says of its job.
 #[derive(Debug, PartialEq)]
 pub struct Launch {
-    pub seat: Seat,
-    /// Rank 0's host. For a job on one host it is the loopback address, which needs no name service.
+    pub dialect: &'static Dialect,
+    pub rank: usize,
+    pub size: Option<usize>,
+    /// Rank 0's host, as the launcher names it.
     pub host: Option<String>,
     /// Empty if nothing tells the job from others.
     pub identity: String,
 }
 
-impl Launch {
-    /// The job of the innermost launcher, if there is one.
-    pub fn find(environment: Environment<'_>) -> Result<Option<Self>> {
-        let get = |name: &str| environment(name).filter(|value| !value.is_empty());
-        // The others can run under srun. That sets PMI's variables too, but not Hydra's own.
-        let dialects = match get("MPI_LOCALNRANKS") {
-            Some(_) => [TORCHRUN, OPEN_MPI, PMI, SLURM],
-            None => [TORCHRUN, OPEN_MPI, SLURM, PMI],
-        };
-        let spoken = |dialect: &Dialect| get(dialect.rank).and(get(dialect.size)).is_some();
-        let Some(dialect) = dialects.into_iter().find(spoken) else { return Ok(None) };
+impl Dialect {
+    /// What this launcher says, if its variables are set.
+    pub fn read(&'static self, environment: &Environment) -> Result<Option<Launch>> {
+        if !environment.has(self.rank) || self.size.is_some_and(|name| !environment.has(name)) {
+            return Ok(None);
+        }
+        let rank = environment.require_number(self.rank)?;
+        let size = |name| seat((self.rank, rank), (name, environment.require_number(name)?));
+        let size = self.size.map(size).transpose()?.map(|seat| seat.size);
+        let hosts = self.hosts.and_then(|name| environment.get(name));
+        let host = hosts.map(|hosts| if *self == SLURM { first_host(hosts) } else { hosts.into() });
+        let identity = (self.identity.iter())
+            .filter_map(|name| Some(format!("{name}={} ", environment.get(name)?)));
+        Ok(Some(Launch { dialect: self, rank, size, host, identity: identity.collect() }))
+    }
 
-        let number = |name: &str| {
-            let value = get(name).unwrap_or_default();
-            value.trim().parse::<usize>().map_err(|_| {
-                Error::new(ErrorKind::Setting, format!("{name}={value} is not a whole number"))
-            })
-        };
-        let seat =
-            seat((dialect.rank, number(dialect.rank)?), (dialect.size, number(dialect.size)?))?;
-        let on_one_host = match dialect.local_size {
-            Some(name) => number(name).is_ok_and(|local| local == seat.size),
-            None => number("SLURM_STEP_NUM_NODES").is_ok_and(|nodes| nodes == 1),
-        };
-        let host = match dialect.hosts.and_then(get) {
-            _ if on_one_host => Some("127.0.0.1".into()),
-            Some(hosts) if dialect.rank == SLURM.rank => Some(first_host(&hosts)),
-            host => host,
-        };
-        let identity =
-            dialect.identity.iter().filter_map(|name| Some(format!("{name}={} ", get(name)?)));
-        Ok(Some(Self { seat, host, identity: identity.collect() }))
+    /// Whether this launcher says that all of `size` ranks share a host.
+    pub fn is_on_one_host(&self, size: usize, environment: &Environment) -> bool {
+        let number = |name: Option<&str>| environment.number(name?);
+        number(self.local_size) == Some(size) || number(self.host_count) == Some(1)
+    }
+}
+
+impl fmt::Display for Launch {
+    /// The variables that gave the rank and the size.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}={}", self.dialect.rank, self.rank)?;
+        match self.dialect.size.zip(self.size) {
+            Some((name, size)) => write!(formatter, " {name}={size}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -124,53 +171,16 @@ fn first_host(list: &str) -> String {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
-
-    /// An environment of `NAME=value` words.
-    pub fn environment(words: &str) -> impl Fn(&str) -> Option<String> {
-        move |name| {
-            let value = |word: &str| Some(word.strip_prefix(name)?.strip_prefix('=')?.to_owned());
-            words.split_whitespace().find_map(value)
-        }
-    }
-
-    fn find(words: &str) -> Option<(usize, usize, Option<String>)> {
-        let launch = Launch::find(&environment(words)).unwrap()?;
-        Some((launch.seat.rank, launch.seat.size, launch.host))
-    }
-
-    const SRUN: &str = "SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2 \
-        SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=gpu[03-04]";
-
-    #[test]
-    fn the_innermost_launcher_gives_the_rank() {
-        let host = |name: &str| Some(name.to_owned());
-        for (inner, expected) in [
-            ("", (1, 2, host("gpu03"))),
-            ("PMI_RANK=1 PMI_SIZE=2", (1, 2, host("gpu03"))),
-            ("RANK=5 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4 MASTER_ADDR=a.b", (5, 8, host("a.b"))),
-            ("RANK=3 WORLD_SIZE=4 LOCAL_WORLD_SIZE=4 MASTER_ADDR=a.b", (3, 4, host("127.0.0.1"))),
-            ("OMPI_COMM_WORLD_RANK=6 OMPI_COMM_WORLD_SIZE=7", (6, 7, None)),
-            ("PMI_RANK=2 PMI_SIZE=3 MPI_LOCALNRANKS=3", (2, 3, host("127.0.0.1"))),
-        ] {
-            assert_eq!(find(&format!("{SRUN} {inner}")), Some(expected), "{inner}");
-        }
-    }
-
-    #[test]
-    fn a_batch_script_or_a_stray_variable_is_no_launcher() {
-        assert_eq!(find("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=4"), None);
-        assert_eq!(find("RANK=captain"), None);
-    }
 
     #[test]
     fn a_bad_value_is_named() {
-        for (words, expected) in [
-            ("RANK=4 WORLD_SIZE=4", "RANK=4 is not below WORLD_SIZE=4"),
-            ("PMI_RANK=-1 PMI_SIZE=4", "PMI_RANK=-1 is not a whole number"),
+        for (dialect, words, expected) in [
+            (&TORCH, "RANK=4 WORLD_SIZE=4", "RANK=4 is not below WORLD_SIZE=4"),
+            (&PMI, "PMI_RANK=-1 PMI_SIZE=4", "PMI_RANK=-1 is not a whole number"),
         ] {
-            assert_eq!(Launch::find(&environment(words)).unwrap_err().to_string(), expected);
+            assert_eq!(dialect.read(&Environment::of(words)).unwrap_err().to_string(), expected);
         }
     }
 

@@ -7,6 +7,7 @@
 mod failures;
 mod fixture;
 mod heap;
+mod launchers;
 mod mapping;
 mod meeting;
 #[cfg(feature = "mpi")]

@@ -1,7 +1,7 @@
 //! How ranks find each other. Threads stand for them here.
 
-use std::net::{TcpListener, TcpStream};
-use std::thread;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::{io, thread};
 
 use ucxide::job::Group;
 use ucxide::{ErrorKind, Result};
@@ -62,6 +62,34 @@ fn a_stranger_does_not_get_in() {
         join(1, "sesame", "60s").unwrap().allgather(b"guest").unwrap();
         assert_eq!(host.join().unwrap().unwrap()[1], b"guest");
     });
+}
+
+#[test]
+fn a_rank_that_is_led_to_another_job_of_its_user_is_turned_away() {
+    let (port, relay) = (Port::reserve(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let join = |address: &str, rank| Group::join(&context(address, rank, 2, &[]));
+    let forward = |(mut from, mut to): (&TcpStream, &TcpStream)| {
+        let _ = io::copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Write);
+    };
+    let (target, other_job) = (port.address.clone(), relay.local_addr().unwrap().to_string());
+    let host = thread::spawn({
+        let address = port.address.clone();
+        move || join(&address, 0)?.allgather(b"host")
+    });
+    while TcpStream::connect(&port.address).is_err() {
+        thread::yield_now();
+    }
+    thread::spawn(move || {
+        let (caller, callee) = (relay.accept().unwrap().0, TcpStream::connect(target).unwrap());
+        thread::scope(|scope| {
+            scope.spawn(|| forward((&caller, &callee)));
+            forward((&callee, &caller));
+        });
+    });
+    fails(join(&other_job, 1), ErrorKind::Forbidden, "another job");
+    join(&port.address, 1).unwrap().allgather(b"guest").unwrap();
+    assert_eq!(host.join().unwrap().unwrap()[1], b"guest");
 }
 
 #[test]
