@@ -68,3 +68,33 @@ pub fn random() -> Result<u64> {
         Error::system("get random bytes", std::io::Error::other(cause.to_string()))
     })
 }
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::fabric::{Link, Locator};
+    use crate::settings::tests::options;
+    use crate::verbs::stand_in;
+
+    pub fn on_bus(bus: u8) -> PciAddress {
+        PciAddress { domain: 0, bus, slot: 0, function: 0 }
+    }
+
+    /// A host on the stand-in, as a release that lacks the functions `absent`. `nic0` is on bus 0 and
+    /// `nic1` on bus 1. Its side channels stay on loopback.
+    pub fn host(settings: &[(&str, &str)], absent: &[&str]) -> Host {
+        let port = |bus| Port {
+            device: format!("nic{bus}"),
+            number: 1,
+            locator: Locator { link: Link::INFINIBAND, lid: 1.into(), gid: [1; 16] },
+            gid_index: 0,
+            rate: 400.0,
+            pci: Some(on_bus(bus)),
+            numa_node: None,
+        };
+        let distance =
+            Box::new(|one: PciAddress, other: PciAddress| one.bus.abs_diff(other.bus).into());
+        let options = options(&[&[("RC_VERBS_WIREUP_DEVICES", "lo")], settings].concat());
+        Host::new(stand_in::api(absent), options, vec![port(0), port(1)], distance).unwrap()
+    }
+}

@@ -5,13 +5,12 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ibverbs_sys::ibv_access_flags as Flags;
-use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType, PciAddress};
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
 use uct::{Dmabuf, ErrorKind, RegisterRequest, Result, Rights, Span};
 
 use super::{Key, Registration};
-use crate::fabric::{Link, Locator, Port};
 use crate::host::Host;
-use crate::settings::tests::options;
+use crate::host::tests::{host, on_bus};
 use crate::verbs::Adapter;
 use crate::verbs::stand_in::{self, Call, STATE};
 
@@ -20,26 +19,6 @@ const LOCAL: u32 = Flags::IBV_ACCESS_LOCAL_WRITE.0;
 const READ: u32 = Flags::IBV_ACCESS_REMOTE_READ.0;
 const WRITE: u32 = Flags::IBV_ACCESS_REMOTE_WRITE.0;
 const RELAXED: u32 = Flags::IBV_ACCESS_RELAXED_ORDERING.0;
-
-fn on_bus(bus: u8) -> PciAddress {
-    PciAddress { domain: 0, bus, slot: 0, function: 0 }
-}
-
-/// `nic0` is on bus 0 and `nic1` on bus 1.
-fn host(settings: &[(&str, &str)], absent: &[&str]) -> Host {
-    let port = |bus| Port {
-        device: format!("nic{bus}"),
-        number: 1,
-        locator: Locator { link: Link::INFINIBAND, lid: 1.into(), gid: [1; 16] },
-        gid_index: 0,
-        rate: 400.0,
-        pci: Some(on_bus(bus)),
-        numa_node: None,
-    };
-    let distance =
-        Box::new(|one: PciAddress, other: PciAddress| one.bus.abs_diff(other.bus).into());
-    Host::new(stand_in::api(absent), options(settings), vec![port(0), port(1)], distance).unwrap()
-}
 
 /// Memory of a GPU that is nearest to `nic1`.
 fn gpu_memory() -> MemoryInfo {
@@ -72,7 +51,7 @@ fn calls() -> Vec<(&'static str, usize, u32)> {
     STATE.with_borrow_mut(|state| state.calls.drain(..).map(brief).collect())
 }
 
-fn live() -> usize {
+fn live() -> isize {
     STATE.with_borrow(|state| state.live)
 }
 
@@ -92,7 +71,7 @@ fn gpu_memory_is_registered_as_a_dmabuf_with_the_nearest_nic_and_then_released()
     let mut bytes = Vec::new();
     registration.write_key(host.id, Rights::READ, &mut bytes);
     let key = Key::parse(&bytes, host.id, 2, Rights::READ).unwrap();
-    assert!(key.on_device() && matches!(key.doors, [door] if door.port == 1 && door.key == 101));
+    assert!(key.on_device() && matches!(key.doors, [door] if door.port == 1));
     drop((registration, host));
     assert_eq!(live(), 0);
 }

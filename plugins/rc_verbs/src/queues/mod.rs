@@ -3,11 +3,12 @@
 //!
 //! A `station` is a port's completion queue, and its `depot` has the buffers of messages, within a
 //! `budget`. A `messenger` sends a connection's messages. An access is cut by a `plan` into requests,
-//! which a `rail` posts.
+//! which a `rail` posts. Short puts share their `flushes`.
 
 mod budget;
 mod counts;
 mod depot;
+mod flushes;
 mod messenger;
 pub mod plan;
 mod rail;
@@ -17,7 +18,7 @@ pub use counts::Counts;
 pub use depot::{Depot, MAX_MESSAGE};
 pub use messenger::Messenger;
 pub use rail::{Rail, Track};
-pub use station::{BATCH, Sink, Station};
+pub use station::{BATCH, FlushWords, Station};
 
 /// The id of a work request: the serial of its send queue and its own place in that queue. Serial 0
 /// is the shared receive queue, where the place is a buffer's index.

@@ -16,8 +16,11 @@ pub enum Verb {
     WriteFromHost,
     Read,
     Atomic(RemoteAtomic),
-    /// Reads a byte of the peer's GPU memory. A PCIe read cannot pass the writes before it, so when
-    /// it completes, they have reached the GPU.
+    /// Reads a byte that the peer keeps for this in host memory. A NIC acknowledges a write that is
+    /// still on its bus, but a PCIe read cannot pass the writes before it. So when this completes,
+    /// they are in host memory.
+    FlushHost,
+    /// The same for the peer's GPU, which lies elsewhere on the bus: it reads a byte that was written.
     FlushThere,
     /// The same for this side's GPU: once the reads before it have landed, it has the NIC read one
     /// of their bytes, by writing that to the peer's sink.

@@ -8,6 +8,7 @@
 //! that the initiator takes for stale, and later requests meet silence.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use ibverbs_sys::{
     ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr,
@@ -18,8 +19,10 @@ use smallvec::SmallVec;
 use uct::Result;
 
 use super::counts::Counts;
+use super::flushes::Flushes;
 use super::plan::{Request, Verb};
-use super::{Sink, Station, WorkId};
+use super::station::RemoteWord;
+use super::{FlushWords, Station, WorkId};
 use crate::fabric::Pairing;
 use crate::verbs::{Adapter, Limits, QueuePair, Shape};
 
@@ -32,7 +35,7 @@ const CHAIN: usize = 32;
 pub struct Track {
     pub queue: QueuePair,
     pub serial: u64,
-    pub sink: Sink,
+    pub words: FlushWords,
 }
 
 pub struct Rail {
@@ -43,8 +46,11 @@ pub struct Rail {
     /// With their slots in the station, and the place of the first.
     posted: VecDeque<(Request, u16)>,
     first_place: u16,
+    flushes: Flushes,
     /// Whether a request has ended on this track.
     has_answered: bool,
+    /// Whether it has had a track before, on which writes may have been left unflushed.
+    pub was_derailed: bool,
 }
 
 impl Rail {
@@ -55,7 +61,9 @@ impl Rail {
             waiting: VecDeque::new(),
             posted: VecDeque::new(),
             first_place: 0,
+            flushes: Flushes::default(),
             has_answered: false,
+            was_derailed: false,
         }
     }
 
@@ -67,17 +75,23 @@ impl Rail {
     /// Posts what waits, as far as there is room. False if it is the station that lacks room, which
     /// no completion of this rail's own need bring.
     pub fn pump(&mut self, station: &mut Station, counts: &mut Counts) -> Result<bool> {
-        let Some(track) = &self.track else { return Ok(true) };
+        let Some(depth) = self.track.as_ref().map(|track| track.queue.shape.depth) else {
+            return Ok(true);
+        };
         loop {
-            let room = track.queue.shape.depth - self.posted.len();
-            let wanted = self.waiting.len().min(room).min(CHAIN);
-            let count = wanted.min(station.free_slots.len());
-            if count == 0 {
-                return Ok(wanted == 0);
-            }
             let start = self.posted.len();
-            let slots = station.free_slots.drain(station.free_slots.len() - count..);
-            self.posted.extend(self.waiting.drain(..count).zip(slots));
+            while self.posted.len() < depth.min(start + CHAIN)
+                && self.has_next()
+                && let Some(slot) = station.free_slots.pop()
+            {
+                let request = self.take_next();
+                self.posted.push_back((request, slot));
+            }
+            let count = self.posted.len() - start;
+            if count == 0 {
+                return Ok(start == depth || !self.has_next());
+            }
+            let track = self.track.as_ref().expect("it had one above");
             let mut chain = SmallVec::<[ibv_send_wr; 4]>::with_capacity(count);
             for (index, (request, slot)) in (start..).zip(self.posted.range_mut(start..)) {
                 let mut work = describe(request, *slot, station, track);
@@ -97,6 +111,29 @@ impl Rail {
         }
     }
 
+    /// Whether there is a request to post now.
+    fn has_next(&mut self) -> bool {
+        while let Some(flush) = self.waiting.pop_front_if(|next| next.verb == Verb::FlushHost) {
+            self.flushes.hold(flush);
+        }
+        !self.waiting.is_empty() || self.flushes.is_due(None)
+    }
+
+    /// The request that [`Rail::has_next`] has found.
+    fn take_next(&mut self) -> Request {
+        if self.flushes.is_due(self.waiting.front()) {
+            return self.flushes.release();
+        }
+        let request = self.waiting.pop_front().expect("a request waits");
+        self.flushes.count(&request);
+        request
+    }
+
+    /// The flush requests that are done along with a [`Verb::FlushHost`] that has just succeeded.
+    pub fn flushed(&mut self) -> impl Iterator<Item = Request> {
+        self.flushes.completed()
+    }
+
     /// How many posted requests come before the one at `place`.
     pub fn before(&self, place: u16) -> usize {
         place.wrapping_sub(self.first_place).into()
@@ -114,14 +151,18 @@ impl Rail {
     /// Whether a track that has fallen silent is worth replacing: it has worked, and doing what is
     /// posted a second time would change none of the target's memory.
     pub fn may_repeat(&self) -> bool {
-        let reads = |verb| matches!(verb, Verb::Read | Verb::FlushHere);
+        let reads = |verb| matches!(verb, Verb::Read | Verb::FlushHere | Verb::FlushHost);
         self.has_answered && self.posted.iter().all(|(request, _)| reads(request.verb))
     }
 
     /// Destroys the queue pair, and returns its serial. What was posted waits again.
     pub fn derail(&mut self, station: &mut Station) -> Option<u64> {
         let serial = self.track.take()?.serial;
-        self.has_answered = false;
+        (self.has_answered, self.was_derailed) = (false, true);
+        // These go behind the posted requests, among which their writes may be.
+        for flush in mem::take(&mut self.flushes).into_requests().into_iter().rev() {
+            self.waiting.push_front(flush);
+        }
         for (request, slot) in self.posted.drain(..).rev() {
             station.free_slots.push(slot);
             self.waiting.push_front(request);
@@ -138,6 +179,7 @@ fn describe(request: &mut Request, slot: u16, station: &Station, track: &Track) 
     let mut fetch_into_slot = |length| {
         request.entries = SmallVec::from_buf([station.word_entry(slot, length)]);
     };
+    let at = |word: RemoteWord| Rdma { remote_addr: word.address.get(), rkey: word.key.get() };
     work.opcode = match request.verb {
         Verb::WriteFromHost if request.length as usize <= track.queue.shape.inline => {
             work.send_flags = Flags::IBV_SEND_INLINE.0;
@@ -155,13 +197,17 @@ fn describe(request: &mut Request, slot: u16, station: &Station, track: &Track) 
                 Atomic { remote_addr: request.remote, compare_add, swap, rkey: request.remote_key };
             opcode
         }
+        Verb::FlushHost => {
+            fetch_into_slot(1);
+            work.wr.rdma = at(track.words.zero);
+            IBV_WR_RDMA_READ
+        }
         Verb::FlushThere => {
             fetch_into_slot(1);
             IBV_WR_RDMA_READ
         }
         Verb::FlushHere => {
-            work.wr.rdma =
-                Rdma { remote_addr: track.sink.address.get(), rkey: track.sink.key.get() };
+            work.wr.rdma = at(track.words.sink);
             work.send_flags = Flags::IBV_SEND_FENCE.0;
             IBV_WR_RDMA_WRITE
         }

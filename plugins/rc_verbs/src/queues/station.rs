@@ -19,12 +19,22 @@ pub const BATCH: usize = 16;
 
 const WORD: usize = size_of::<u64>();
 
-/// A word that a peer may write and that nobody reads.
+/// A word of the transport's own, as a peer names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Sink {
+pub struct RemoteWord {
     pub address: U64,
     pub key: U32,
+}
+
+/// The words that peers' flushes touch. They are two, so that no peer reads what another wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct FlushWords {
+    /// Peers may write it, and nobody reads it.
+    pub sink: RemoteWord,
+    /// Peers may read it, and nobody writes it. Its ordering is never relaxed.
+    pub zero: RemoteWord,
 }
 
 pub struct Station {
@@ -39,6 +49,7 @@ pub struct Station {
     words: Pinned,
     pub free_slots: Vec<u16>,
     sink: Pinned,
+    zero: Pinned,
     pub depot: Option<Depot>,
     /// The connections whose messages arrive here, by queue pair number.
     pub listeners: FxHashMap<u32, usize>,
@@ -57,13 +68,18 @@ impl Station {
             words: Pinned::new(&adapter, usize::from(budget.slots) * WORD, Flags(0))?,
             free_slots: (0..budget.slots).collect(),
             sink: Pinned::new(&adapter, WORD, Flags::IBV_ACCESS_REMOTE_WRITE)?,
+            zero: Pinned::new(&adapter, WORD, Flags::IBV_ACCESS_REMOTE_READ)?,
             depot: None,
             listeners: FxHashMap::default(),
         })
     }
 
-    pub fn sink(&self) -> Sink {
-        Sink { address: self.sink.entry(0, WORD).addr.into(), key: self.sink.remote_key().into() }
+    pub fn flush_words(&self) -> FlushWords {
+        let name = |word: &Pinned| RemoteWord {
+            address: word.entry(0, WORD).addr.into(),
+            key: word.remote_key().into(),
+        };
+        FlushWords { sink: name(&self.sink), zero: name(&self.zero) }
     }
 
     /// Names the first `length` bytes of a slot's word to the device.

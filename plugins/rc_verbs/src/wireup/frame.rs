@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::address::{Card, VERSION, take};
 use crate::fabric::Pairing;
-use crate::queues::Sink;
+use crate::queues::FlushWords;
 
 /// One end of a pair of queue pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -42,7 +42,7 @@ pub enum Frame {
     GrantRail {
         pairing: Pairing,
         end: End,
-        sink: Sink,
+        words: FlushWords,
     },
     /// Why there will be no target on these ports.
     DenyRail {
@@ -74,8 +74,8 @@ impl Frame {
             Self::Accept(end) => [&[2], end.as_bytes()].concat(),
             Self::Ready => vec![3],
             Self::WantRail { pairing, end } => [vec![4], ends(pairing, end)].concat(),
-            Self::GrantRail { pairing, end, sink } => {
-                [&[5], &ends(pairing, end)[..], sink.as_bytes()].concat()
+            Self::GrantRail { pairing, end, words } => {
+                [&[5], &ends(pairing, end)[..], words.as_bytes()].concat()
             }
             Self::Refuse(reason) => with_text(&[6], reason),
             Self::DenyRail { pairing, reason } => {
@@ -102,7 +102,7 @@ impl Frame {
             3 => Self::Ready,
             4 => Self::WantRail { pairing: pairing(bytes)?, end: take(bytes)? },
             5 => {
-                Self::GrantRail { pairing: pairing(bytes)?, end: take(bytes)?, sink: take(bytes)? }
+                Self::GrantRail { pairing: pairing(bytes)?, end: take(bytes)?, words: take(bytes)? }
             }
             6 => Self::Refuse(text(bytes)),
             7 => Self::DenyRail { pairing: pairing(bytes)?, reason: text(bytes) },

@@ -7,7 +7,7 @@ use super::frame::{End, Frame};
 use super::{Address, Card};
 use crate::fabric::{Locator, Pairing};
 use crate::memory::Key;
-use crate::queues::Sink;
+use crate::queues::FlushWords;
 
 /// All that a peer sends apart from messages: frames of the side channel, its address, its keys.
 pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
@@ -15,7 +15,7 @@ pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
     let (pairing, end) = (Pairing { local: 0, remote: 1 }, End::new_zeroed());
     for valid in [
         Frame::Hello { id: 9, card: card.clone(), pairing, end },
-        Frame::GrantRail { pairing, end, sink: Sink::new_zeroed() },
+        Frame::GrantRail { pairing, end, words: FlushWords::new_zeroed() },
     ] {
         let bytes = spoil(&valid.to_bytes());
         match Frame::parse(&bytes) {

@@ -61,11 +61,11 @@ impl Session {
                         |cause: Error| Frame::DenyRail { pairing, reason: cause.to_string() };
                     self.line.send(&granted.unwrap_or_else(denial))?;
                 }
-                Frame::GrantRail { pairing, end, sink } => {
+                Frame::GrantRail { pairing, end, words } => {
                     let pairing = pairing.reversed();
                     let half = self.asked.remove(&pairing).ok_or_else(nonsense)?;
                     let joined = stock.join(&half, pairing, &self.peer, &end);
-                    let track = Track { queue: half.queue, serial: stock.mailbox.serial(), sink };
+                    let track = Track { queue: half.queue, serial: stock.mailbox.serial(), words };
                     self.answer(pairing, joined.map(|()| track), stock);
                 }
                 Frame::DenyRail { pairing, reason } => {
@@ -82,10 +82,10 @@ impl Session {
 
     /// Makes a target for the peer's accesses, and gives the frame that says so.
     fn grant(&mut self, pairing: Pairing, other: &End, stock: &mut Stock) -> Result<Frame> {
-        let (half, sink) = stock.for_target(pairing.local)?;
+        let (half, words) = stock.for_target(pairing.local)?;
         stock.join(&half, pairing, &self.peer, other)?;
         self.targets.insert(pairing, half.queue);
-        Ok(Frame::GrantRail { pairing, end: half.end, sink })
+        Ok(Frame::GrantRail { pairing, end: half.end, words })
     }
 
     /// Tells the interface what has come of its wish for a rail.

@@ -10,13 +10,13 @@ use super::line::nonsense;
 use super::{Card, Mailbox, Notice};
 use crate::fabric::{Link, Pairing};
 use crate::host::{Host, random};
-use crate::queues::{Depot, Messenger, Rail, Sink, Station};
+use crate::queues::{Depot, FlushWords, Messenger, Rail, Station};
 use crate::verbs::{CompletionQueue, Path, QueuePair, ReceiveQueue, Shape};
 
 /// The agent's share of a port that is in use.
 struct Outpost {
     completions: Arc<CompletionQueue>,
-    sink: Sink,
+    words: FlushWords,
     /// The receive queue and each peer's window, once the port carries messages.
     receives: Option<(Arc<ReceiveQueue>, u32)>,
 }
@@ -82,15 +82,15 @@ impl Stock {
     }
 
     /// A queue pair that serves a peer's accesses, and posts nothing.
-    pub fn for_target(&mut self, port: u8) -> Result<(Half, Sink)> {
+    pub fn for_target(&mut self, port: u8) -> Result<(Half, FlushWords)> {
         let outpost = self.outpost(port)?;
-        let (completions, sink) = (Arc::clone(&outpost.completions), outpost.sink);
+        let (completions, words) = (Arc::clone(&outpost.completions), outpost.words);
         let mut rights = Flags::IBV_ACCESS_REMOTE_READ | Flags::IBV_ACCESS_REMOTE_WRITE;
         if completions.adapter.has_atomics() {
             rights |= Flags::IBV_ACCESS_REMOTE_ATOMIC;
         }
         let shape = Shape { depth: 1, entries: 1, inline: 0, rights };
-        Ok((self.make(port, &completions, None, shape)?, sink))
+        Ok((self.make(port, &completions, None, shape)?, words))
     }
 
     /// Connects `half` to `other`, which is on the peer's port of `pairing`.
@@ -178,9 +178,10 @@ impl Stock {
             Some(outpost) => Ok(outpost),
             place => {
                 let station = Station::new(&self.host, port)?;
-                let (completions, sink) = (Arc::clone(&station.completions), station.sink());
+                let (completions, words) =
+                    (Arc::clone(&station.completions), station.flush_words());
                 self.mailbox.notices.put(Notice::Station(station));
-                Ok(place.insert(Outpost { completions, sink, receives: None }))
+                Ok(place.insert(Outpost { completions, words, receives: None }))
             }
         }
     }

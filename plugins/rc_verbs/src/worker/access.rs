@@ -26,6 +26,11 @@ struct Share {
     requests: Vec<Request>,
 }
 
+/// The request that puts earlier writes to the memory of `key` into that memory.
+fn flush_for(key: &Key<'_>) -> Verb {
+    if key.on_device() { Verb::FlushThere } else { Verb::FlushHost }
+}
+
 impl VerbsInterface {
     fn open_connection(&self, index: usize) -> Result<&Connection> {
         match self.connections.get(index) {
@@ -123,10 +128,15 @@ impl VerbsInterface {
                 self.host.port(pairing.local).name()
             );
         }
-        for mut request in rails.remove(rail).waiting {
+        let Rail { waiting, was_derailed, .. } = rails.remove(rail);
+        for mut request in waiting {
             let connection = &mut self.connections[index];
             let access = &mut connection.accesses[request.access];
-            match access.ways.iter().find(|(other, _)| !connection.barred.contains(other)) {
+            // Another NIC cannot flush what this one has written.
+            let serves = |(other, mould): &&(Pairing, Mould)| {
+                !connection.barred.contains(other) && (!was_derailed || mould.verb == Verb::Read)
+            };
+            match access.ways.iter().find(serves) {
                 Some(&(other, mould)) => {
                     request.divert(&mould);
                     let rail = self.rail(index, other);
@@ -183,10 +193,8 @@ unsafe impl RemoteAccess for VerbsInterface {
         }
 
         let (verb, flush) = match access.direction {
-            Direction::Put if local.on_device => {
-                (Verb::Write, key.on_device().then_some(Verb::FlushThere))
-            }
-            Direction::Put => (Verb::WriteFromHost, key.on_device().then_some(Verb::FlushThere)),
+            Direction::Put if local.on_device => (Verb::Write, Some(flush_for(&key))),
+            Direction::Put => (Verb::WriteFromHost, Some(flush_for(&key))),
             Direction::Get => (Verb::Read, local.on_device.then_some(Verb::FlushHere)),
         };
         let ports: SmallVec<[_; MOST_RAILS]> = local.ports().collect();
@@ -230,9 +238,7 @@ unsafe impl RemoteAccess for VerbsInterface {
         let mut shares = self.shares(connection, Verb::Atomic(*atomic), &ports, &key)?;
         let Share { mould, requests, .. } = &mut shares[0];
         requests.push(mould.request(atomic.address));
-        if key.on_device() {
-            plan::append_flush(requests, Verb::FlushThere);
-        }
+        plan::append_flush(requests, flush_for(&key));
         Ok(self.start(index, &mut shares, token, fetched.expose_provenance()))
     }
 }

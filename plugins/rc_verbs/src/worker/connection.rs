@@ -73,15 +73,30 @@ impl Connection {
         }
     }
 
-    /// Notes that `request` was carried out, and returns its access if that is now complete.
-    pub fn succeeded(&mut self, request: &Request, word: u64) -> Option<Pending> {
+    /// Notes that `request` was carried out on `rail`, and reports the accesses that are now complete.
+    pub fn succeeded(
+        &mut self,
+        rail: usize,
+        request: &Request,
+        word: u64,
+        mut report: impl FnMut(Pending),
+    ) {
         if let Verb::Atomic(_) = request.verb {
             let fetched =
                 std::ptr::with_exposed_provenance_mut::<u64>(self.accesses[request.access].fetched);
             // SAFETY: the caller of the atomic lends the word until it has ended, which is later.
             unsafe { fetched.write_unaligned(word) };
         }
-        if request.last { self.finish_shares(request.access, 1) } else { None }
+        if request.verb == Verb::FlushHost {
+            for flush in self.rails[rail].flushed() {
+                finish_shares(&mut self.accesses, flush.access, 1)
+                    .into_iter()
+                    .for_each(&mut report);
+            }
+        }
+        if request.last {
+            self.finish_shares(request.access, 1).into_iter().for_each(report);
+        }
     }
 
     /// Notes that `request` has failed, and gives up all of its access that waits on `rail`.
@@ -97,7 +112,12 @@ impl Connection {
     }
 
     pub fn finish_shares(&mut self, access: usize, count: usize) -> Option<Pending> {
-        self.accesses[access].shares -= count;
-        (self.accesses[access].shares == 0).then(|| self.accesses.remove(access))
+        finish_shares(&mut self.accesses, access, count)
     }
+}
+
+/// Gives the access if these were its last shares.
+fn finish_shares(accesses: &mut Slab<Pending>, access: usize, count: usize) -> Option<Pending> {
+    accesses[access].shares -= count;
+    (accesses[access].shares == 0).then(|| accesses.remove(access))
 }

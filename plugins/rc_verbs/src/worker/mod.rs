@@ -6,8 +6,12 @@
 
 mod access;
 mod connection;
+#[cfg(test)]
+pub mod harness;
 mod interface;
 mod notices;
 mod progress;
+#[cfg(test)]
+mod tests;
 
 pub use interface::VerbsInterface;

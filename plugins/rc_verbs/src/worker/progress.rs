@@ -231,10 +231,7 @@ impl VerbsInterface {
         let station = self.stations.at(connection.rails[rail].pairing.local);
         for _ in 0..connection.rails[rail].before(id.place()) + usize::from(refusal.is_none()) {
             let (request, word) = connection.rails[rail].retire(station);
-            connection
-                .succeeded(&request, word)
-                .into_iter()
-                .for_each(|access| audience.completed(access));
+            connection.succeeded(rail, &request, word, |access| audience.completed(access));
         }
         let Some(status) = refusal else { return self.pump(index, rail) };
 

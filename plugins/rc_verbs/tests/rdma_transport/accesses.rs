@@ -69,10 +69,10 @@ const ONE_RAIL: &[(&str, &str)] = &[("MAX_RNDV_RAILS", "1")];
 
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
-fn a_long_access_takes_one_request_on_each_rail() {
-    for direction in [Direction::Put, Direction::Get] {
-        assert_eq!(cost(ONE_RAIL, direction, MemoryType::HOST, &[(0, 0, 1 << 20)]), [1, 1, 1]);
-        assert_eq!(cost(&[], direction, MemoryType::HOST, &[(0, 0, 1 << 20)]), [2, 2, 2]);
+fn a_long_access_takes_one_post_on_each_rail_and_a_put_ends_with_a_flush() {
+    for (direction, each) in [(Direction::Put, 2), (Direction::Get, 1)] {
+        let cost = |settings| cost(settings, direction, MemoryType::HOST, &[(0, 0, 1 << 20)]);
+        assert_eq!([cost(ONE_RAIL), cost(&[])], [[1, each, 1], [2, 2 * each, 2]]);
     }
 }
 
@@ -80,8 +80,8 @@ fn a_long_access_takes_one_request_on_each_rail() {
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
 fn a_block_list_is_posted_in_chains_and_gathered_where_the_peer_side_is_whole() {
     let list = |step| (0..1024).map(|index| (index * 200, index * step, 100)).collect::<Vec<_>>();
-    assert_eq!(cost(ONE_RAIL, Direction::Put, MemoryType::HOST, &list(200)), [32, 1024, 32]);
-    assert_eq!(cost(ONE_RAIL, Direction::Put, MemoryType::HOST, &list(100)), [4, 128, 4]);
+    assert_eq!(cost(ONE_RAIL, Direction::Put, MemoryType::HOST, &list(200)), [33, 1025, 33]);
+    assert_eq!(cost(ONE_RAIL, Direction::Put, MemoryType::HOST, &list(100)), [5, 129, 5]);
 }
 
 #[test]

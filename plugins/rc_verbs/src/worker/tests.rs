@@ -1,0 +1,170 @@
+//! Accesses on the stand-in for libibverbs, where an acknowledged write is not yet in memory.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ucs::memory::{MemoryInfo, MemoryType};
+use uct::plugin::{Interface, RemoteAccess};
+use uct::{
+    Access, ConnectionId, Direction, Dmabuf, ErrorKind, Piece, Posted, RegisterRequest,
+    RemoteAtomic, Result, Rights, Span, Token,
+};
+
+use super::harness::{Worker, until};
+use crate::memory::Registration;
+
+/// Registered bytes.
+struct Memory {
+    bytes: Box<[AtomicU8]>,
+    handle: u64,
+    key: Vec<u8>,
+}
+
+impl Memory {
+    fn new(owner: &Worker, memory_type: MemoryType, rights: Rights, content: &[u8]) -> Self {
+        let bytes: Box<[AtomicU8]> = content.iter().copied().map(AtomicU8::new).collect();
+        let span = Span { address: bytes.as_ptr().expose_provenance(), length: bytes.len() };
+        let (info, input) =
+            (MemoryInfo::new(memory_type, span.address, span.length, 0), io::stdin());
+        let mut request = RegisterRequest::new(&info, span);
+        request.rights = rights;
+        request.dmabuf = Some(Dmabuf { descriptor: input.as_fd(), offset: span.address as u64 });
+        // SAFETY: the bytes outlive the registration.
+        let registration = unsafe { Registration::new(&owner.host, &request) }.unwrap();
+        let mut key = Vec::new();
+        registration.write_key(owner.host.id, rights, &mut key);
+        Self { bytes, handle: registration.into_handle(), key }
+    }
+
+    fn at(&self, offset: usize) -> u64 {
+        (self.bytes.as_ptr().addr() + offset) as u64
+    }
+
+    fn deregister(&mut self) {
+        if self.handle != 0 {
+            // SAFETY: the handle is released once.
+            unsafe { Registration::release(std::mem::take(&mut self.handle)) };
+        }
+    }
+
+    fn content(&self) -> Vec<u8> {
+        self.bytes.iter().map(|byte| byte.load(Relaxed)).collect()
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.deregister();
+    }
+}
+
+struct Pair {
+    near: Worker,
+    far: Worker,
+    connection: ConnectionId,
+}
+
+impl Pair {
+    fn new(settings: &[(&str, &str)]) -> Self {
+        let [mut near, far] = [(); 2].map(|()| Worker::open(settings));
+        let connection = near.connect(&far.interface.address()).unwrap();
+        Self { near, far, connection }
+    }
+
+    /// Memory to put from, in which no byte is 0.
+    fn source(&self, length: usize) -> Memory {
+        let content: Vec<u8> = (1..=251).cycle().take(length).collect();
+        Memory::new(&self.near, MemoryType::HOST, Rights::empty(), &content)
+    }
+
+    fn target(&self, rights: Rights, length: usize) -> Memory {
+        Memory::new(&self.far, MemoryType::HOST, rights, &vec![0; length])
+    }
+
+    fn start(&mut self, access: &Access<'_>) {
+        // SAFETY: each test waits for its accesses before it drops their memory.
+        let posted = unsafe { self.near.interface.access(self.connection, access, Token(1)) };
+        assert_eq!(posted, Ok(Posted::Pending));
+    }
+
+    /// Starts a put of `length` bytes at `offset` of both sides.
+    fn put(&mut self, from: &Memory, to: &Memory, offset: usize, length: usize) {
+        let (destination, source) = (to.at(offset), from.at(offset));
+        let pieces = &[Piece { destination, source, length: length as u64 }];
+        let mut access = Access::new(Direction::Put, pieces);
+        (access.registration, access.key) = (from.handle, &to.key);
+        self.start(&access);
+    }
+
+    fn outcomes(&mut self, count: usize) -> Vec<Result<()>> {
+        until(|| self.near.step().completed.len() >= count || !self.near.seen.closed.is_empty());
+        self.near.seen.completed.drain(..).map(|(_, outcome)| outcome).collect()
+    }
+}
+
+#[test]
+fn a_put_is_in_memory_when_it_completes_on_one_rail_or_two_whatever_the_rights_and_ordering() {
+    for ordering in ["auto", "yes"] {
+        let mut pair = Pair::new(&[("IB_PCI_RELAXED_ORDERING", ordering)]);
+        for rights in [Rights::WRITE, Rights::READ | Rights::WRITE] {
+            for length in [8, 5000, 3 << 20] {
+                let (from, to) = (pair.source(length), pair.target(rights, length));
+                pair.put(&from, &to, 0, length);
+                assert_eq!(pair.outcomes(1), [Ok(())]);
+                assert!(to.content() == from.content(), "{length} bytes with {rights:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn an_atomic_is_in_memory_when_it_completes() {
+    let mut pair = Pair::new(&[]);
+    let (word, mut fetched) = (pair.target(Rights::ATOMIC, 8), u64::MAX);
+    for (compare, held, result) in [(false, 0, 5u64), (false, 5, 10), (true, 10, 5)] {
+        let atomic = RemoteAtomic { address: word.at(0), operand: 5, expected: 10, compare };
+        let interface = &mut pair.near.interface;
+        // SAFETY: `fetched` outlives the atomic.
+        let posted = unsafe {
+            interface.atomic(pair.connection, &atomic, &word.key, &raw mut fetched, Token(1))
+        };
+        assert_eq!(posted, Ok(Posted::Pending));
+        assert_eq!(pair.outcomes(1), [Ok(())]);
+        assert_eq!((fetched, word.content()), (held, result.to_ne_bytes().into()));
+    }
+}
+
+#[test]
+fn a_burst_of_short_puts_shares_two_flushes() {
+    let mut pair = Pair::new(&[]);
+    let (from, to) = (pair.source(808), pair.target(Rights::WRITE, 808));
+    pair.put(&from, &to, 800, 8);
+    pair.outcomes(1);
+    let earlier = pair.near.interface.counts.requests;
+    (0..100).for_each(|index| pair.put(&from, &to, 8 * index, 8));
+    assert_eq!(pair.outcomes(100), vec![Ok(()); 100]);
+    assert_eq!(to.content(), from.content());
+    assert_eq!(pair.near.interface.counts.requests - earlier, 102);
+}
+
+#[test]
+fn puts_to_a_gpu_and_to_the_host_are_in_memory_though_one_among_them_is_refused() {
+    let mut pair = Pair::new(&[("MAX_RNDV_RAILS", "1")]);
+    let (from, host) = (pair.source(32), pair.target(Rights::WRITE, 32));
+    let gpu = Memory::new(&pair.far, MemoryType::CUDA, Rights::READ | Rights::WRITE, &[0; 32]);
+    let mut dead = pair.target(Rights::WRITE, 32);
+    dead.deregister();
+    for offset in [0, 8, 16, 24] {
+        pair.put(&from, &host, offset, 8);
+        pair.put(&from, &gpu, offset, 8);
+        if offset == 16 {
+            pair.put(&from, &dead, 0, 8);
+        }
+    }
+    let errors = pair.outcomes(9).into_iter().filter_map(|outcome| Some(outcome.err()?.kind()));
+    assert_eq!(errors.collect::<Vec<_>>(), [ErrorKind::Invalid]);
+    assert_eq!([host.content(), gpu.content()], [from.content(), from.content()]);
+    assert_eq!(dead.content(), [0; 32]);
+}
