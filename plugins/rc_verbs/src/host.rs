@@ -64,9 +64,15 @@ impl Host {
 }
 
 pub fn random() -> Result<u64> {
-    getrandom::u64().map_err(|cause| {
+    random_bytes().map(u64::from_ne_bytes)
+}
+
+pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|cause| {
         Error::system("get random bytes", std::io::Error::other(cause.to_string()))
-    })
+    })?;
+    Ok(bytes)
 }
 
 #[cfg(test)]

@@ -106,7 +106,8 @@ static WIREUP_PORT_RANGE: Setting<Option<RangeInclusive<u16>>> = setting!(
     "WIREUP_PORT_RANGE",
     "0",
     parse::port_range,
-    "The TCP ports for the side channel, such as 41000-41009, or 0 for any. Each worker takes one."
+    "The TCP ports for the side channel, such as 41000-41009, or 0 for any. Each worker that \
+     listens takes one."
 );
 
 static RENDEZVOUS_RAILS: Setting<usize> = Setting::new(

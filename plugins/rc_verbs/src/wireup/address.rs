@@ -1,6 +1,6 @@
 //! An interface's address, as it travels between peers.
 //!
-//! A version byte and the interface's id are followed by its card and its routes. Bytes after those
+//! A version byte and the interface's secret are followed by its card and its routes. Bytes after those
 //! are ignored, so that later releases can add some.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -8,10 +8,11 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use uct::{Error, ErrorKind, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::mac::Secret;
 use crate::fabric::{Locator, MOST_PORTS};
 use crate::host::Host;
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 
 /// An interface listens on no more addresses than this, and a peer's list may be no longer.
 pub const MOST_ROUTES: usize = 16;
@@ -48,8 +49,8 @@ impl Card {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// Random, so that no other interface has it. A caller must name it to be given a queue pair.
-    pub id: u64,
+    /// A caller must prove that it knows this to be given a queue pair.
+    pub secret: Secret,
     pub card: Card,
     /// Where it listens for side channels.
     pub routes: Vec<SocketAddr>,
@@ -58,16 +59,10 @@ pub struct Address {
 impl Address {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = vec![VERSION];
-        bytes.extend(self.id.to_le_bytes());
+        bytes.extend(self.secret.0);
         self.card.write(&mut bytes);
         bytes.push(self.routes.len() as u8);
-        for route in &self.routes {
-            let ip = match route.ip() {
-                IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-                IpAddr::V6(ip) => ip,
-            };
-            bytes.extend(ip.octets().into_iter().chain(route.port().to_le_bytes()));
-        }
+        bytes.extend(self.routes.iter().copied().flat_map(route_bytes));
         bytes
     }
 
@@ -84,13 +79,21 @@ impl Address {
     }
 
     fn read(bytes: &mut &[u8]) -> Option<Self> {
-        let (id, card) = (u64::from_le_bytes(take(bytes)?), Card::read(bytes)?);
+        let (secret, card) = (take(bytes)?, Card::read(bytes)?);
         let routes = (0..count(bytes, MOST_ROUTES)?).map(|_| {
             let ip = Ipv6Addr::from(take::<[u8; 16]>(bytes)?).to_canonical();
             Some(SocketAddr::new(ip, u16::from_le_bytes(take(bytes)?)))
         });
-        Some(Self { id, card, routes: routes.collect::<Option<_>>()? })
+        Some(Self { secret, card, routes: routes.collect::<Option<_>>()? })
     }
+}
+
+pub(super) fn route_bytes(route: SocketAddr) -> Vec<u8> {
+    let ip = match route.ip() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    [&ip.octets()[..], &route.port().to_le_bytes()].concat()
 }
 
 pub(super) fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
@@ -114,8 +117,12 @@ mod tests {
         let port =
             any::<[u8; size_of::<Locator>()]>().prop_map(|bytes| zerocopy::transmute!(bytes));
         let route = any::<(IpAddr, u16)>().prop_map(|(ip, port)| (ip.to_canonical(), port).into());
-        (any::<(u64, u64)>(), vec(port, 1..=MOST_PORTS), vec(route, 1..=MOST_ROUTES)).prop_map(
-            |((id, host), ports, routes)| Address { id, card: Card { host, ports }, routes },
+        (any::<([u8; 32], u64)>(), vec(port, 1..=MOST_PORTS), vec(route, 1..=MOST_ROUTES)).prop_map(
+            |((secret, host), ports, routes)| Address {
+                secret: Secret(secret),
+                card: Card { host, ports },
+                routes,
+            },
         )
     }
 

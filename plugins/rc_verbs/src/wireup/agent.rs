@@ -1,8 +1,10 @@
 //! The thread that sets up an interface's connections.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::TcpListener;
+use std::net::{IpAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -11,45 +13,52 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 use uct::{Error, ErrorKind, Result};
 
-use super::dial::{Dial, PATIENCE};
+use super::callers::{Caller, Callers};
+use super::dial::Dial;
 use super::frame::Frame;
-use super::line::Line;
+use super::line::nonsense;
+use super::listeners::Listeners;
+use super::mac::Secret;
 use super::session::Session;
 use super::stock::Stock;
-use super::{Address, Card, Command, Mailbox, Notice, listeners};
-use crate::host::{Host, random};
+use super::{Address, Card, Command, Limits, Mailbox, Notice};
+use crate::host::{Host, random_bytes};
 
 /// Keys of the epoll set that are no channel.
 const COMMANDS: u64 = 0;
 const CALLERS: u64 = u64::MAX;
 
-/// How soon accepting is tried again after the process has run out of descriptors.
+/// How soon accepting is tried again when there is no descriptor or no room for another caller.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The notices of a connection that a peer dials: `Joined`, `Ready` and `Closed`.
+const NOTICES_OF_A_CALL: usize = 3;
 
 /// Dropping it stops the thread. That hangs up every side channel, so a peer that waits for a queue
 /// pair gets an error.
 pub struct Agent {
-    pub address: Address,
+    pub card: Card,
+    secret: Secret,
+    listeners: RefCell<Listeners>,
+    host: Arc<Host>,
     mailbox: Arc<Mailbox>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Agent {
-    pub fn start(host: &Arc<Host>, mailbox: &Arc<Mailbox>) -> Result<Self> {
-        let listeners = listeners::listen(&host.options)?;
-        let routes = listeners.iter().filter_map(|listener| listener.local_addr().ok()).collect();
-        let address = Address { id: random()?, card: Card::of(host), routes };
+    pub fn start(host: &Arc<Host>, mailbox: &Arc<Mailbox>, limits: Limits) -> Result<Self> {
+        let (listeners, secret) = (Listeners::new(&host.options)?, Secret(random_bytes()?));
         let mut exchange = Exchange {
-            id: address.id,
-            poller: poller(mailbox, &listeners).map_err(|cause| Error::system("poll", cause))?,
-            listeners,
+            limits,
+            poller: poller(mailbox).map_err(|cause| Error::system("poll", cause))?,
+            listeners: Vec::new(),
             accept_again: None,
-            guests: FxHashMap::default(),
+            callers: Callers::new(secret.clone(), limits),
             dials: FxHashMap::default(),
             sessions: FxHashMap::default(),
+            unready: BTreeMap::new(),
             stock: Stock::new(host, mailbox)?,
         };
         let thread = ucs::signals::spawn("ucxide-wireup", move || {
@@ -58,7 +67,29 @@ impl Agent {
             }
         });
         let thread = thread.map_err(|cause| Error::system("start a thread", cause))?;
-        Ok(Self { address, mailbox: Arc::clone(mailbox), thread: Some(thread) })
+        Ok(Self {
+            card: Card::of(host),
+            secret,
+            listeners: RefCell::new(listeners),
+            host: Arc::clone(host),
+            mailbox: Arc::clone(mailbox),
+            thread: Some(thread),
+        })
+    }
+
+    /// Listens on `ip`, or else wherever the settings allow, and gives the address that leads there.
+    /// That is empty if it leads nowhere.
+    pub fn listen(&self, ip: Option<IpAddr>) -> Vec<u8> {
+        let (mut listeners, options) = (self.listeners.borrow_mut(), &self.host.options);
+        let serve = |listener| self.mailbox.commands.put(Command::Listen(listener));
+        let routes = match ip {
+            Some(ip) => listeners.at(ip, options, serve),
+            None => listeners.everywhere(options, serve),
+        };
+        let routes = routes.inspect_err(|error| log::warn!("rc_verbs takes no callers: {error}"));
+        routes.ok().filter(|routes| !routes.is_empty()).map_or(Vec::new(), |routes| {
+            Address { secret: self.secret.clone(), card: self.card.clone(), routes }.to_bytes()
+        })
     }
 }
 
@@ -70,36 +101,23 @@ impl Drop for Agent {
     }
 }
 
-/// How many callers that have not said who they want are kept. Past this, the oldest is dropped, so
-/// that strangers leave the process most of its descriptors.
-fn most_guests() -> usize {
-    const MOST: u64 = 1024;
-    getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / 4)) as usize
-}
-
-fn poller(mailbox: &Mailbox, listeners: &[TcpListener]) -> Result<OwnedFd, Errno> {
+fn poller(mailbox: &Mailbox) -> Result<OwnedFd, Errno> {
     let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
     epoll::add(&poller, mailbox.commands.bell(), EventData::new_u64(COMMANDS), EventFlags::IN)?;
-    for listener in listeners {
-        epoll::add(
-            &poller,
-            listener,
-            EventData::new_u64(CALLERS),
-            EventFlags::IN | EventFlags::ET,
-        )?;
-    }
     Ok(poller)
 }
 
-/// The thread's state. Each channel is in one of the three maps.
+/// The thread's state. Each channel is among the callers, the dials or the sessions.
 struct Exchange {
-    id: u64,
+    limits: Limits,
     poller: OwnedFd,
     listeners: Vec<TcpListener>,
     accept_again: Option<Instant>,
-    guests: FxHashMap<u64, (Line, Instant)>,
+    callers: Callers,
     dials: FxHashMap<u64, Dial>,
     sessions: FxHashMap<u64, Session>,
+    /// The deadlines of the sessions that await `Ready`, by channel and so the earliest first.
+    unready: BTreeMap<u64, Instant>,
     stock: Stock,
 }
 
@@ -119,7 +137,7 @@ impl Exchange {
             }
             for event in ready {
                 match { event.data }.u64() {
-                    COMMANDS if self.obey() => {}
+                    COMMANDS if self.obey()? => {}
                     COMMANDS => return Ok(()),
                     CALLERS => self.accept(),
                     channel => self.attend(channel),
@@ -133,14 +151,21 @@ impl Exchange {
         if self.stock.wants_filling() {
             return Some(Duration::ZERO);
         }
-        let guests = self.guests.values().map(|&(_, deadline)| deadline);
-        let next = guests.chain(self.dials.values().map(Dial::due)).chain(self.accept_again).min();
+        let unready = self.unready.values().next().copied();
+        let own = [self.callers.deadline(), unready, self.accept_again].into_iter().flatten();
+        let next = own.chain(self.dials.values().map(Dial::due)).min();
         next.map(|time| time.saturating_duration_since(Instant::now()))
     }
 
     fn keep_time(&mut self) {
         let now = Instant::now();
-        self.guests.retain(|_, (_, deadline)| *deadline > now);
+        self.callers.expire(now);
+        while let Some((&channel, &deadline)) = self.unready.first_key_value()
+            && (deadline <= now || self.unready.len() > self.limits.unready)
+        {
+            let reason = "the caller took too long to set up its connection";
+            self.end(channel, Error::new(ErrorKind::Closed, reason));
+        }
         if self.accept_again.take_if(|time| *time <= now).is_some() {
             self.accept();
         }
@@ -151,14 +176,19 @@ impl Exchange {
     }
 
     /// Carries out the interface's commands. False if it is time to stop.
-    fn obey(&mut self) -> bool {
+    fn obey(&mut self) -> Result<bool, Errno> {
         self.stock.mailbox.commands.silence();
         let commands = self.stock.mailbox.commands.take();
         if commands.iter().any(|command| matches!(command, Command::Stop)) {
-            return false;
+            return Ok(false);
         }
         for command in commands {
             match command {
+                Command::Listen(listener) => {
+                    let interest = EventFlags::IN | EventFlags::ET;
+                    epoll::add(&self.poller, &listener, EventData::new_u64(CALLERS), interest)?;
+                    self.listeners.push(listener);
+                }
                 Command::Dial { channel, address, pairing } => {
                     match Dial::new(channel, address, pairing, &mut self.stock) {
                         Ok(dial) => drop(self.dials.insert(channel, dial)),
@@ -174,19 +204,24 @@ impl Exchange {
                 }
                 Command::Close { channel, cause } => {
                     self.dials.remove(&channel);
-                    if let Some((session, cause)) = self.sessions.remove(&channel).zip(cause) {
+                    self.unready.remove(&channel);
+                    if let Some((mut session, cause)) = self.sessions.remove(&channel).zip(cause) {
                         session.line.refuse(&cause);
                     }
                 }
                 Command::Stop => {}
             }
         }
-        true
+        Ok(true)
     }
 
     fn accept(&mut self) {
         for index in 0..self.listeners.len() {
             loop {
+                if !self.callers.has_room() {
+                    self.accept_again = Some(Instant::now() + ACCEPT_PAUSE);
+                    return;
+                }
                 let stream = match self.listeners[index].accept() {
                     Ok((stream, _)) => stream,
                     Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => break,
@@ -196,15 +231,9 @@ impl Exchange {
                         break;
                     }
                 };
-                if self.guests.len() >= most_guests()
-                    && let Some(&oldest) = self.guests.keys().min()
-                {
-                    self.guests.remove(&oldest);
-                }
                 let channel = self.stock.mailbox.serial();
-                if let Ok(line) = Line::new(stream, &self.poller, channel) {
-                    self.guests.insert(channel, (line, Instant::now() + PATIENCE));
-                    self.attend(channel);
+                if let Err(error) = self.callers.admit(stream, &self.poller, channel) {
+                    log::debug!("cannot challenge a caller: {error}");
                 }
             }
         }
@@ -212,24 +241,43 @@ impl Exchange {
 
     /// Takes a channel as far as it can go now.
     fn attend(&mut self, channel: u64) {
-        let advanced = self.greet(channel).and_then(|()| self.dial(channel)).and_then(|()| {
-            self.sessions.get_mut(&channel).map_or(Ok(()), |session| session.serve(&mut self.stock))
-        });
-        if let Err(error) = advanced {
+        let advanced = self.greet(channel).and_then(|()| self.dial(channel));
+        if let Err(error) = advanced.and_then(|()| self.serve(channel)) {
             self.end(channel, error);
         }
     }
 
+    /// Answers a caller's `Hello`. The interface hears nothing of one that is turned away.
     fn greet(&mut self, channel: u64) -> Result<()> {
-        let Some((mut line, deadline)) = self.guests.remove(&channel) else { return Ok(()) };
-        match line.receive() {
-            Ok(None) => drop(self.guests.insert(channel, (line, deadline))),
-            Ok(Some(Frame::Hello { id, card, pairing, end })) if id == self.id => {
-                let session =
-                    self.sessions.entry(channel).or_insert(Session::new(channel, line, card));
-                session.accept(pairing.reversed(), end, &mut self.stock)?;
+        let Some((Caller { mut line, since, .. }, frame)) = self.callers.advance(channel) else {
+            return Ok(());
+        };
+        let Frame::Hello { card, pairing, end } = frame else {
+            line.refuse(&nonsense());
+            return Ok(());
+        };
+        // Queue pairs stay in their notices for as long as the worker is not called.
+        if self.stock.mailbox.notices.backlog() >= NOTICES_OF_A_CALL * self.limits.unready {
+            let reason = "too many connections wait for the worker to be called";
+            line.refuse(&Error::new(ErrorKind::Exhausted, reason));
+            return Ok(());
+        }
+        let mut session = Session::new(channel, line, card);
+        match session.accept(pairing.reversed(), end, &mut self.stock) {
+            Ok(end) => {
+                self.unready.insert(channel, since + self.limits.timeout);
+                self.sessions.entry(channel).or_insert(session).line.send(&Frame::Accept(end))?;
             }
-            _ => line.refuse(&Error::new(ErrorKind::Unreachable, "this is another worker")),
+            Err(cause) => session.line.refuse(&cause),
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, channel: u64) -> Result<()> {
+        let Some(session) = self.sessions.get_mut(&channel) else { return Ok(()) };
+        session.serve(&mut self.stock)?;
+        if !session.awaits_ready {
+            self.unready.remove(&channel);
         }
         Ok(())
     }
@@ -246,7 +294,8 @@ impl Exchange {
     }
 
     fn end(&mut self, channel: u64, cause: Error) {
-        if let Some(session) = self.sessions.remove(&channel) {
+        self.unready.remove(&channel);
+        if let Some(mut session) = self.sessions.remove(&channel) {
             session.line.refuse(&cause);
         }
         self.notify(Notice::Closed(channel, cause));

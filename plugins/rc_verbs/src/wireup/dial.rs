@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use uct::{Error, ErrorKind, Result};
 
 use super::frame::{End, Frame};
+use super::handshake::Handshake;
 use super::line::{Line, nonsense};
+use super::mac::Secret;
 use super::session::Session;
 use super::stock::{Half, Stock};
 use super::{Address, Card, Notice};
@@ -19,18 +21,23 @@ use crate::queues::Messenger;
 
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// How long either side waits for the other's greeting.
+/// How long either side waits for the other to finish setting up a connection.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 struct Attempt {
     route: SocketAddr,
     line: Line,
-    greeted: bool,
+    handshake: Handshake,
 }
 
 impl Attempt {
-    fn advance(&mut self, hello: &Frame) -> Result<Option<End>> {
-        self.greeted = self.greeted || self.line.try_send(hello)?;
+    fn advance(&mut self, secret: &Secret, hello: &Frame) -> Result<Option<End>> {
+        if !matches!(self.handshake, Handshake::Done) {
+            if !self.handshake.advance(&mut self.line, secret)? {
+                return Ok(None);
+            }
+            self.line.send(hello)?;
+        }
         match self.line.receive()? {
             None => Ok(None),
             Some(Frame::Accept(end)) => Ok(Some(end)),
@@ -41,6 +48,7 @@ impl Attempt {
 
 pub struct Dial {
     channel: u64,
+    secret: Secret,
     peer: Card,
     pairing: Pairing,
     half: Half,
@@ -62,12 +70,8 @@ impl Dial {
         let (half, now) = (stock.for_messages(pairing.local)?, Instant::now());
         Ok(Self {
             channel,
-            hello: Frame::Hello {
-                id: address.id,
-                card: Card::of(&stock.host),
-                pairing,
-                end: half.end,
-            },
+            hello: Frame::Hello { card: Card::of(&stock.host), pairing, end: half.end },
+            secret: address.secret,
             peer: address.card,
             pairing,
             half,
@@ -88,7 +92,7 @@ impl Dial {
     pub fn advance(&mut self, poller: &OwnedFd) -> Result<Option<(Line, End)>> {
         let now = Instant::now();
         for index in (0..self.attempts.len()).rev() {
-            match self.attempts[index].advance(&self.hello) {
+            match self.attempts[index].advance(&self.secret, &self.hello) {
                 Ok(None) => {}
                 Ok(Some(end)) => return Ok(Some((self.attempts.swap_remove(index).line, end))),
                 Err(error) => {
@@ -103,7 +107,8 @@ impl Dial {
         {
             match Line::dial(route, poller, self.channel) {
                 Ok(line) => {
-                    self.attempts.push(Attempt { route, line, greeted: false });
+                    let handshake = Handshake::AwaitsChallenge { route };
+                    self.attempts.push(Attempt { route, line, handshake });
                     self.next_attempt = now + HEAD_START;
                 }
                 Err(cause) => self.failures.push(format!("{route}: {cause}")),
@@ -119,7 +124,7 @@ impl Dial {
     }
 
     /// Connects the queue pair and hands it to the interface.
-    pub fn finish(self, line: Line, other: End, stock: &Stock) -> Result<Session> {
+    pub fn finish(self, mut line: Line, other: End, stock: &Stock) -> Result<Session> {
         let Self { channel, peer, pairing, half, .. } = self;
         stock.join(&half, pairing, &peer, &other)?;
         let messenger = Messenger::new(half.queue, pairing.local, channel, other.window.get());

@@ -3,7 +3,8 @@
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::address::{Card, VERSION, take};
+use super::address::{Card, take};
+use super::mac::{Nonce, Tag};
 use crate::fabric::Pairing;
 use crate::queues::FlushWords;
 
@@ -23,9 +24,17 @@ pub struct End {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
-    /// Asks the interface `id` for a connection.
+    /// The listener's first words.
+    Challenge(Nonce),
+    /// The dialler's nonce, and its proof that it knows the listener's secret.
+    Response {
+        nonce: Nonce,
+        proof: Tag,
+    },
+    /// The listener's proof.
+    Welcome(Tag),
+    /// Asks for a connection.
     Hello {
-        id: u64,
         card: Card,
         pairing: Pairing,
         end: End,
@@ -65,9 +74,11 @@ impl Frame {
             head.iter().copied().chain(text.bytes()).take(Self::LONGEST).collect()
         };
         match self {
-            Self::Hello { id, card, pairing, end } => {
-                let mut bytes =
-                    [&[1, VERSION][..], &id.to_le_bytes(), &ends(pairing, end)].concat();
+            Self::Challenge(nonce) => [&[8], &nonce[..]].concat(),
+            Self::Response { nonce, proof } => [&[9], &nonce[..], proof].concat(),
+            Self::Welcome(proof) => [&[10], &proof[..]].concat(),
+            Self::Hello { card, pairing, end } => {
+                let mut bytes = [vec![1], ends(pairing, end)].concat();
                 card.write(&mut bytes);
                 bytes
             }
@@ -92,8 +103,7 @@ impl Frame {
         };
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(char::is_control, " ");
         Some(match take::<u8>(bytes)? {
-            1 if take(bytes) == Some(VERSION) => Self::Hello {
-                id: u64::from_le_bytes(take(bytes)?),
+            1 => Self::Hello {
                 pairing: pairing(bytes)?,
                 end: take(bytes)?,
                 card: Card::read(bytes)?,
@@ -106,6 +116,9 @@ impl Frame {
             }
             6 => Self::Refuse(text(bytes)),
             7 => Self::DenyRail { pairing: pairing(bytes)?, reason: text(bytes) },
+            8 => Self::Challenge(take(bytes)?),
+            9 => Self::Response { nonce: take(bytes)?, proof: take(bytes)? },
+            10 => Self::Welcome(take(bytes)?),
             _ => return None,
         })
     }

@@ -4,6 +4,7 @@ use uct::Rights;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::frame::{End, Frame};
+use super::mac::Secret;
 use super::{Address, Card};
 use crate::fabric::{Locator, Pairing};
 use crate::memory::Key;
@@ -14,7 +15,8 @@ pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
     let card = Card { host: 5, ports: vec![Locator::new_zeroed(); 2] };
     let (pairing, end) = (Pairing { local: 0, remote: 1 }, End::new_zeroed());
     for valid in [
-        Frame::Hello { id: 9, card: card.clone(), pairing, end },
+        Frame::Response { nonce: [1; 16], proof: [2; 32] },
+        Frame::Hello { card: card.clone(), pairing, end },
         Frame::GrantRail { pairing, end, words: FlushWords::new_zeroed() },
     ] {
         let bytes = spoil(&valid.to_bytes());
@@ -28,7 +30,7 @@ pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
     }
 
     let routes = vec![([127, 0, 0, 1], 7).into()];
-    let bytes = spoil(&Address { id: 9, card, routes }.to_bytes());
+    let bytes = spoil(&Address { secret: Secret([9; 32]), card, routes }.to_bytes());
     if let Ok(address) = Address::parse(&bytes) {
         assert!(bytes.starts_with(&address.to_bytes()));
         assert!(!address.card.list().is_empty());

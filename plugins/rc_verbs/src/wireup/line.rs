@@ -1,4 +1,5 @@
-//! A socket that carries frames, each after its length. No call blocks.
+//! A socket that carries frames, each after its length and, once the handshake is done, before its
+//! tag. No call blocks.
 
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -10,6 +11,7 @@ use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, socko
 use uct::{Error, ErrorKind, Result};
 
 use super::frame::Frame;
+use super::mac::{Mac, Tag};
 
 /// How long a frame may go unacknowledged before the line counts as cut.
 const PATIENCE_MILLISECONDS: u32 = 60_000;
@@ -17,6 +19,7 @@ const PATIENCE_MILLISECONDS: u32 = 60_000;
 pub struct Line {
     stream: TcpStream,
     unread: Vec<u8>,
+    mac: Option<Mac>,
 }
 
 impl Line {
@@ -28,7 +31,7 @@ impl Line {
         sockopt::set_tcp_user_timeout(&stream, PATIENCE_MILLISECONDS)?;
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
         epoll::add(poller, &stream, EventData::new_u64(channel), interest)?;
-        Ok(Self { stream, unread: Vec::new() })
+        Ok(Self { stream, unread: Vec::new(), mac: None })
     }
 
     pub fn dial(route: SocketAddr, poller: &OwnedFd, channel: u64) -> io::Result<Self> {
@@ -41,24 +44,20 @@ impl Line {
         }
     }
 
-    /// Sends a frame, unless the socket is still connecting or is full.
-    pub fn try_send(&self, frame: &Frame) -> Result<bool> {
-        let body = frame.to_bytes();
-        let bytes = [&(body.len() as u16).to_le_bytes(), &body[..]].concat();
-        match net::send(&self.stream, &bytes, SendFlags::NOSIGNAL) {
-            Ok(sent) if sent == bytes.len() => Ok(true),
-            Ok(_) => Err(ended("the peer does not read its side channel")),
-            Err(Errno::AGAIN) => Ok(false),
-            Err(cause) => Err(broken(cause.into())),
-        }
+    /// From now on every frame has a tag, in both directions.
+    pub fn authenticate(&mut self, mac: Mac) {
+        self.mac = Some(mac);
     }
 
     /// So few frames are ever unanswered that a full socket means a broken peer.
-    pub fn send(&self, frame: &Frame) -> Result<()> {
-        if self.try_send(frame)? {
-            Ok(())
-        } else {
-            Err(ended("the peer does not read its side channel"))
+    pub fn send(&mut self, frame: &Frame) -> Result<()> {
+        let body = frame.to_bytes();
+        let mut bytes = [&(body.len() as u16).to_le_bytes(), &body[..]].concat();
+        bytes.extend(self.mac.as_mut().map(|mac| mac.sign(&body)).iter().flatten());
+        match net::send(&self.stream, &bytes, SendFlags::NOSIGNAL) {
+            Ok(sent) if sent == bytes.len() => Ok(()),
+            Ok(_) | Err(Errno::AGAIN) => Err(ended("the peer does not read its side channel")),
+            Err(cause) => Err(broken(cause.into())),
         }
     }
 
@@ -70,9 +69,15 @@ impl Line {
                 if length > Frame::LONGEST {
                     return Err(nonsense());
                 }
-                if let Some(body) = rest.get(..length) {
+                let whole = length + self.mac.as_ref().map_or(0, |_| size_of::<Tag>());
+                if let Some((body, tag)) = rest.get(..whole).map(|bytes| bytes.split_at(length)) {
+                    if let Some(mac) = &mut self.mac
+                        && !tag.try_into().is_ok_and(|tag| mac.verify(body, tag))
+                    {
+                        return Err(ended("a frame on the side channel is not the peer's"));
+                    }
                     let frame = Frame::parse(body).ok_or_else(nonsense)?;
-                    self.unread.drain(..2 + length);
+                    self.unread.drain(..2 + whole);
                     return match frame {
                         Frame::Refuse(reason) => Err(ended(&format!("the peer says: {reason}"))),
                         frame => Ok(Some(frame)),
@@ -90,8 +95,8 @@ impl Line {
     }
 
     /// Tells the peer why the line is about to end, if it still listens.
-    pub fn refuse(&self, cause: &Error) {
-        let _ = self.try_send(&Frame::Refuse(cause.to_string()));
+    pub fn refuse(&mut self, cause: &Error) {
+        let _ = self.send(&Frame::Refuse(cause.to_string()));
     }
 }
 

@@ -1,14 +1,83 @@
-//! The sockets on which side channels arrive.
+//! The sockets on which side channels arrive. There are none until an address is given out.
 
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use uct::{Error, ErrorKind, Result};
 
 use super::address::MOST_ROUTES;
 use crate::settings::Options;
 
-/// Listens on each allowed address of the host, loopback first. It is an error if there is none.
-pub fn listen(options: &Options) -> Result<Vec<TcpListener>> {
+/// Where an interface listens.
+#[derive(Default)]
+pub struct Listeners {
+    open: Vec<SocketAddr>,
+    /// The routes on all the allowed addresses, once those have been asked for.
+    everywhere: Option<Vec<SocketAddr>>,
+}
+
+impl Listeners {
+    /// Fails if the settings leave nowhere to listen now. It takes no port.
+    pub fn new(options: &Options) -> Result<Self> {
+        let is_free = |ip| bound_sockets(ip, options).next().is_some();
+        allowed(options)?.into_iter().any(is_free).then(Self::default).ok_or_else(nowhere)
+    }
+
+    /// Listens on each allowed address of the host, and gives the routes, loopback first. New
+    /// sockets go to `serve`.
+    pub fn everywhere(
+        &mut self,
+        options: &Options,
+        serve: impl Fn(TcpListener),
+    ) -> Result<Vec<SocketAddr>> {
+        if self.everywhere.is_none() {
+            let listen = |ip| self.listen(ip, options, &serve);
+            let routes = allowed(options)?.into_iter().filter_map(listen).take(MOST_ROUTES);
+            self.everywhere = Some(routes.collect()).filter(|routes: &Vec<_>| !routes.is_empty());
+        }
+        self.everywhere.clone().ok_or_else(nowhere)
+    }
+
+    /// The same for `ip` alone. There is no route if the settings rule it out.
+    pub fn at(
+        &mut self,
+        ip: IpAddr,
+        options: &Options,
+        serve: impl Fn(TcpListener),
+    ) -> Result<Vec<SocketAddr>> {
+        let ip = ip.to_canonical();
+        // The loopback device has all of 127.0.0.0/8, though it lists one address.
+        let covers = |own: IpAddr| own == ip || own.is_loopback() && ip.is_loopback();
+        if !allowed(options)?.into_iter().any(covers) {
+            return Ok(Vec::new());
+        }
+        Ok(vec![self.listen(ip, options, serve).ok_or_else(nowhere)?])
+    }
+
+    fn listen(
+        &mut self,
+        ip: IpAddr,
+        options: &Options,
+        serve: impl Fn(TcpListener),
+    ) -> Option<SocketAddr> {
+        if let Some(&route) = self.open.iter().find(|route| route.ip() == ip) {
+            return Some(route);
+        }
+        // Every rank of a job may call at once, and the kernel caps this by its own limit. Another
+        // worker may have bound the same port, and the first to listen keeps it.
+        let listener = TcpListener::from(
+            bound_sockets(ip, options).find(|socket| net::listen(socket, i32::MAX).is_ok())?,
+        );
+        let route = listener.local_addr().ok()?;
+        self.open.push(route);
+        serve(listener);
+        Some(route)
+    }
+}
+
+/// The host's addresses that the settings allow, loopback first.
+fn allowed(options: &Options) -> Result<Vec<IpAddr>> {
     let mut found =
         if_addrs::get_if_addrs().map_err(|cause| Error::system("list network devices", cause))?;
     // A link-local IPv6 address needs a scope, which means nothing on another host.
@@ -18,19 +87,22 @@ pub fn listen(options: &Options) -> Result<Vec<TcpListener>> {
             && !matches!(device.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local())
     });
     found.sort_by_key(|device| (!device.is_loopback(), device.ip().is_ipv6()));
-    let ports = options.wireup_ports.clone().unwrap_or(0..=0);
-    let bind = |device: &if_addrs::Interface| {
-        let listener =
-            ports.clone().find_map(|port| TcpListener::bind((device.ip(), port)).ok())?;
-        // Every rank of a job may call at once, and the kernel caps this by its own limit.
-        rustix::net::listen(&listener, i32::MAX).ok()?;
-        listener.set_nonblocking(true).ok().map(|()| listener)
-    };
-    let listeners: Vec<_> = found.iter().filter_map(bind).take(MOST_ROUTES).collect();
-    if listeners.is_empty() {
-        let reason = "cannot listen for side channels on any address that \
-                      UCX_RC_VERBS_WIREUP_DEVICES and UCX_RC_VERBS_WIREUP_PORT_RANGE allow";
-        return Err(Error::new(ErrorKind::Failed, reason));
-    }
-    Ok(listeners)
+    Ok(found.iter().map(if_addrs::Interface::ip).collect())
+}
+
+/// A socket for each allowed port of `ip` on which nothing listens, made as it is asked for.
+fn bound_sockets(ip: IpAddr, options: &Options) -> impl Iterator<Item = OwnedFd> {
+    let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    options.wireup_ports.clone().unwrap_or(0..=0).filter_map(move |port| {
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let socket = net::socket_with(family, SocketType::STREAM, flags, None).ok()?;
+        sockopt::set_socket_reuseaddr(&socket, true).ok()?;
+        net::bind(&socket, &SocketAddr::new(ip, port)).ok().map(|()| socket)
+    })
+}
+
+fn nowhere() -> Error {
+    let reason = "cannot listen for side channels on any address that \
+                  UCX_RC_VERBS_WIREUP_DEVICES and UCX_RC_VERBS_WIREUP_PORT_RANGE allow";
+    Error::new(ErrorKind::Failed, reason)
 }

@@ -2,6 +2,7 @@
 //! sides of the mailbox; unlike a connection id it is never reused, so late mail finds nobody.
 
 use std::mem;
+use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -14,6 +15,8 @@ use crate::fabric::Pairing;
 use crate::queues::{Depot, Messenger, Station, Track};
 
 pub enum Command {
+    /// Callers are taken on this socket from now on.
+    Listen(TcpListener),
     /// Answered by `Joined` or `Closed`.
     Dial {
         channel: u64,
@@ -92,6 +95,11 @@ impl<T> Tray<T> {
     #[inline]
     pub fn seems_filled(&self) -> bool {
         self.filled.load(Ordering::Relaxed)
+    }
+
+    /// How many items have not been taken.
+    pub fn backlog(&self) -> usize {
+        self.items.lock().len()
     }
 
     pub fn take(&self) -> Vec<T> {

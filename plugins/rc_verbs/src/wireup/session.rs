@@ -16,7 +16,9 @@ pub struct Session {
     // Declared first, so that the peer hears of the end before its accesses go unanswered.
     pub line: Line,
     peer: Card,
-    /// The queue pairs that serve the peer's accesses.
+    /// Whether the peer has been accepted, and has yet to say `Ready`.
+    pub awaits_ready: bool,
+    /// The queue pairs that serve the peer's accesses, at most one for each pair of ports.
     targets: FxHashMap<Pairing, QueuePair>,
     /// Those for this side's accesses, until the peer has made their targets.
     asked: FxHashMap<Pairing, Half>,
@@ -24,17 +26,25 @@ pub struct Session {
 
 impl Session {
     pub fn new(channel: u64, line: Line, peer: Card) -> Self {
-        Self { channel, line, peer, targets: FxHashMap::default(), asked: FxHashMap::default() }
+        Self {
+            channel,
+            line,
+            peer,
+            awaits_ready: false,
+            targets: FxHashMap::default(),
+            asked: FxHashMap::default(),
+        }
     }
 
-    /// Answers the peer's `Hello`.
-    pub fn accept(&self, pairing: Pairing, other: End, stock: &mut Stock) -> Result<()> {
+    /// Connects a queue pair as the peer's `Hello` asks, hands it to the interface, and gives its end.
+    pub fn accept(&mut self, pairing: Pairing, other: End, stock: &mut Stock) -> Result<End> {
         let half = stock.for_messages(pairing.local)?;
         stock.join(&half, pairing, &self.peer, &other)?;
         let (channel, peer) = (self.channel, self.peer.clone());
         let messenger = Messenger::new(half.queue, pairing.local, channel, other.window.get());
         stock.mailbox.notices.put(Notice::Joined { channel, messenger, peer, dialled: false });
-        self.line.send(&Frame::Accept(half.end))
+        self.awaits_ready = true;
+        Ok(half.end)
     }
 
     /// An error ends the connection. A rail that cannot be made is none.
@@ -53,7 +63,11 @@ impl Session {
     pub fn serve(&mut self, stock: &mut Stock) -> Result<()> {
         while let Some(frame) = self.line.receive()? {
             match frame {
-                Frame::Ready => stock.mailbox.notices.put(Notice::Ready(self.channel)),
+                Frame::Ready if self.awaits_ready => {
+                    self.awaits_ready = false;
+                    stock.mailbox.notices.put(Notice::Ready(self.channel));
+                }
+                _ if self.awaits_ready => return Err(nonsense()),
                 Frame::WantRail { pairing, end } => {
                     let pairing = pairing.reversed();
                     let granted = self.grant(pairing, &end, stock);

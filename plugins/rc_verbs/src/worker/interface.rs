@@ -1,5 +1,6 @@
 //! A worker's connections: making and ending them, and sending on them.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread;
@@ -17,7 +18,7 @@ use super::progress::Nobody;
 use crate::fabric;
 use crate::host::Host;
 use crate::queues::{BATCH, Counts, Depot, MAX_MESSAGE, Messenger, Station};
-use crate::wireup::{Address, Agent, Command, Mailbox};
+use crate::wireup::{Address, Agent, Command, Limits, Mailbox};
 
 /// The key of the agent's bell in the epoll set. The other keys are ports.
 pub(super) const NOTICES: u64 = u64::MAX;
@@ -70,7 +71,7 @@ impl VerbsInterface {
             .map_err(|cause| Error::system("create an epoll set", cause))?;
         watch(&poller, mailbox.notices.bell(), NOTICES)?;
         Ok(Self {
-            agent: Agent::start(host, &mailbox)?,
+            agent: Agent::start(host, &mailbox, Limits::DEFAULT)?,
             host: Arc::clone(host),
             connections: Slab::new(),
             owners: FxHashMap::default(),
@@ -163,7 +164,11 @@ pub(super) fn watch(poller: &OwnedFd, descriptor: BorrowedFd<'_>, key: u64) -> R
 
 impl Interface for VerbsInterface {
     fn address(&self) -> Vec<u8> {
-        self.agent.address.to_bytes()
+        self.agent.listen(None)
+    }
+
+    fn address_at(&self, ip: IpAddr) -> Vec<u8> {
+        self.agent.listen(Some(ip))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -181,7 +186,7 @@ impl Interface for VerbsInterface {
 
     fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {
         let address = Address::parse(address)?;
-        let (own, peer) = (&self.agent.address.card, address.card.clone());
+        let (own, peer) = (&self.agent.card, address.card.clone());
         let Some(&pairing) = fabric::pair((0..).zip(&own.ports), (0..).zip(&peer.ports)).first()
         else {
             let reason = format!(

@@ -39,14 +39,14 @@ fn garbage_and_a_call_for_another_worker_are_turned_away() {
     // Nothing else listens in the guest.
     let door = [("RC_VERBS_WIREUP_DEVICES", "lo"), ("RC_VERBS_WIREUP_PORT_RANGE", "7100")];
     let (mut caller, mut called) = (Worker::open(&[]), Worker::open(&door));
+    let mut address = called.interface.address();
     for garbage in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[3, 0, 1, 1, 1], &[0, 0]] {
         let mut stranger = TcpStream::connect("127.0.0.1:7100").unwrap();
         stranger.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         stranger.write_all(garbage).unwrap();
         stranger.read_to_end(&mut Vec::new()).unwrap();
     }
-    let mut address = called.interface.address();
-    // The interface's id follows the version.
+    // The interface's secret follows the version.
     address[1] ^= 1;
     caller.interface.connect(&address, &Link::default()).unwrap();
     until(|| called.step().connected.is_empty() && !caller.step().closed.is_empty());
@@ -56,6 +56,27 @@ fn garbage_and_a_call_for_another_worker_are_turned_away() {
 
     caller.connect(&mut called);
     assert_eq!(called.seen.connected.len(), 1);
+}
+
+#[test]
+#[ignore = "needs Soft-RoCE: run cargo xtask test"]
+fn the_side_channel_listens_only_as_widely_as_its_address_was_given_out() {
+    let on = |port| Worker::open(&[("RC_VERBS_WIREUP_PORT_RANGE", port)]);
+    let listens =
+        |port| ["127.0.0.1", "192.0.2.1"].map(|ip| TcpStream::connect((ip, port)).is_ok());
+    let (mut caller, mut called) = (on("7101"), on("7102"));
+    assert_eq!(listens(7102), [false, false]);
+
+    let address = called.interface.address_at([127, 0, 0, 1].into());
+    caller.interface.connect(&address, &Link::default()).unwrap();
+    until(|| caller.step().connected.len() + called.step().connected.len() == 2);
+    assert_eq!([listens(7101), listens(7102)], [[false, false], [true, false]]);
+
+    called.interface.address();
+    assert_eq!(listens(7102), [true, true]);
+    let full = open(&[("RC_VERBS_WIREUP_PORT_RANGE", "7102")]).unwrap().interface();
+    let error = full.err().unwrap().to_string();
+    assert!(error.contains("UCX_RC_VERBS_WIREUP_PORT_RANGE"), "{error}");
 }
 
 #[test]

@@ -1,0 +1,248 @@
+//! The side channel, on loopback and the stand-in for libibverbs.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::epoll;
+use uct::plugin::Interface;
+use uct::{Error, ErrorKind, Result};
+use zerocopy::FromZeros;
+
+use super::frame::{End, Frame};
+use super::handshake::Handshake;
+use super::line::Line;
+use super::{Address, Agent, Limits, Mailbox};
+use crate::fabric::Pairing;
+use crate::host::tests::host;
+use crate::worker::harness::{Worker, until};
+
+const PAIRING: Pairing = Pairing { local: 0, remote: 0 };
+
+fn address_of(worker: &Worker) -> Address {
+    Address::parse(&worker.interface.address()).unwrap()
+}
+
+/// A socket of the test's own, and an address of `worker` that leads there instead.
+fn wrong_listener(worker: &Worker) -> (TcpListener, Vec<u8>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = Address { routes: vec![listener.local_addr().unwrap()], ..address_of(worker) };
+    (listener, address.to_bytes())
+}
+
+#[test]
+fn a_wrong_listener_that_passes_everything_on_gets_no_queue_pair() {
+    let [mut caller, mut called] = [(); 2].map(|()| Worker::open(&[]));
+    let ((listener, address), route) = (wrong_listener(&called), address_of(&called).routes[0]);
+    let relay = thread::spawn(move || {
+        let ends = [listener.accept().unwrap().0, TcpStream::connect(route).unwrap()];
+        let pass = |mut from: &TcpStream, mut to: &TcpStream| {
+            let _ = io::copy(&mut from, &mut to);
+            let _ = to.shutdown(Shutdown::Write);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| pass(&ends[0], &ends[1]));
+            pass(&ends[1], &ends[0]);
+        });
+    });
+    assert_eq!(caller.connect(&address).unwrap_err().kind(), ErrorKind::Unreachable);
+    relay.join().unwrap();
+    assert_eq!((called.step().connected, called.queue_pairs(), caller.queue_pairs()), (0, 0, 0));
+}
+
+#[test]
+fn what_a_dialler_tells_a_wrong_listener_is_of_no_use_at_the_right_one() {
+    let [mut caller, called] = [(); 2].map(|()| Worker::open(&[]));
+    let ((listener, address), route) = (wrong_listener(&called), address_of(&called).routes[0]);
+    // The wrong listener opens as the right one does.
+    let mut opening = [0; 4096];
+    let mut sample = TcpStream::connect(route).unwrap();
+    sample.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    let length = sample.read(&mut opening).unwrap();
+    caller.interface.connect(&address, &uct::Link::default()).unwrap();
+    let (mut dialler, mut told) = (listener.accept().unwrap().0, [0; 4096]);
+    dialler.write_all(&opening[..length]).unwrap();
+    let length = dialler.read(&mut told).unwrap();
+
+    // The replay is answered, or hung up on, once it has been dealt with.
+    let mut replay = TcpStream::connect(route).unwrap();
+    replay.write_all(&told[..length]).unwrap();
+    replay.shutdown(Shutdown::Write).unwrap();
+    let _ = replay.read_to_end(&mut Vec::new());
+    assert_eq!((called.queue_pairs(), caller.queue_pairs()), (0, 0));
+}
+
+#[test]
+fn a_listener_that_cannot_prove_itself_is_told_of_no_queue_pair() {
+    let [mut caller, called] = [(); 2].map(|()| Worker::open(&[]));
+    let (listener, address) = wrong_listener(&called);
+    caller.interface.connect(&address, &uct::Link::default()).unwrap();
+    let mut line = line(listener.accept().unwrap().0);
+    line.send(&Frame::Challenge([0; 16])).unwrap();
+    let Ok(Frame::Response { proof, .. }) = next(&mut line) else { panic!("no response") };
+    line.send(&Frame::Welcome(proof)).unwrap();
+    assert!(ending(&mut line).contains("closed the connection"));
+    until(|| !caller.step().closed.is_empty());
+    assert!(caller.seen.closed[0].to_string().contains("not the worker"));
+}
+
+fn line(stream: TcpStream) -> Line {
+    Line::new(stream, &epoll::create(epoll::CreateFlags::CLOEXEC).unwrap(), 0).unwrap()
+}
+
+fn next(line: &mut Line) -> Result<Frame> {
+    let mut frame = None;
+    until(|| {
+        frame = line.receive().transpose();
+        frame.is_some()
+    });
+    frame.unwrap()
+}
+
+/// Why the line ends, which must be the next thing that happens on it.
+#[track_caller]
+fn ending(line: &mut Line) -> String {
+    next(line).unwrap_err().to_string()
+}
+
+/// An agent whose worker is never called, and callers that go step by step.
+struct Called {
+    address: Address,
+    _agent: Agent,
+}
+
+impl Called {
+    fn start(limits: Limits) -> Self {
+        let (host, mailbox) = (Arc::new(host(&[], &[])), Arc::new(Mailbox::new().unwrap()));
+        let agent = Agent::start(&host, &mailbox, limits).unwrap();
+        Self { address: Address::parse(&agent.listen(None)).unwrap(), _agent: agent }
+    }
+
+    fn call(&self) -> Line {
+        line(TcpStream::connect(self.address.routes[0]).unwrap())
+    }
+
+    fn challenged(&self) -> Line {
+        let mut line = self.call();
+        assert!(matches!(next(&mut line), Ok(Frame::Challenge(_))));
+        line
+    }
+
+    fn proved(&self) -> Result<Line> {
+        let mut line = self.call();
+        let mut handshake = Handshake::AwaitsChallenge { route: self.address.routes[0] };
+        let mut outcome = Ok::<_, Error>(false);
+        until(|| {
+            outcome = handshake.advance(&mut line, &self.address.secret);
+            outcome != Ok(false)
+        });
+        outcome.map(|_| line)
+    }
+
+    fn hello(&self) -> Frame {
+        Frame::Hello { card: self.address.card.clone(), pairing: PAIRING, end: end() }
+    }
+
+    fn accepted(&self) -> Result<Line> {
+        let mut line = self.proved()?;
+        line.send(&self.hello())?;
+        assert!(matches!(next(&mut line)?, Frame::Accept(_)));
+        Ok(line)
+    }
+
+    /// A caller that has said `Ready` and has been given a rail.
+    fn connected(&self) -> Result<Line> {
+        let mut line = self.accepted()?;
+        line.send(&Frame::Ready)?;
+        ask_for_rail(&mut line).map(|()| line)
+    }
+}
+
+fn end() -> End {
+    End { window: 1.into(), ..End::new_zeroed() }
+}
+
+fn ask_for_rail(line: &mut Line) -> Result<()> {
+    line.send(&Frame::WantRail { pairing: PAIRING, end: end() })?;
+    next(line).map(|frame| assert!(matches!(frame, Frame::GrantRail { .. })))
+}
+
+#[test]
+fn a_caller_that_speaks_out_of_turn_is_turned_away() {
+    let called = Called::start(Limits::DEFAULT);
+    let rail = Frame::WantRail { pairing: PAIRING, end: end() };
+    for (mut line, frame) in [
+        (called.challenged(), called.hello()),
+        (called.challenged(), rail.clone()),
+        (called.proved().unwrap(), rail.clone()),
+        (called.accepted().unwrap(), rail),
+        (called.connected().unwrap(), Frame::Ready),
+        (called.connected().unwrap(), called.hello()),
+    ] {
+        line.send(&frame).unwrap();
+        assert!(ending(&mut line).contains("makes no sense"), "{frame:?}");
+    }
+}
+
+#[test]
+fn a_frame_that_is_slipped_in_after_the_proof_ends_the_side_channel() {
+    let called = Called::start(Limits::DEFAULT);
+    let route = called.address.routes[0];
+    let mut stream = TcpStream::connect(route).unwrap();
+    let (mut line, mut handshake) =
+        (line(stream.try_clone().unwrap()), Handshake::AwaitsChallenge { route });
+    until(|| handshake.advance(&mut line, &called.address.secret).unwrap());
+    let body = called.hello().to_bytes();
+    stream.write_all(&[&(body.len() as u16).to_le_bytes(), &body[..], &[0; 32]].concat()).unwrap();
+    assert!(ending(&mut line).contains("not the peer's"));
+}
+
+#[test]
+fn a_caller_that_stops_at_any_step_is_dropped_at_its_deadline_and_a_connected_one_is_not() {
+    let called = Called::start(Limits { timeout: Duration::from_millis(300), ..Limits::DEFAULT });
+    // On a busy machine the deadline can pass before the step is reached.
+    let reach =
+        |step: fn(&Called) -> Result<Line>| (0..200).find_map(|_| step(&called).ok()).unwrap();
+    let mut connected = reach(Called::connected);
+    for mut line in [called.challenged(), reach(Called::proved), reach(Called::accepted)] {
+        ending(&mut line);
+    }
+    ask_for_rail(&mut connected).unwrap();
+}
+
+#[test]
+fn the_oldest_silent_caller_makes_way_for_one_with_a_proof() {
+    let timeout = Duration::from_secs(3600);
+    let called = Called::start(Limits { callers: 2, timeout, ..Limits::DEFAULT });
+    let [mut oldest, mut other] = [(); 2].map(|()| called.challenged());
+    called.connected().unwrap();
+    ending(&mut oldest);
+    assert_eq!(other.receive(), Ok(None));
+}
+
+#[test]
+fn callers_with_a_proof_hold_a_bounded_number_of_queue_pairs_while_the_worker_is_away() {
+    let timeout = Duration::from_secs(3600);
+    let called = Called::start(Limits { unready: 3, timeout, ..Limits::DEFAULT });
+    let mut lines = [(); 4].map(|()| called.accepted().unwrap());
+    assert!(ending(&mut lines[0]).contains("too long"));
+    assert_eq!(lines[1].receive(), Ok(None));
+    let refusal = (0..9).find_map(|_| called.accepted().err()).unwrap();
+    assert!(refusal.to_string().contains("too many connections"), "{refusal}");
+}
+
+#[test]
+fn an_address_at_one_ip_names_no_other_and_leads_to_the_worker() {
+    let [mut caller, mut called] = [(); 2].map(|()| Worker::open(&[]));
+    let ip = Ipv4Addr::new(127, 0, 0, 2);
+    let address = called.interface.address_at(ip.into());
+    let routes = Address::parse(&address).unwrap().routes;
+    assert_eq!(routes.iter().map(SocketAddr::ip).collect::<Vec<_>>(), [ip]);
+    assert_eq!(called.interface.address_at(ip.to_ipv6_mapped().into()), address);
+    caller.connect(&address).unwrap();
+    until(|| called.step().connected == 1);
+    // The settings allow loopback only.
+    assert_eq!(called.interface.address_at(Ipv4Addr::new(192, 0, 2, 1).into()), []);
+}
