@@ -5,6 +5,7 @@
 mod absence;
 mod addresses;
 mod gpu;
+mod keys;
 mod lost_rails;
 mod memory;
 mod neighbours;

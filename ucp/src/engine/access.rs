@@ -1,6 +1,5 @@
 //! A transport's puts, gets and atomics, and the registrations that they need.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +13,7 @@ use uct::{
 use super::ports::{Holder, Route};
 use super::tokens::{Continuation, Site};
 use super::{Engine, OpId, PeerKey, Task, Then};
-use crate::memory::{Pieces, Registrations, Runs, pair_by_owners};
+use crate::memory::{Extents, Pieces, Registrations, Runs, pair_by_owners};
 use crate::select::Lanes;
 use crate::wire::{Card, Remote};
 use crate::{Error, ErrorKind, Result};
@@ -85,18 +84,23 @@ impl Engine {
         &self,
         lane: &Arc<Domain>,
         runs: &Runs,
-        range: Range<usize>,
-        rights: Rights,
-        revocable: bool,
+        extents: Extents,
     ) -> Result<Registrations> {
         let memory = &self.resources.memory;
-        memory.registrations.register(&memory.domains, lane, runs, range, rights, revocable).map_err(|error| {
+        memory.registrations.register(&memory.domains, lane, runs, extents).map_err(|error| {
             if runs.class.is_host() {
                 return error;
             }
-            let reason = format!("{} cannot reach {} memory directly: {error}", lane.name(), runs.class.memory_type);
+            let reason = format!(
+                "{} cannot reach {} memory directly: {error}",
+                lane.name(),
+                runs.class.memory_type
+            );
             if self.may_stage(lane) && !self.resources.warned_of_staging.swap(true, Relaxed) {
-                log!(Warn, "GPU transfers are staged through the host, which is slower, because {reason}");
+                log!(
+                    Warn,
+                    "GPU transfers are staged through the host, which is slower, because {reason}"
+                );
             }
             Error::new(ErrorKind::Failed, reason)
         })
@@ -136,17 +140,15 @@ impl Engine {
             };
         }
         let (here, there) = (local_at..local_at + length, remote_at..remote_at + length);
-        let registered = self.register(lane, local, here.clone(), Rights::empty(), false);
+        let registered =
+            self.register(lane, local, Extents::new(local, here.clone(), Rights::empty()));
         let posts = registered.map(Arc::new).and_then(|registrations| {
             let groups =
                 pair_by_owners(local.list.slice(here), remote.list.slice(there), direction);
             let post = |((own, theirs), pieces)| {
-                let handle = registrations
-                    .iter()
-                    .find(|(owner, _)| *owner == own)
-                    .map(|(_, registration)| registration.handle());
+                let handle = registrations.of(own).map(|registration| registration.handle());
                 let keys = (
-                    Arc::clone(&registrations),
+                    Some(Arc::clone(&registrations)),
                     handle.ok_or_else(no_key)?,
                     remote.key(theirs).ok_or_else(no_key)?.to_vec(),
                 );
@@ -156,20 +158,39 @@ impl Engine {
         });
         match posts {
             Err(error) => then(self, Err(error)),
-            Ok(mut posts) if posts.len() == 1 => self.post_access(peer, op, posts.remove(0), then),
-            Ok(posts) => {
-                // One more than there are, so that it cannot end before the last is posted.
-                let joint =
-                    Arc::new(Joint(Mutex::new((posts.len() + 1, None, Some(Box::new(then))))));
-                for post in posts {
-                    let joint = Arc::clone(&joint);
-                    self.post_access(peer, op, post, move |engine, result| {
-                        joint.end_one(engine, result)
-                    });
-                }
-                joint.end_one(self, Ok(()));
-            }
+            Ok(posts) => self.post_all(peer, op, posts, then),
         }
+    }
+
+    /// Has the peer's NIC confirm that each of `keys` lives, and then calls `then`.
+    pub(super) fn check_keys(
+        &mut self,
+        (peer, op): (PeerKey, OpId),
+        keys: Vec<Vec<u8>>,
+        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
+    ) {
+        let check = |key| poster(Direction::Get, Pieces::new(), Some((None, 0, key)));
+        self.post_all(peer, op, keys.into_iter().map(check).collect(), then);
+    }
+
+    /// Posts accesses that end as one.
+    fn post_all(
+        &mut self,
+        peer: PeerKey,
+        op: OpId,
+        mut posts: Vec<impl Post>,
+        then: impl FnOnce(&mut Self, Result<()>) + Send + 'static,
+    ) {
+        if posts.len() == 1 {
+            return self.post_access(peer, op, posts.remove(0), then);
+        }
+        // One more than there are, so that it cannot end before the last is posted.
+        let joint = Arc::new(Joint(Mutex::new((posts.len() + 1, None, Some(Box::new(then))))));
+        for post in posts {
+            let joint = Arc::clone(&joint);
+            self.post_access(peer, op, post, move |engine, result| joint.end_one(engine, result));
+        }
+        joint.end_one(self, Ok(()));
     }
 
     /// As [`Engine::access`], over a lane that does not register.
@@ -265,11 +286,11 @@ impl Engine {
     }
 }
 
-/// `keys` are the local registrations, the handle among them, and the peer's key.
+/// `keys` are the local registrations if any, the handle among them, and the peer's key.
 fn poster(
     direction: Direction,
     pieces: Pieces,
-    keys: Option<(Arc<Registrations>, u64, Vec<u8>)>,
+    keys: Option<(Option<Arc<Registrations>>, u64, Vec<u8>)>,
 ) -> impl Post {
     move |interface: &mut Interface, connection, token| {
         let mut access = Access::new(direction, &pieces);

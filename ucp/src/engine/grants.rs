@@ -12,7 +12,9 @@ use uct::Span;
 use super::limits::MOST_QUESTIONS;
 use super::peer::State;
 use super::{Engine, PeerKey, PeerRef};
-use crate::memory::{Class, Exposed, Lease, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
+use crate::memory::{
+    Class, Exposed, Extents, Lease, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits,
+};
 use crate::select::Lanes;
 use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Access, Error, ErrorKind, Result};
@@ -131,9 +133,14 @@ impl Engine {
             lanes.registrar(exposed.runs().class).filter(|_| lanes.leases().is_err())
         {
             let (runs, access) = (exposed.runs(), exposed.access());
+            // A NIC's put into a GPU ends with a read, so with no right to that it goes by messages.
+            if access == Access::Write && !runs.class.is_host() {
+                return Err(refused());
+            }
             let mut remote =
                 Remote::new(runs.class.without(Traits::EXPORTABLE), 0, runs.list.clone());
-            let register = || self.register(lane, runs, 0..runs.len(), access.rights(), true);
+            let register =
+                || self.register(lane, runs, Extents::new(runs, 0..runs.len(), access.rights()));
             exposed.with_registrations(lane, register, |registrations| {
                 remote.set_keys(registrations)
             })?;

@@ -196,6 +196,8 @@ impl Engine {
         if done && let Some(offer) = session.offers.remove(offer_key(header.word)) {
             session.flow.offered -= offer.weight;
             session.flow.serving -= usize::from(offer.is_reply);
+            // Its keys die before the caller has the buffer back.
+            drop(offer);
             self.release(op);
         }
         Ok(())

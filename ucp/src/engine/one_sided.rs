@@ -150,27 +150,30 @@ impl Engine {
             Err(error) => return self.release_with(op, Err(error)),
         };
         let length = layout.len();
-        Move { peer: key, op, way, direction, local: (&local, 0), remote: (&remote, 0), length }
-            .run(self, move |engine, result| {
-                drop(entered);
-                match (engine.peers.open(key), result) {
-                    (Ok(session), Ok(())) => session.count_access(protocol, direction, length),
-                    (Ok(session), Err(error)) => {
-                        session.fall_back(protocol, &error);
-                        return engine.defer(move |engine| {
-                            engine.attempt_access(
-                                key,
-                                op,
-                                direction,
-                                targets,
-                                excluded.with(protocol),
-                            )
-                        });
-                    }
-                    (Err(gone), result) => engine.ops.blame(op, result.err().unwrap_or(gone)),
+        // A NIC refuses only the blocks of a region that has gone, so a list checks them all first.
+        let is_list = way == direct::Way::Access && targets.regions().len() > 1;
+        let keys: Vec<_> =
+            remote.each_key().filter(|_| is_list).map(|(_, key)| key.to_vec()).collect();
+        let end = move |engine: &mut Self, result| {
+            drop(entered);
+            match (engine.peers.open(key), result) {
+                (Ok(session), Ok(())) => session.count_access(protocol, direction, length),
+                (Ok(session), Err(error)) => {
+                    session.fall_back(protocol, &error);
+                    return engine.defer(move |engine| {
+                        engine.attempt_access(key, op, direction, targets, excluded.with(protocol))
+                    });
                 }
-                engine.release(op);
-            });
+                (Err(gone), result) => engine.ops.blame(op, result.err().unwrap_or(gone)),
+            }
+            engine.release(op);
+        };
+        let run = move |engine: &mut Self, checked: Result<()>| {
+            let (local, remote) = ((&local, 0), (&remote, 0));
+            let step = Move { peer: key, op, way, direction, local, remote, length };
+            if checked.is_ok() { step.run(engine, end) } else { end(engine, checked) }
+        };
+        if keys.is_empty() { run(self, Ok(())) } else { self.check_keys((key, op), keys, run) }
     }
 
     /// Picks a protocol that needs nothing of the target, if there is one, and holds the leases.
@@ -191,6 +194,12 @@ impl Engine {
             return Ok(None);
         };
         if grants.iter().any(|grant| grant.remote.class.memory_type != class.memory_type) {
+            return Ok(None);
+        }
+        // Only a key that may be read can be checked. Otherwise the owner checks the list.
+        let is_blind =
+            |grant: &&Arc<Grant>| grant.access == Access::Write && !grant.remote.keys.is_empty();
+        if grants.len() > 1 && grants.iter().any(is_blind) {
             return Ok(None);
         }
         let (source, sink) = if direction == Direction::Put { (own, class) } else { (class, own) };

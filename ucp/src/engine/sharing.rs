@@ -17,7 +17,9 @@ use super::limits::{MOST_EXPORTS, warn_of_limit};
 use super::peer::Session;
 use super::{Engine, Outgoing, PeerKey};
 use crate::counters::Tally;
-use crate::memory::{Allocation, Class, Registrations, RunList, Runs, Shift, Traits, releases};
+use crate::memory::{
+    Allocation, Class, Extents, Registrations, RunList, Runs, Shift, Traits, releases,
+};
 use crate::select::Lanes;
 use crate::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use crate::{Error, ErrorKind, Result};
@@ -187,9 +189,16 @@ impl Engine {
         // Memory that can be mapped is never worth a NIC's while.
         let registrar =
             lanes.registrar(remote.class).filter(|_| lanes.mapper(remote.class).is_err());
-        match registrar
-            .map(|lane| (lane, self.register(lane, runs, range, rights, rights != Rights::READ)))
-        {
+        let length = range.len();
+        let registered = registrar.and_then(|lane| {
+            let (extents, costs) = (Extents::new(runs, range, rights), lane.attributes());
+            // No key covers a gap, and a key for each of many short blocks costs more than a copy.
+            let is_copied = rights == Rights::READ
+                && (runs.class.is_host() || self.may_stage(lane))
+                && extents.gaps() as f64 * costs.register.overhead > costs.message.seconds(length);
+            (!is_copied).then(|| (lane, self.register(lane, runs, extents)))
+        });
+        match registered {
             Some((_, Ok(registrations))) => {
                 remote.set_keys(&registrations);
                 return Ok(registrations);

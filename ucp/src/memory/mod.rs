@@ -47,7 +47,7 @@ pub(crate) use pairing::{Pieces, pair_by_owners};
 pub use place::Memory;
 pub(crate) use pool::{Pool, Slot};
 pub use region::Region;
-pub(crate) use registrations::{RegistrationCache, Registrations};
+pub(crate) use registrations::{Extents, RegistrationCache, Registrations};
 pub(crate) use run_list::{Run, RunList, Shift};
 pub(crate) use runs::Runs;
 pub use target::Target;

@@ -2,7 +2,8 @@
 //!
 //! A registration that is kept lives in its [`Allocation`], so it goes with the memory and cannot
 //! be found for whatever takes its address. Memory with no allocation is registered for one
-//! transfer. So is any that a peer may write: releasing the registration is what revokes its key.
+//! transfer. Only registrations for local use are kept. One that has a key covers just the bytes that
+//! are offered, and releasing it is what revokes that key.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,33 +15,83 @@ use smallvec::SmallVec;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType};
 use uct::{Capabilities, Dmabuf, Domain, RegisterRequest, Registration, Rights};
 
+use super::run_list::Run;
 use super::{Allocation, Runs};
 use crate::domains::Domains;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// An allocation's registrations are searched one by one, so it keeps no more than this.
 const MOST_FOR_ONE: usize = 64;
 
-/// The registrations that cover some runs, one for each of their owners.
+/// The most keys that a list with gaps may take.
+const MOST_KEYS: usize = 1 << 14;
+
+/// The owner and the first address of the bytes that a registration is for.
+type Start = (u64, usize);
+
+/// The registrations that cover some runs.
 #[derive(Debug, Default)]
 pub(crate) struct Registrations {
-    each: SmallVec<[(u64, Arc<Registration>); 1]>,
+    /// In the order of their starts.
+    each: SmallVec<[(Start, Arc<Registration>); 1]>,
     /// After the registrations, so that it is dropped after them.
     _memory: SmallVec<[Arc<Allocation>; 1]>,
 }
 
 impl Registrations {
+    /// Gives each its name, which is unlike that of any allocation.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &Registration)> {
-        self.each.iter().map(|(owner, registration)| (*owner, &**registration))
+        self.each.iter().enumerate().map(|(index, (_, made))| (!(index as u64), &**made))
+    }
+
+    /// The name of the one that covers `run`, which is among those that were registered.
+    pub fn name(&self, run: Run) -> u64 {
+        let place = (run.owner, run.span.address);
+        !(self.each.partition_point(|(start, _)| *start <= place) as u64 - 1)
+    }
+
+    /// The one for local use of `owner`'s runs.
+    pub fn of(&self, owner: u64) -> Option<&Registration> {
+        self.each.iter().find(|((its_owner, _), _)| *its_owner == owner).map(|(_, made)| &**made)
+    }
+}
+
+/// The address ranges to register for some runs, each within one owner.
+pub(crate) struct Extents {
+    /// In the order of their owners, and then of their addresses.
+    ranges: Vec<(u64, Range<usize>)>,
+    rights: Rights,
+}
+
+impl Extents {
+    /// For local use, one for each owner spans `range` of `runs`. With `rights`, they are exactly
+    /// those bytes.
+    pub fn new(runs: &Runs, range: Range<usize>, rights: Rights) -> Self {
+        let mut ranges: Vec<_> =
+            runs.list.slice(range).map(|run| (run.owner, run.span.range())).collect();
+        ranges.sort_unstable_by_key(|(owner, range)| (*owner, range.start));
+        ranges.dedup_by(|(owner, next), (last_owner, last)| {
+            let joins = owner == last_owner && (rights.is_empty() || next.start <= last.end);
+            if joins {
+                last.end = last.end.max(next.end);
+            }
+            joins
+        });
+        Self { ranges, rights }
+    }
+
+    /// How many more there are than owners.
+    pub fn gaps(&self) -> usize {
+        self.ranges.windows(2).filter(|pair| pair[0].0 == pair[1].0).count()
     }
 }
 
 /// The registrations that one allocation keeps, the least recently used first.
 #[derive(Debug, Default)]
 pub(super) struct Kept {
-    entries: Vec<(usize, Rights, Arc<Registration>)>,
+    entries: Vec<(usize, Arc<Registration>)>,
     /// The domains that have refused it, and why. They are not asked again.
-    refusals: Vec<(usize, crate::Error)>,
+    refusals: Vec<(usize, Error)>,
 }
 
 /// Bounds what all the allocations of a context keep.
@@ -56,44 +107,38 @@ impl RegistrationCache {
         Self { kept: Mutex::default(), capacity }
     }
 
-    /// Registers `range` of `runs` with `domain`. With `rights`, a peer can reach from the first to
-    /// the last of those bytes in each allocation, and no more. `revocable` ones are never shared.
+    /// Registers `extents` of `runs` with `domain`.
     pub fn register(
         &self,
         domains: &Domains,
         domain: &Arc<Domain>,
         runs: &Runs,
-        range: Range<usize>,
-        rights: Rights,
-        revocable: bool,
+        extents: Extents,
     ) -> Result<Registrations> {
-        let mut hulls: Vec<(u64, Range<usize>)> =
-            runs.list.slice(range).map(|run| (run.owner, run.span.range())).collect();
-        hulls.sort_unstable_by_key(|(owner, _)| *owner);
-        hulls.dedup_by(|(owner, next), (first_owner, hull)| {
-            if owner == first_owner {
-                *hull = hull.start.min(next.start)..hull.end.max(next.end);
-            }
-            owner == first_owner
-        });
-
+        if extents.gaps() >= MOST_KEYS {
+            let reason = format!("a list whose blocks each need a key has at most {MOST_KEYS}");
+            return Err(Error::new(ErrorKind::Exhausted, reason));
+        }
+        let Extents { ranges, rights } = extents;
         let keep = self.capacity > 0
             && domain.attributes().can(Capabilities::KEEP_REGISTRATIONS)
-            && !revocable;
+            && rights.is_empty();
         let mut made = Registrations { each: SmallVec::new(), _memory: runs.allocations.clone() };
-        for (owner, hull) in hulls {
+        for (owner, range) in ranges {
+            let start = (owner, range.start);
             let registration =
                 match runs.allocations.iter().find(|allocation| allocation.serial() == owner) {
                     Some(allocation) => {
-                        self.register_within(domains, domain, allocation, hull, rights, keep)?
+                        self.register_within(domains, domain, allocation, range, rights, keep)?
                     }
                     None => {
-                        let mut heap = MemoryInfo::new(MemoryType::HOST, hull.start, hull.len(), 0);
+                        let mut heap =
+                            MemoryInfo::new(MemoryType::HOST, range.start, range.len(), 0);
                         heap.flags = MemoryFlags::CPU;
-                        self.make(domains, domain, &heap, hull, rights)?
+                        self.make(domains, domain, &heap, range, rights)?
                     }
                 };
-            made.each.push((owner, registration));
+            made.each.push((start, registration));
         }
         Ok(made)
     }
@@ -109,16 +154,13 @@ impl RegistrationCache {
     ) -> Result<Arc<Registration>> {
         let (info, by) = (allocation.info(), Arc::as_ptr(domain) as usize);
         let mut kept = allocation.registrations.lock();
-        let serves = |covered: Range<usize>| {
-            covered == wanted
-                || (rights.is_empty() && covered.start <= wanted.start && wanted.end <= covered.end)
-        };
-        let hit = kept.entries.iter().rposition(|(its_by, its_rights, made)| {
-            keep && (*its_by, *its_rights) == (by, rights) && serves(made.span().range())
-        });
+        let serves =
+            |covered: Range<usize>| covered.start <= wanted.start && wanted.end <= covered.end;
+        let hit = (kept.entries.iter())
+            .rposition(|(its_by, made)| keep && *its_by == by && serves(made.span().range()));
         if let Some(index) = hit {
             kept.entries[index..].rotate_left(1);
-            return Ok(Arc::clone(&kept.entries[kept.entries.len() - 1].2));
+            return Ok(Arc::clone(&kept.entries[kept.entries.len() - 1].1));
         }
         if let Some((_, refusal)) = kept.refusals.iter().find(|(refused_by, _)| *refused_by == by) {
             return Err(refusal.clone());
@@ -126,7 +168,7 @@ impl RegistrationCache {
         drop(kept);
 
         // Only local use is widened, and only where that will pay.
-        let widened = (keep && rights.is_empty()).then(|| {
+        let widened = keep.then(|| {
             if info.memory_type == MemoryType::HOST {
                 info.range()
             } else {
@@ -148,7 +190,7 @@ impl RegistrationCache {
             if kept.entries.len() == MOST_FOR_ONE {
                 kept.entries.remove(0);
             }
-            kept.entries.push((by, rights, Arc::clone(&registration)));
+            kept.entries.push((by, Arc::clone(&registration)));
             drop(kept);
             self.trim(self.capacity - 1);
             self.kept.lock().push_back((Arc::downgrade(allocation), Arc::downgrade(&registration)));
@@ -214,7 +256,7 @@ impl RegistrationCache {
                 .registrations
                 .lock()
                 .entries
-                .retain(|(.., made)| Arc::as_ptr(made) != registration.as_ptr());
+                .retain(|(_, made)| Arc::as_ptr(made) != registration.as_ptr());
         }
         excess > 0
     }

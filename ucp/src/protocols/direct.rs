@@ -100,8 +100,13 @@ fn access(inputs: &Inputs<'_>, actor: Side, own: Class, other: Class) -> Result<
         let keeps =
             inputs.config.keep_registrations && attributes.can(Capabilities::KEEP_REGISTRATIONS);
         let kept = |class: Class| keeps && class.has(Traits::KEEPABLE);
-        // A region has its keys already, and a sink that is lent gets new ones each time.
-        let other_is_ready = inputs.situation.one_sided || (actor == Side::Receiver && kept(other));
+        // A region or an announced message has its keys already. A sink that is lent gets new ones.
+        let other_is_ready = inputs.situation.one_sided || actor == Side::Receiver;
+        if !other_is_ready && !other.is_host() {
+            return Err(
+                "a put into a GPU ends with a read, and the sender may not read the buffer".into(),
+            );
+        }
         for _ in [kept(own), other_is_ready].into_iter().filter(|ready| !ready) {
             estimate = estimate.then(attributes.register);
         }

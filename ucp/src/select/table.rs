@@ -99,11 +99,16 @@ fn eager_below(inputs: &Inputs<'_>, rows: &[Row]) -> usize {
         Some(Limit::Infinite) => usize::MAX,
         Some(Limit::Auto) | None => {
             let eager = eager::estimate(inputs);
-            let beaten_from = |row: &Row| match row.estimate.cost.seconds(row.from)
-                < eager.cost.seconds(row.from)
-            {
-                true => Some(row.from),
-                false => overtakes(&row.estimate, &eager).map(|length| length.max(row.from)),
+            // An announcement makes keys, whichever protocol follows it.
+            let (lanes, source) = (inputs.lanes, inputs.situation.source);
+            let keys = lanes.registrar(source).filter(|_| lanes.mapper(source).is_err());
+            let beaten_from = |row: &Row| {
+                let costs = keys.map(|lane| lane.attributes().register);
+                let announced = costs.into_iter().fold(row.estimate.clone(), Estimate::then);
+                match announced.cost.seconds(row.from) < eager.cost.seconds(row.from) {
+                    true => Some(row.from),
+                    false => overtakes(&announced, &eager).map(|length| length.max(row.from)),
+                }
             };
             rows.iter().filter_map(beaten_from).fold(LONGEST_EAGER_BY_COST + 1, usize::min)
         }

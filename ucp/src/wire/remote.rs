@@ -29,8 +29,12 @@ impl Remote {
         Self { class, gpu, list, keys: Box::default() }
     }
 
+    /// Adds the keys of its registrations, which become the owners of their runs.
     pub fn set_keys(&mut self, registrations: &Registrations) {
-        let keys = registrations.iter().map(|(owner, registration)| (owner, registration.key()));
+        let mut list = RunList::default().reopen(self.list.count());
+        self.list.iter().for_each(|run| list.push(registrations.name(run), run.span));
+        self.list = list.finish();
+        let keys = registrations.iter().map(|(name, registration)| (name, registration.key()));
         self.keys = keys.flat_map(key_entry).collect();
     }
 
@@ -38,7 +42,7 @@ impl Remote {
         self.each_key().find(|(its_owner, _)| *its_owner == owner).map(|(_, key)| key)
     }
 
-    fn each_key(&self) -> impl Iterator<Item = (u64, &[u8])> {
+    pub fn each_key(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let mut reader = Reader(&self.keys);
         std::iter::from_fn(move || {
             let (owner, length): (u64, u16) = (reader.value().ok()?, reader.value().ok()?);

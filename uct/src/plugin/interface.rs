@@ -157,7 +157,8 @@ pub unsafe trait Bulk {
 /// It touches only the pieces that it was given, and never after the operation has ended, its
 /// connection was disconnected or the interface was dropped.
 pub unsafe trait RemoteAccess {
-    /// Starts a put or get. After an error, some pieces may have been moved.
+    /// Starts a put or get. After an error, some pieces may have been moved. On a transport that
+    /// registers, a get of no pieces checks its key: it fails if that can no longer be read.
     ///
     /// # Safety
     /// The local side of each piece, and its registration, are valid until the operation ends. The

@@ -15,6 +15,8 @@ struct Header {
     host: U64,
     address: U64,
     length: U64,
+    /// The address by which the NIC knows the first byte.
+    iova: U64,
     rights: u8,
     on_device: u8,
     doors: u8,
@@ -39,7 +41,7 @@ impl<'a> Key<'a> {
     pub(super) fn write(
         bytes: &mut Vec<u8>,
         host: u64,
-        span: Span,
+        (span, iova): (Span, u64),
         rights: Rights,
         on_device: bool,
         doors: &[Door],
@@ -48,6 +50,7 @@ impl<'a> Key<'a> {
             host: host.into(),
             address: (span.address as u64).into(),
             length: (span.length as u64).into(),
+            iova: iova.into(),
             rights: rights.bits() as u8,
             on_device: on_device.into(),
             doors: doors.len() as u8,
@@ -61,6 +64,7 @@ impl<'a> Key<'a> {
         let key = Header::ref_from_prefix(bytes).ok().and_then(|(header, rest)| {
             let (doors, _) =
                 <[Door]>::ref_from_prefix_with_elems(rest, header.doors.into()).ok()?;
+            header.iova.get().checked_add(header.length.get())?;
             (1..=MOST_RAILS).contains(&doors.len()).then_some(Self { header, doors })
         });
         let problem = match key {
@@ -79,6 +83,16 @@ impl<'a> Key<'a> {
 
     pub fn on_device(&self) -> bool {
         self.header.on_device != 0
+    }
+
+    /// The address of its first byte.
+    pub fn start(&self) -> u64 {
+        self.header.address.get()
+    }
+
+    /// How the peer's NIC knows `address`, which is within bounds.
+    pub fn iova(&self, address: u64) -> u64 {
+        self.header.iova.get() + (address - self.start())
     }
 
     pub fn check_bounds(&self, address: u64, length: u64) -> Result<()> {

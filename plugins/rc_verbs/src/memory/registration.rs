@@ -12,11 +12,13 @@ use ucs::settings::Ternary;
 use uct::{Error, ErrorKind, RegisterRequest, Result, Rights, Span};
 
 use super::key::{Door, Key};
-use crate::host::Host;
+use crate::host::{Host, random};
 use crate::verbs::{Adapter, Limits, Region, pinning_failure};
 
 pub struct Registration {
     span: Span,
+    /// The address by which its devices know the first byte.
+    iova: u64,
     /// Whether it is a GPU's memory, where a write shows only once a read has followed it.
     pub on_device: bool,
     /// False for pages that the process itself may only read.
@@ -41,11 +43,19 @@ impl Registration {
         if memory.kind == MemoryKind::MANAGED {
             return unsupported("managed memory migrates, so a NIC cannot be given its pages");
         }
+        let peers_write = request.rights.intersects(Rights::WRITE | Rights::ATOMIC);
+        if on_device && peers_write && !request.rights.contains(Rights::READ) {
+            return unsupported(
+                "a peer flushes its writes to a GPU by reading, and this one may not",
+            );
+        }
+        let is_hidden = !request.rights.is_empty() && host.api.knows_iova();
         let rails = host.rails(memory.pci.known().filter(|_| on_device));
         // Atomics are atomic only among those that one device carries out.
         let atomic = request.rights.contains(Rights::ATOMIC);
         let mut made = Self {
             span: request.span,
+            iova: if is_hidden { random_iova(request.span)? } else { request.span.address as u64 },
             on_device,
             writable: true,
             limits: Limits::WIDEST,
@@ -85,12 +95,12 @@ impl Registration {
         adapter: &Arc<Adapter>,
         request: &RegisterRequest<'_>,
     ) -> Result<Region> {
-        let (span, flags) = (request.span, self.flags(host, request.rights));
+        let (span, iova, flags) = (request.span, self.iova, self.flags(host, request.rights));
         if self.on_device {
             let dmabuf = request.dmabuf.as_ref().filter(|_| host.options.dmabuf);
             // SAFETY: by this function's contract.
             let imported =
-                dmabuf.map(|dmabuf| unsafe { Region::import(adapter, span, dmabuf, flags) });
+                dmabuf.map(|dmabuf| unsafe { Region::import(adapter, span, iova, dmabuf, flags) });
             let refusal = match imported {
                 Some(Ok(region)) => return Ok(region),
                 Some(Err(cause)) => cause,
@@ -100,18 +110,20 @@ impl Registration {
                 None => io::Error::other("UCX_IB_DMABUF=n"),
             };
             // SAFETY: by this function's contract.
-            return unsafe { Region::pin(adapter, span, flags) }
+            return unsafe { Region::pin(adapter, span, iova, flags) }
                 .map_err(|cause| no_gpu_direct(adapter, &refusal, &cause));
         }
         let peers_write = request.rights.intersects(Rights::WRITE | Rights::ATOMIC);
         // SAFETY: by this function's contract.
-        let pinned = unsafe { Region::pin(adapter, span, flags) }.or_else(|cause| {
+        let pinned = unsafe { Region::pin(adapter, span, iova, flags) }.or_else(|cause| {
             if peers_write || Errno::from_io_error(&cause) != Some(Errno::FAULT) {
                 return Err(cause);
             }
             self.writable = false;
             // SAFETY: by this function's contract.
-            unsafe { Region::pin(adapter, span, Flags(flags.0 & !Flags::IBV_ACCESS_LOCAL_WRITE.0)) }
+            unsafe {
+                Region::pin(adapter, span, iova, Flags(flags.0 & !Flags::IBV_ACCESS_LOCAL_WRITE.0))
+            }
         });
         pinned.map_err(|cause| {
             pinning_failure(&format!("register {} bytes with {}", span.length, adapter.name), cause)
@@ -125,10 +137,8 @@ impl Registration {
             Ternary::Try => !peers_write && !self.on_device,
             Ternary::No => false,
         };
-        // A peer makes its writes visible to the GPU by reading a byte back.
-        let readable = rights.contains(Rights::READ) || self.on_device && peers_write;
         let wanted = [
-            (readable, Flags::IBV_ACCESS_REMOTE_READ),
+            (rights.contains(Rights::READ), Flags::IBV_ACCESS_REMOTE_READ),
             (rights.contains(Rights::WRITE), Flags::IBV_ACCESS_REMOTE_WRITE),
             (rights.contains(Rights::ATOMIC), Flags::IBV_ACCESS_REMOTE_ATOMIC),
             (relaxed, Flags::IBV_ACCESS_RELAXED_ORDERING),
@@ -143,12 +153,22 @@ impl Registration {
             key: region.remote_key.into(),
         };
         let doors: SmallVec<[Door; 2]> = self.regions.iter().map(door).collect();
-        Key::write(bytes, host, self.span, rights, self.on_device, &doors);
+        Key::write(bytes, host, (self.span, self.iova), rights, self.on_device, &doors);
     }
 
     /// Its ports, each with its lkey there.
     pub fn ports(&self) -> impl Iterator<Item = (u8, u32)> {
         self.regions.iter().map(|(port, region)| (*port, region.local_key))
+    }
+
+    /// How its devices know `address`, which it covers.
+    pub fn iova(&self, address: u64) -> u64 {
+        self.iova + (address - self.span.address as u64)
+    }
+
+    /// Whether the CPU can copy its bytes into a request, which then names them by their iova.
+    pub fn can_inline(&self) -> bool {
+        !self.on_device && self.iova == self.span.address as u64
     }
 
     pub fn check_use(&self, address: u64, length: u64, written: bool) -> Result<()> {
@@ -183,6 +203,17 @@ impl Registration {
         // SAFETY: by this function's contract.
         drop(unsafe { Box::from_raw(ptr::with_exposed_provenance_mut::<Self>(handle as usize)) });
     }
+}
+
+/// A random address below 2^62 for memory that peers may reach.
+///
+/// All peers share a protection domain, and rkeys are short, handed out in order and used again. With
+/// this, a peer that was not given the key cannot name the memory, and a dead key fits no later
+/// registration. The low bits are the span's own, so that the device can still use large pages.
+fn random_iova(span: Span) -> Result<u64> {
+    const LARGEST_BASE_PAGE: usize = 64 << 10;
+    let kept = (span.length.clamp(LARGEST_BASE_PAGE, 1 << 30).next_power_of_two() - 1) as u64;
+    Ok(random()? >> 2 & !kept | span.address as u64 & kept)
 }
 
 /// A shortage, such as of the GPU's window on the bus, is `Exhausted`, so the caller tries again.

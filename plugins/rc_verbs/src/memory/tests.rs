@@ -59,19 +59,18 @@ fn live() -> isize {
 fn gpu_memory_is_registered_as_a_dmabuf_with_the_nearest_nic_and_then_released() {
     let host = host(&[], &[]);
     let registration = register(&host, &gpu_memory(), Rights::READ).unwrap();
-    let expected = Call {
-        verb: "ibv_reg_dmabuf_mr",
-        device: 1,
-        span: (0x7000_0123, 5000),
-        dmabuf: Some((0, 0x123)),
-        flags: LOCAL | READ,
-    };
-    assert_eq!(STATE.with_borrow(|state| state.calls.clone()), [expected]);
-
     let mut bytes = Vec::new();
     registration.write_key(host.id, Rights::READ, &mut bytes);
     let key = Key::parse(&bytes, host.id, 2, Rights::READ).unwrap();
     assert!(key.on_device() && matches!(key.doors, [door] if door.port == 1));
+    let expected = Call {
+        verb: "ibv_reg_dmabuf_mr",
+        device: 1,
+        span: (key.iova(0x7000_0123), 5000),
+        dmabuf: Some((0, 0x123)),
+        flags: LOCAL | READ,
+    };
+    assert_eq!(STATE.with_borrow(|state| state.calls.clone()), [expected]);
     drop((registration, host));
     assert_eq!(live(), 0);
 }
@@ -89,8 +88,8 @@ fn peer_memory_is_used_if_a_dmabuf_is_switched_off_unknown_or_refused() {
 #[test]
 fn gpu_memory_that_neither_way_takes_is_unsupported_for_both_reasons() {
     refuse("ibv_reg_dmabuf_mr", None, libc::EOPNOTSUPP);
-    refuse("ibv_reg_mr", None, libc::EFAULT);
-    let error = register(&host(&[], &[]), &gpu_memory(), Rights::WRITE).err().unwrap();
+    refuse("ibv_reg_mr_iova2", None, libc::EFAULT);
+    let error = register(&host(&[], &[]), &gpu_memory(), Rights::READ).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     for words in ["nic1", "not supported", "nvidia_peermem", "Bad address"] {
         assert!(error.to_string().contains(words), "{error}");
@@ -102,8 +101,8 @@ fn gpu_memory_that_either_way_has_no_room_for_is_exhausted() {
     for (dmabuf, peer_memory) in [(libc::ENOSPC, libc::EFAULT), (libc::EOPNOTSUPP, libc::ENOMEM)] {
         STATE.with_borrow_mut(|state| state.refusals.clear());
         refuse("ibv_reg_dmabuf_mr", None, dmabuf);
-        refuse("ibv_reg_mr", None, peer_memory);
-        let error = register(&host(&[], &[]), &gpu_memory(), Rights::WRITE).err().unwrap();
+        refuse("ibv_reg_mr_iova2", None, peer_memory);
+        let error = register(&host(&[], &[]), &gpu_memory(), Rights::READ).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Exhausted, "{error}");
     }
 }
@@ -121,17 +120,26 @@ fn forbidden_and_managed_gpu_memory_never_reaches_the_device() {
 }
 
 #[test]
-fn only_gpu_memory_lets_a_writer_read_back() {
+fn a_peer_that_may_only_write_is_never_let_read() {
     let host = host(&[("MAX_RNDV_RAILS", "1")], &[]);
+    for rights in [Rights::WRITE, Rights::ATOMIC] {
+        let refused = register(&host, &gpu_memory(), rights);
+        assert_eq!(refused.err().unwrap().kind(), ErrorKind::Unsupported);
+    }
     let mut pinned = gpu_memory();
     pinned.flags = MemoryFlags::CPU;
-    for memory in [gpu_memory(), pinned] {
-        register(&host, &memory, Rights::WRITE).unwrap();
-    }
-    assert_eq!(
-        calls(),
-        [("ibv_reg_dmabuf_mr", 1, LOCAL | WRITE | READ), ("ibv_reg_mr", 0, LOCAL | WRITE)]
-    );
+    register(&host, &pinned, Rights::WRITE).unwrap();
+    assert_eq!(calls(), [("ibv_reg_mr_iova2", 0, LOCAL | WRITE)]);
+}
+
+#[test]
+fn each_key_has_an_iova_of_its_own_if_the_library_can_choose_one() {
+    let iova = |absent, rights| {
+        register(&host(&[], absent), &host_memory(), rights).unwrap().iova(0x7000_0123)
+    };
+    assert_ne!(iova(&[], Rights::READ), iova(&[], Rights::READ));
+    assert_eq!(iova(&[], Rights::empty()), 0x7000_0123);
+    assert_eq!(iova(&["ibv_reg_mr_iova2"], Rights::READ), 0x7000_0123);
 }
 
 #[test]
@@ -139,7 +147,7 @@ fn host_memory_is_on_every_rail_unless_it_takes_atomics_or_a_device_refuses() {
     let host = host(&[], &[]);
     let ports = |rights| register(&host, &host_memory(), rights).unwrap().ports().count();
     assert_eq!([ports(Rights::WRITE), ports(Rights::all())], [2, 1]);
-    refuse("ibv_reg_mr", Some(1), libc::ENOMEM);
+    refuse("ibv_reg_mr_iova2", Some(1), libc::ENOMEM);
     assert_eq!(ports(Rights::WRITE), 1);
 }
 

@@ -20,10 +20,11 @@ pub enum Verb {
     /// still on its bus, but a PCIe read cannot pass the writes before it. So when this completes,
     /// they are in host memory.
     FlushHost,
-    /// The same for the peer's GPU, which lies elsewhere on the bus: it reads a byte that was written.
-    FlushThere,
-    /// The same for this side's GPU: once the reads before it have landed, it has the NIC read one
-    /// of their bytes, by writing that to the peer's sink.
+    /// Reads one byte and drops it. That shows that the key lives. It also flushes writes to the peer's
+    /// GPU, which lies elsewhere on the bus than its host memory.
+    ReadByte,
+    /// Flushes this side's GPU: once the reads before it have landed, it has the NIC read one of their
+    /// bytes, by writing that to the peer's sink.
     FlushHere,
 }
 

@@ -151,7 +151,8 @@ impl Rail {
     /// Whether a track that has fallen silent is worth replacing: it has worked, and doing what is
     /// posted a second time would change none of the target's memory.
     pub fn may_repeat(&self) -> bool {
-        let reads = |verb| matches!(verb, Verb::Read | Verb::FlushHere | Verb::FlushHost);
+        let reads =
+            |verb| matches!(verb, Verb::Read | Verb::ReadByte | Verb::FlushHere | Verb::FlushHost);
         self.has_answered && self.posted.iter().all(|(request, _)| reads(request.verb))
     }
 
@@ -202,7 +203,7 @@ fn describe(request: &mut Request, slot: u16, station: &Station, track: &Track) 
             work.wr.rdma = at(track.words.zero);
             IBV_WR_RDMA_READ
         }
-        Verb::FlushThere => {
+        Verb::ReadByte => {
             fetch_into_slot(1);
             IBV_WR_RDMA_READ
         }

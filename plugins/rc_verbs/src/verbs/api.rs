@@ -97,6 +97,11 @@ impl Api {
         self.ibv_reg_dmabuf_mr.is_some()
     }
 
+    /// Whether it can register memory under addresses other than its own.
+    pub fn knows_iova(&self) -> bool {
+        self.ibv_reg_mr_iova2.is_some()
+    }
+
     /// What a completion's status means, in words.
     pub fn describe(&self, status: ibv_wc_status::Type) -> String {
         // SAFETY: it returns a static string for any value.

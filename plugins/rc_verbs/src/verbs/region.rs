@@ -34,7 +34,7 @@ pub fn pinning_failure(action: &str, cause: io::Error) -> Error {
     }
 }
 
-/// A memory region of one device. Peers and work requests address it by its virtual address.
+/// A memory region of one device. Peers and work requests name its first byte by its *iova*.
 pub struct Region {
     adapter: Arc<Adapter>,
     raw: NonNull<ibv_mr>,
@@ -48,11 +48,17 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Region {
-    /// Registers host memory, or device memory through the kernel's peer-memory client.
+    /// Registers host memory, or device memory through the kernel's peer-memory client. `iova`
+    /// has the offset of `span` in its page, and is its address unless the library can choose one.
     ///
     /// # Safety
     /// The device may use `span` as `flags` says until the region is dropped.
-    pub unsafe fn pin(adapter: &Arc<Adapter>, span: Span, flags: Flags) -> io::Result<Self> {
+    pub unsafe fn pin(
+        adapter: &Arc<Adapter>,
+        span: Span,
+        iova: u64,
+        flags: Flags,
+    ) -> io::Result<Self> {
         let (api, protection) = (&adapter.api, adapter.protection);
         let address = ptr::with_exposed_provenance_mut(span.address);
         let strict = flags.0 & !Flags::IBV_ACCESS_RELAXED_ORDERING.0;
@@ -60,8 +66,8 @@ impl Region {
         Self::adopt(adapter, unsafe {
             match api.ibv_reg_mr_iova2 {
                 // Only this form drops an optional flag that the kernel does not know.
-                Some(register) if strict != flags.0 => {
-                    register(protection, address, span.length, span.address as u64, flags.0)
+                Some(register) if strict != flags.0 || iova != span.address as u64 => {
+                    register(protection, address, span.length, iova, flags.0)
                 }
                 _ => (api.ibv_reg_mr)(protection, address, span.length, strict as i32),
             }
@@ -75,18 +81,19 @@ impl Region {
     pub unsafe fn import(
         adapter: &Arc<Adapter>,
         span: Span,
+        iova: u64,
         dmabuf: &Dmabuf<BorrowedFd<'_>>,
         flags: Flags,
     ) -> io::Result<Self> {
         let register = adapter.api.ibv_reg_dmabuf_mr.ok_or(io::ErrorKind::Unsupported)?;
-        let (address, descriptor) = (span.address as u64, dmabuf.descriptor.as_raw_fd());
+        let descriptor = dmabuf.descriptor.as_raw_fd();
         // SAFETY: by this function's contract. The kernel takes its own hold of the dma-buf.
         Self::adopt(adapter, unsafe {
             register(
                 adapter.protection,
                 dmabuf.offset,
                 span.length,
-                address,
+                iova,
                 descriptor,
                 flags.0 as i32,
             )
@@ -136,7 +143,8 @@ impl Pinned {
             // An old kernel would otherwise leave the device with a forked child's copy.
             madvise(start, length, Advice::LinuxDontFork).map_err(|cause| failure(cause.into()))?;
             let flags = flags | Flags::IBV_ACCESS_LOCAL_WRITE;
-            Ok(Self { region: Region::pin(adapter, pages.0, flags).map_err(failure)?, pages })
+            let region = Region::pin(adapter, pages.0, pages.0.address as u64, flags);
+            Ok(Self { region: region.map_err(failure)?, pages })
         }
     }
 

@@ -36,11 +36,12 @@ pub fn wireup(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
         assert!(!address.card.list().is_empty());
     }
 
-    // The host, the address and the length; the rights, host memory and one door; that door.
-    let bytes = spoil(&[[5u64, 4096, 100].as_bytes(), &[3, 0, 1], &[1, 7, 0, 0, 0]].concat());
+    // The host, address, length and iova; the rights, host memory and one door; that door.
+    let bytes = spoil(&[[5u64, 4096, 100, 8192].as_bytes(), &[3, 0, 1], &[1, 7, 0, 0, 0]].concat());
     if let Ok(key) = Key::parse(&bytes, 5, 2, Rights::READ) {
         assert!(key.doors.iter().all(|door| door.port < 2));
         assert!(key.check_bounds(u64::MAX, 2).is_err());
+        assert!(key.check_bounds(4196, 0).is_err() || key.iova(4196) >= key.iova(key.start()));
     }
 }
 

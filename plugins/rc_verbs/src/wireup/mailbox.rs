@@ -38,7 +38,7 @@ pub enum Command {
 
 pub enum Notice {
     /// A port is in use from now on. This comes before anything that is made on it.
-    Station(Station),
+    Station(Box<Station>),
     /// A port carries messages from now on.
     Depot {
         port: u8,

@@ -180,7 +180,7 @@ impl Stock {
                 let station = Station::new(&self.host, port)?;
                 let (completions, words) =
                     (Arc::clone(&station.completions), station.flush_words());
-                self.mailbox.notices.put(Notice::Station(station));
+                self.mailbox.notices.put(Notice::Station(Box::new(station)));
                 Ok(place.insert(Outpost { completions, words, receives: None }))
             }
         }

@@ -28,7 +28,7 @@ struct Share {
 
 /// The request that puts earlier writes to the memory of `key` into that memory.
 fn flush_for(key: &Key<'_>) -> Verb {
-    if key.on_device() { Verb::FlushThere } else { Verb::FlushHost }
+    if key.on_device() { Verb::ReadByte } else { Verb::FlushHost }
 }
 
 impl VerbsInterface {
@@ -71,6 +71,28 @@ impl VerbsInterface {
             shares.retain(|share| is_open(share));
         }
         Ok(shares)
+    }
+
+    /// The same for a verb that fetches into a station's own words, which every port has.
+    fn shares_on_any_port(
+        &self,
+        connection: &Connection,
+        verb: Verb,
+        key: &Key<'_>,
+    ) -> Result<SmallVec<[Share; 2]>> {
+        let ports: SmallVec<[_; MOST_RAILS]> =
+            (0..self.host.ports.len() as u8).map(|port| (port, 0)).collect();
+        self.shares(connection, verb, &ports, key)
+    }
+
+    /// Learns whether a key lives by reading its first byte. A NIC checks no key for an empty read.
+    fn check_key(&mut self, index: usize, key: &[u8], token: Token) -> Result<Posted> {
+        let connection = &self.connections[index];
+        let key = Key::parse(key, connection.peer.host, connection.peer.ports.len(), Rights::READ)?;
+        let mut shares = self.shares_on_any_port(connection, Verb::ReadByte, &key)?;
+        let Share { mould, requests, .. } = &mut shares[0];
+        requests.push(mould.request(key.iova(key.start())));
+        Ok(self.start(index, &mut shares, token, 0))
     }
 
     /// Queues the shares that are not empty. A failure from here on ends the connection.
@@ -178,6 +200,10 @@ unsafe impl RemoteAccess for VerbsInterface {
         if connection.accesses.len() >= MOST_PENDING {
             return Ok(Posted::Busy);
         }
+        if access.direction == Direction::Get && access.pieces.is_empty() && !access.key.is_empty()
+        {
+            return self.check_key(index, access.key, token);
+        }
         let runs = access.pieces.iter().map(|piece| Run::of(piece, access.direction));
         if runs.clone().all(|run| run.length == 0) {
             return Ok(Posted::Done);
@@ -192,9 +218,15 @@ unsafe impl RemoteAccess for VerbsInterface {
             local.check_use(run.local, run.length, !put)?;
         }
 
+        let runs = runs.map(|run| Run {
+            local: local.iova(run.local),
+            remote: key.iova(run.remote),
+            ..run
+        });
+
         let (verb, flush) = match access.direction {
-            Direction::Put if local.on_device => (Verb::Write, Some(flush_for(&key))),
-            Direction::Put => (Verb::WriteFromHost, Some(flush_for(&key))),
+            Direction::Put if local.can_inline() => (Verb::WriteFromHost, Some(flush_for(&key))),
+            Direction::Put => (Verb::Write, Some(flush_for(&key))),
             Direction::Get => (Verb::Read, local.on_device.then_some(Verb::FlushHere)),
         };
         let ports: SmallVec<[_; MOST_RAILS]> = local.ports().collect();
@@ -232,12 +264,9 @@ unsafe impl RemoteAccess for VerbsInterface {
                 "an atomic's word must be aligned to 8 bytes",
             ));
         }
-        // Every station has words to fetch into, so any port will do.
-        let ports: SmallVec<[_; MOST_RAILS]> =
-            (0..self.host.ports.len() as u8).map(|port| (port, 0)).collect();
-        let mut shares = self.shares(connection, Verb::Atomic(*atomic), &ports, &key)?;
+        let mut shares = self.shares_on_any_port(connection, Verb::Atomic(*atomic), &key)?;
         let Share { mould, requests, .. } = &mut shares[0];
-        requests.push(mould.request(atomic.address));
+        requests.push(mould.request(key.iova(atomic.address)));
         plan::append_flush(requests, flush_for(&key));
         Ok(self.start(index, &mut shares, token, fetched.expose_provenance()))
     }

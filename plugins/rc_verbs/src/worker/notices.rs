@@ -16,7 +16,7 @@ impl VerbsInterface {
                 Notice::Station(station) => {
                     watch(&self.poller, station.completions.descriptor(), station.port.into())?;
                     let port = usize::from(station.port);
-                    self.stations.0[port] = Some(station);
+                    self.stations.0[port] = Some(*station);
                 }
                 Notice::Depot { port, depot } => self.stations.at(port).depot = Some(depot),
                 Notice::Joined { channel, messenger, peer, dialled } => {

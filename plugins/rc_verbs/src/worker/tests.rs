@@ -168,3 +168,45 @@ fn puts_to_a_gpu_and_to_the_host_are_in_memory_though_one_among_them_is_refused(
     assert_eq!([host.content(), gpu.content()], [from.content(), from.content()]);
     assert_eq!(dead.content(), [0; 32]);
 }
+
+#[test]
+fn the_rkeys_and_the_address_of_memory_do_not_reach_it_without_its_key() {
+    let mut pair = Pair::new(&[("MAX_RNDV_RAILS", "1")]);
+    let (from, given) = (pair.source(8), pair.target(Rights::WRITE, 8));
+    let mut other = pair.target(Rights::WRITE, 8);
+    // A key that the peer was given, changed to have the other's rkey, and its address in both places.
+    let (mut forged, rkey) = (given.key.clone(), given.key.len() - 4..);
+    for place in [8, 24] {
+        forged[place..][..8].copy_from_slice(&other.at(0).to_le_bytes());
+    }
+    forged[rkey.clone()].copy_from_slice(&other.key[rkey]);
+    other.key = forged;
+    pair.put(&from, &other, 0, 8);
+    assert_eq!(pair.outcomes(1)[0].as_ref().unwrap_err().kind(), ErrorKind::Invalid);
+    other.deregister();
+    assert_eq!(other.content(), [0; 8]);
+}
+
+#[test]
+fn memory_that_has_a_key_serves_as_the_local_side_too() {
+    let mut pair = Pair::new(&[]);
+    for length in [8, 5000] {
+        let from = Memory::new(&pair.near, MemoryType::HOST, Rights::READ, &vec![7; length]);
+        let to = pair.target(Rights::WRITE, length);
+        pair.put(&from, &to, 0, length);
+        assert_eq!((pair.outcomes(1), to.content()), (vec![Ok(())], from.content()));
+    }
+}
+
+#[test]
+fn a_get_of_no_pieces_tells_whether_its_key_lives() {
+    let mut pair = Pair::new(&[]);
+    let mut memory = pair.target(Rights::READ, 8);
+    for expected in [Ok(()), Err(ErrorKind::Invalid)] {
+        let mut access = Access::new(Direction::Get, &[]);
+        access.key = &memory.key;
+        pair.start(&access);
+        assert_eq!(pair.outcomes(1).remove(0).map_err(|error| error.kind()), expected);
+        memory.deregister();
+    }
+}

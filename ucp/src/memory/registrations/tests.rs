@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 
 use ucs::settings::Settings;
 use uct::plugin::{self, NoInterface, Registered, Registrar, Services};
-use uct::{Attributes, Device, Reach, Registry};
+use uct::{Attributes, Device, Reach, Registry, Span};
 
 use super::*;
+use crate::memory::RunList;
 
 const PAGE: usize = 4096;
 
@@ -60,13 +61,20 @@ unsafe impl Registrar for Recorder {
 
 uct::module!(unsafe "recorder": Recorder);
 
-/// A cache of `capacity`, as a function that registers a range and lets go of it.
+/// A cache of `capacity`, as a function that registers a range for local use and lets go of it.
 fn cache(capacity: usize) -> impl Fn(&Runs, Range<usize>) -> Result<()> {
+    let register = cache_with_rights(capacity);
+    move |runs, range| register(runs, range, Rights::empty()).map(drop)
+}
+
+fn cache_with_rights(
+    capacity: usize,
+) -> impl Fn(&Runs, Range<usize>, Rights) -> Result<Registrations> {
     let domains = Domains::open(&Registry::linked(), &Settings::empty()).unwrap();
     let cache = RegistrationCache::new(capacity);
-    move |runs, range| {
+    move |runs, range, rights| {
         let domain = domains.all().iter().find(|domain| domain.name() == "recorder").unwrap();
-        cache.register(&domains, domain, runs, range, Rights::READ, false).map(drop)
+        cache.register(&domains, domain, runs, Extents::new(runs, range, rights))
     }
 }
 
@@ -115,4 +123,26 @@ fn a_shortage_is_not_remembered() {
     assert_eq!(register(&memory, 0..PAGE).unwrap_err().kind(), ErrorKind::Exhausted);
     REFUSAL.set(None);
     register(&memory, 0..PAGE).unwrap();
+}
+
+#[test]
+fn keys_cover_exactly_their_runs_and_are_never_kept() {
+    let (register, mut memory) = (cache_with_rights(4), gpu_memory(PAGE, PAGE));
+    let mut list = RunList::default().reopen(5);
+    for (offset, length) in [(300, 50), (100, 10), (90, 10), (320, 10), (111, 9)] {
+        list.push(memory.allocations[0].serial(), Span { address: PAGE + offset, length });
+    }
+    memory.list = list.finish();
+    for rights in [Rights::READ, Rights::WRITE] {
+        let made = register(&memory, 0..memory.len(), rights).unwrap();
+        let covered = |run| {
+            let (_, key) = made.iter().find(|(name, _)| *name == made.name(run)).unwrap();
+            (key.span().address - PAGE, key.span().length)
+        };
+        let covered: Vec<_> = memory.list.iter().map(covered).collect();
+        assert_eq!(covered, [(300, 50), (90, 20), (90, 20), (300, 50), (111, 9)]);
+        assert_eq!(live().len(), 3);
+        drop(made);
+        assert_eq!(live(), [0; 0]);
+    }
 }
