@@ -19,6 +19,7 @@ mod engine;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod locality;
 mod matching;
 mod memory;
 mod protocols;

@@ -4,7 +4,7 @@
 //! hold. The steps of a round touch different bytes, unless a fence orders them, so they may be in
 //! flight together. After each round the regions must equal the model, gaps included.
 
-mod dice;
+pub mod dice;
 mod holder;
 mod ledger;
 mod place;

@@ -5,6 +5,7 @@ mod exhaustion;
 #[path = "../ucp/fixture.rs"]
 #[allow(dead_code, reason = "these tests use a part of it")]
 mod fixture;
+mod rogue;
 mod scaling;
 mod strangers;
 

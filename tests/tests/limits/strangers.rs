@@ -13,7 +13,7 @@ use ucxide_tests::crowd::Crowd;
 
 use crate::fixture::*;
 
-const SECRET: Range<usize> = 11..27;
+pub const SECRET: Range<usize> = 11..27;
 /// Where a tcp address has the interface's id, and the port of its first route.
 const TCP_ID: Range<usize> = 1..9;
 const TCP_PORT: Range<usize> = 23..25;
@@ -35,7 +35,7 @@ fn edited(address: &Address, edit: impl FnOnce(&mut [u8])) -> Address {
 }
 
 /// Where a worker's tcp transport listens, and what gets a socket past it to the handshake.
-fn tcp_door(address: &Address) -> (SocketAddr, Vec<u8>) {
+pub fn tcp_door(address: &Address) -> (SocketAddr, Vec<u8>) {
     let bytes = address.to_bytes();
     let tcp = &bytes[lane(&bytes, "tcp")];
     let port = u16::from_le_bytes(tcp[TCP_PORT].try_into().unwrap());
@@ -47,7 +47,7 @@ fn over(transports: &str, ranks: usize) -> Job {
 }
 
 /// Writes `bytes` to a worker, which must get nothing from them and hang up. Gives its answer.
-fn assert_turned_away(worker: &Worker, bytes: &[u8]) -> Vec<u8> {
+pub fn assert_turned_away(worker: &Worker, bytes: &[u8]) -> Vec<u8> {
     let mut socket = TcpStream::connect(tcp_door(&worker.address()).0).unwrap();
     socket.set_read_timeout(Some(patience())).unwrap();
     socket.write_all(bytes).unwrap();
@@ -75,42 +75,25 @@ fn an_address_with_the_wrong_secret_leads_nowhere() {
 }
 
 #[test]
-fn a_recorded_connection_is_refused_whole_or_without_its_handshake() {
-    over("tcp", 1).set("UCX_CONNECT_TIMEOUT", "inf").run(|rank| {
+fn an_address_whose_route_was_changed_to_a_relay_leads_nowhere() {
+    over("tcp", 1).run(|rank| {
         let (server, client) = (rank.worker(), rank.context().worker().unwrap());
-        let ((door, opening), tap) =
-            (tcp_door(&server.address()), TcpListener::bind("127.0.0.1:0").unwrap());
-        let tapped = edited(&server.address(), |bytes| {
-            let (tcp, port) = (lane(bytes, "tcp"), tap.local_addr().unwrap().port());
+        let (door, relay) =
+            (tcp_door(&server.address()).0, TcpListener::bind("127.0.0.1:0").unwrap());
+        let relayed = edited(&server.address(), |bytes| {
+            let (tcp, port) = (lane(bytes, "tcp"), relay.local_addr().unwrap().port());
             bytes[tcp][TCP_PORT].copy_from_slice(&port.to_le_bytes());
         });
-        let recording = thread::spawn(move || {
-            let (near, far) = (tap.accept().unwrap().0, TcpStream::connect(door).unwrap());
-            let (mut recording, mut bytes) = (Vec::new(), [0; 4096]);
+        thread::spawn(move || {
+            let (near, far) = (relay.accept().unwrap().0, TcpStream::connect(door).unwrap());
             thread::scope(|scope| {
                 scope.spawn(|| io::copy(&mut &far, &mut &near));
-                while let Ok(count @ 1..) = (&near).read(&mut bytes) {
-                    recording.extend(&bytes[..count]);
-                    let _ = (&far).write_all(&bytes[..count]);
-                }
-                let _ = far.shutdown(Shutdown::Both);
-            });
-            recording
+                io::copy(&mut &near, &mut &far).and_then(|_| far.shutdown(Shutdown::Both))
+            })
         });
-        client.connect(&tapped).unwrap().send(7, b"pay me").unwrap();
-        let sender = server.recv(7, &mut [0; 6]).unwrap().sender();
-        let gone = server.endpoint(sender).start_recv(8, Vec::new());
-        drop(client);
-        gone.wait().unwrap_err();
-        let recording = recording.join().unwrap();
-
-        let payload = recording.windows(6).position(|window| window == b"pay me").unwrap();
-        let message = &recording[payload - 20..payload + 6];
-        for replay in [&recording[..payload + 6], &[&opening, message].concat()] {
-            let answer = assert_turned_away(server, replay);
-            // The welcome of tcp, and at most a challenge: nothing that tells of the worker.
-            assert!(answer.len() <= 12 + 68, "{}", answer.escape_ascii());
-        }
+        let sent = client.connect(&relayed).and_then(|endpoint| endpoint.send(7, b"pay me"));
+        assert_mentions(&fails(sent, ErrorKind::Unreachable), &["secret"]);
+        assert!(server.probe(Tags::ANY).unwrap().is_none());
     });
 }
 

@@ -218,6 +218,6 @@ fn check_header(header: &[u8]) -> Result<()> {
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Endpoint({} to {})", self.worker.address.worker(), self.peer())
+        write!(formatter, "Endpoint({} to {})", self.worker.id, self.peer())
     }
 }

@@ -50,12 +50,17 @@ impl Worker {
 
     /// Its id, as its peers see it.
     pub fn id(&self) -> WorkerId {
-        self.0.address.worker()
+        self.0.id
     }
 
     /// What a peer passes to [`Worker::connect`].
+    ///
+    /// From the first call on, the worker takes callers on every network address that its settings
+    /// allow. Until then it takes them only where it [listens](Worker::listen).
     pub fn address(&self) -> Address {
-        self.0.address.clone()
+        // In a forked child the worker is not there, and nothing leads to it.
+        let nowhere = |_| Address { worker: self.id(), secret: [0; 16], lanes: Vec::new() };
+        self.0.lock().map_or_else(nowhere, |engine| engine.address(None))
     }
 
     /// The endpoint to the worker at `address`, which may be this one.

@@ -10,14 +10,14 @@ use super::cell::Guard;
 use super::{Cell, Service};
 use crate::context::Resources;
 use crate::engine::{Engine, OpId, Report, Started};
-use crate::{Address, Error, Result, WorkerOptions};
+use crate::{Error, Result, WorkerId, WorkerOptions};
 
 /// The worker closes when the last of its handles goes.
 pub(crate) struct Handle {
     cell: Arc<Cell>,
     birth: Birth,
     spin: Duration,
-    pub address: Address,
+    pub id: WorkerId,
     pub resources: Arc<Resources>,
     service: Arc<Service>,
     service_key: usize,
@@ -33,13 +33,13 @@ impl Handle {
             service.start()?;
         }
         let engine = Engine::new(resources)?;
-        let (address, cell) = (engine.address().clone(), Arc::new(Cell::new(engine, background)));
+        let (id, cell) = (engine.id(), Arc::new(Cell::new(engine, background)));
         let service_key = service.add(&cell)?;
         let handle = Self {
             cell,
             birth: Birth::now(),
             spin: spin.unwrap_or(resources.config.wait_spin),
-            address,
+            id,
             resources: Arc::clone(resources),
             service: Arc::clone(service),
             service_key,

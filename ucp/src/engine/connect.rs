@@ -5,22 +5,26 @@
 //! hangs up on any other. The other side takes whatever the arbiter has committed to.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use slotmap::SlotMap;
-use uct::{Capabilities, Link, Posted, Token};
+use uct::{Capabilities, Link, Posted, Reach, Token};
 use zerocopy::IntoBytes;
 
 use super::limits::warn_of_limit;
 use super::peer::{Session, State};
-use super::ports::{Holder, PortId, Ports, Route};
+use super::ports::{Holder, Port, PortId, Ports, Route};
 use super::timers::now;
 use super::{Engine, PeerKey, PeerRef};
 use crate::context::Resources;
+use crate::locality::Procfs;
 use crate::memory::Class;
 use crate::select::{Lanes, Proximity, Situation, message_lanes};
-use crate::wire::{Card, Frame, Handshake, Header, LaneAddress, Step};
+use crate::wire::{
+    Card, Credentials, Frame, Handshake, Header, Identity, LaneAddress, Locality, Step, Verified,
+};
 use crate::{Address, Error, ErrorKind, Result, WorkerId, random};
 
 /// The most connections that may be proving themselves. Past it the oldest goes, so that silent
@@ -35,8 +39,8 @@ slotmap::new_key_type! {
 
 /// This worker's identity, and its connections that are not open yet.
 pub(super) struct Wiring {
-    pub address: Address,
-    card: Card,
+    pub id: WorkerId,
+    credentials: Credentials,
     greetings: SlotMap<GreetingKey, Greeting>,
     dialling: Vec<PeerKey>,
 }
@@ -46,6 +50,7 @@ struct Greeting {
     route: Route,
     link: Link,
     handshake: Handshake,
+    witness: Procfs,
     /// For a connection that this side started, whose it is and its first frame.
     dialled: Option<PeerKey>,
     hello: Option<Frame>,
@@ -68,35 +73,25 @@ pub(super) struct Dial {
 impl Wiring {
     pub fn new(resources: &Resources, ports: &Ports) -> Result<Self> {
         static PROCESS: OnceLock<u64> = OnceLock::new();
-        let (worker, fresh) = (WorkerId::random()?, random::id()?);
-
-        let (mut dialled, mut lanes) = (Vec::new(), Vec::new());
-        for domain in resources.memory.domains.allowed() {
-            let port = ports.of(domain).and_then(|port| ports[port].interface.as_ref());
-            let mut lane = LaneAddress {
-                name: domain.name().into(),
-                address: port.map(|interface| interface.address()).unwrap_or_default(),
-            };
-            if port.is_some() && domain.attributes().can(Capabilities::MESSAGES) {
-                dialled.push(LaneAddress {
-                    name: lane.name.clone(),
-                    address: std::mem::take(&mut lane.address),
-                });
-            }
-            lanes.push(lane);
-        }
-        let card = Card {
-            worker,
+        let (identity, fresh) = (Identity::new(random::bytes()?), random::id()?);
+        let card = |reach: Reach| Card {
             host: ucs::topology::boot_id(),
             process: PROCESS.get_or_init(|| fresh) ^ u64::from(std::process::id()),
             eager_window: resources.config.eager_window,
             max_announcements: resources.config.max_announcements,
             answers_when_busy: resources.config.service_thread,
-            lanes,
+            lanes: Vec::from_iter(resources.memory.domains.allowed().iter().map(|domain| {
+                let attributes = domain.attributes();
+                let is_told = attributes.reach >= reach && !attributes.can(Capabilities::MESSAGES);
+                let port = ports.of(domain).filter(|_| is_told);
+                let address = port.and_then(|port| Some(ports[port].interface.as_ref()?.address()));
+                LaneAddress { name: domain.name().into(), address: address.unwrap_or_default() }
+            })),
         };
+        let (local_card, remote_card) = (card(Reach::WORKER), card(Reach::NETWORK));
         Ok(Self {
-            address: Address { worker, secret: random::bytes()?, lanes: dialled },
-            card,
+            id: identity.worker(),
+            credentials: Credentials { identity, local_card, remote_card },
             greetings: SlotMap::default(),
             dialling: Vec::new(),
         })
@@ -108,8 +103,27 @@ impl Wiring {
 }
 
 impl Engine {
-    pub fn address(&self) -> &Address {
-        &self.wiring.address
+    /// An address to give out. From now on the transports take callers: at `ip` alone if there is
+    /// one, and else wherever the settings allow.
+    pub fn address(&self, ip: Option<IpAddr>) -> Address {
+        let lane = |port| {
+            let Port { domain, interface, .. } = &self.ports[port];
+            let interface =
+                interface.as_ref().filter(|_| domain.attributes().can(Capabilities::MESSAGES))?;
+            let address = ip.map_or_else(|| interface.address(), |ip| interface.address_at(ip));
+            Some(LaneAddress { name: domain.name().into(), address })
+        };
+        self.wiring.credentials.identity.address(self.ports.ids().filter_map(lane).collect())
+    }
+
+    /// What the transport of `port` vouches for. One that passes descriptors admits only this user.
+    fn vouched_locality(&self, port: PortId) -> Locality {
+        match self.ports[port].domain.attributes() {
+            it if it.can(Capabilities::DESCRIPTORS) || it.reach == Reach::WORKER => {
+                Locality::ByTransport
+            }
+            _ => Locality::Unproved,
+        }
     }
 
     /// The peer at `address`, which is dialled unless it is known already.
@@ -198,7 +212,8 @@ impl Engine {
                     "the peer lacks it, or its UCX_TLS or UCX_NET_DEVICES leaves it out",
                 )
             })?;
-        let (handshake, hello) = Handshake::dial(address.secret, random::bytes()?);
+        let (handshake, hello) =
+            Handshake::dial(address, random::bytes()?, self.vouched_locality(port));
         let route = Route {
             port,
             connection: self.ports[port].interface()?.connect(&lane.address, &Link::default())?,
@@ -207,6 +222,7 @@ impl Engine {
             route,
             link: Link::default(),
             handshake,
+            witness: Procfs::default(),
             dialled: Some(key),
             hello: Some(hello),
             deadline,
@@ -251,13 +267,14 @@ impl Engine {
         match random::bytes() {
             Ok(nonce) => {
                 let (handshake, deadline) = (
-                    Handshake::accept(self.wiring.address.secret, nonce),
+                    Handshake::accept(nonce, self.vouched_locality(route.port)),
                     now() + self.config().connect_timeout,
                 );
                 self.add_greeting(Greeting {
                     route,
                     link,
                     handshake,
+                    witness: Procfs::default(),
                     dialled: None,
                     hello: None,
                     deadline,
@@ -292,13 +309,17 @@ impl Engine {
 
     pub(super) fn on_greeting(&mut self, key: GreetingKey, message: &[u8]) {
         let greeting = &mut self.wiring.greetings[key];
-        match (greeting.handshake.receive(message, &self.wiring.card), greeting.dialled) {
+        let step =
+            greeting.handshake.receive(message, &self.wiring.credentials, &mut greeting.witness);
+        match (step, greeting.dialled) {
             (Ok(Step::Reply(frame)), _) => self.greet(key, frame),
-            (Ok(Step::Proven(card, welcome)), _) => self.on_proven(key, &card, welcome),
-            (Ok(Step::Welcomed(card)), Some(peer))
-                if self.dialling(peer).is_some_and(|dial| dial.address.worker == card.worker) =>
+            (Ok(Step::Proven(dialler, welcome)), _) => self.on_proven(key, &dialler, welcome),
+            (Ok(Step::Welcomed(acceptor)), Some(peer))
+                if self
+                    .dialling(peer)
+                    .is_some_and(|dial| dial.address.worker == acceptor.worker) =>
             {
-                self.open_session(key, Some(peer), &card, None);
+                self.open_session(key, Some(peer), &acceptor, None);
             }
             (Ok(Step::Welcomed(_)), _) => self.on_greeting_failed(
                 key,
@@ -309,9 +330,9 @@ impl Engine {
     }
 
     /// Decides on a connection whose dialler has proved itself.
-    fn on_proven(&mut self, key: GreetingKey, card: &Card, welcome: Frame) {
-        let arbiter = self.id() < card.worker;
-        let mut known = self.peers.find(card.worker).filter(|_| card.worker != self.id());
+    fn on_proven(&mut self, key: GreetingKey, dialler: &Verified, welcome: Frame) {
+        let arbiter = self.id() < dialler.worker;
+        let mut known = self.peers.find(dialler.worker).filter(|_| dialler.worker != self.id());
         if let Some(peer) = known {
             let own = self.dialling(peer).map(|dial| dial.greeting);
             let committed = own.is_none_or(|own| {
@@ -326,48 +347,50 @@ impl Engine {
                         peer,
                         Error::new(
                             ErrorKind::Closed,
-                            format!("worker {} has connected anew", card.worker),
+                            format!("worker {} has connected anew", dialler.worker),
                         ),
                     );
                     known = None;
                 }
             }
         }
-        if self.closing && known.is_none() && card.worker != self.id() {
+        if self.closing && known.is_none() && dialler.worker != self.id() {
             return self.hang_up(key);
         }
-        self.open_session(key, known, card, Some(welcome));
+        self.open_session(key, known, dialler, Some(welcome));
     }
 
     fn open_session(
         &mut self,
         greeting: GreetingKey,
         known: Option<PeerKey>,
-        card: &Card,
+        theirs: &Verified,
         welcome: Option<Frame>,
     ) {
-        let Some(Greeting { route, link, .. }) = self.wiring.greetings.remove(greeting) else {
+        let Some(Greeting { route, mut link, .. }) = self.wiring.greetings.remove(greeting) else {
             return;
         };
-        let (ours, config, message) =
-            (&self.wiring.card, &self.resources.config, &self.ports[route.port].domain);
-        let proximity = match () {
-            () if card.worker == ours.worker => Proximity::SameWorker,
-            () if card.host == ours.host || message.attributes().reach < uct::Reach::NETWORK => {
-                Proximity::SameHost
-            }
-            () => Proximity::OtherHost,
+        let (config, message) = (&self.resources.config, &self.ports[route.port].domain);
+        // Lanes that reach memory by address lead only to a peer that is known to be local.
+        let proximity = match theirs.locality {
+            Locality::Unproved => Proximity::OtherHost,
+            _ if theirs.worker == self.id() => Proximity::SameWorker,
+            _ => Proximity::SameHost,
         };
-        let peer_has = |name: &str| card.lanes.iter().any(|lane| lane.name == name);
+        if let Locality::ByEvidence { pid } = theirs.locality {
+            link.peer_pid = pid;
+        }
+        let peer_has = |name: &str| theirs.card.lanes.iter().any(|lane| lane.name == name);
         let lanes = self.selector.intern(Lanes::new(
             &self.resources.memory.domains,
             message,
             proximity,
             peer_has,
         ));
-        log!(Info, "connected to worker {} by {}", card.worker, message.name());
+        log!(Info, "connected to worker {} by {}", theirs.worker, message.name());
 
-        let mut session = Box::new(Session::new(ours, card, route, link, lanes));
+        let ours = (self.id(), &self.wiring.credentials.local_card);
+        let mut session = Box::new(Session::new(ours, theirs, route, link, lanes));
         session.short_below = [Class::HEAP, Class::LIBRARY].map(|class| {
             let eager_below =
                 self.selector.table(config, &session.lanes, Situation::assumed(class)).eager_below;
@@ -378,7 +401,7 @@ impl Engine {
                 peer.state = State::Open(session);
                 peer.handle.key
             }
-            None => self.peers.insert(card.worker, State::Open(session)),
+            None => self.peers.insert(theirs.worker, State::Open(session)),
         };
         self.ports.assign(route, Holder::Peer(key));
         if let Some(welcome) = welcome {

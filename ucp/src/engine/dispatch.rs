@@ -185,7 +185,12 @@ impl Engine {
             Kind::Grant => self.on_grant(key, header, body)?,
             Kind::Revoke => self.peers.open(key)?.grants.forget(word),
             Kind::Bye => self.on_bye(key, header, body.outcome(header.detail)),
-            Kind::Hello | Kind::Challenge | Kind::Proof | Kind::Welcome | Kind::More => {
+            Kind::Hello
+            | Kind::Challenge
+            | Kind::Proof
+            | Kind::Welcome
+            | Kind::Evidence
+            | Kind::More => {
                 return Err(Error::violation("a frame out of place"));
             }
         }

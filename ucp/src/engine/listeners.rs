@@ -42,8 +42,11 @@ impl Engine {
     pub fn listen(&mut self, socket: TcpListener, secret: &[u8]) -> Result<u64> {
         socket.set_nonblocking(true).map_err(|cause| Error::system("set up a listener", cause))?;
         let listener = random::id()?;
+        let local =
+            socket.local_addr().map_err(|cause| Error::system("set up a listener", cause))?;
+        let ip = Some(local.ip().to_canonical()).filter(|ip| !ip.is_unspecified());
         let invitation =
-            Invitation { listener, address: self.address().clone() }.seal(secret, random::bytes()?);
+            Invitation { listener, address: self.address(ip) }.seal(secret, random::bytes()?);
         self.poller.watch(socket.as_fd(), Signal::Listener)?;
         self.listeners.0.insert(
             listener,

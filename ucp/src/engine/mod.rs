@@ -145,7 +145,7 @@ impl Engine {
     }
 
     pub fn id(&self) -> WorkerId {
-        self.wiring.address.worker
+        self.wiring.id
     }
 
     pub fn config(&self) -> &Config {

@@ -28,7 +28,7 @@ use crate::protocols::direct::{self, Way};
 use crate::protocols::pipeline::Pipeline;
 use crate::protocols::{ProtocolId, ProtocolSet};
 use crate::select::{Lanes, Side};
-use crate::wire::Card;
+use crate::wire::{Card, Verified};
 use crate::{Counters, Error, ErrorKind, Result, WorkerId};
 
 slotmap::new_key_type! {
@@ -104,7 +104,7 @@ pub(crate) struct Session {
     pub(super) awaited: FxHashMap<u64, OpId>,
     next_cookie: u64,
 
-    pub(super) lanes: Arc<Lanes>,
+    pub lanes: Arc<Lanes>,
     pub(super) access: AccessLane,
     /// Protocols that have failed for a reason that lasts.
     pub(super) blocked: ProtocolSet,
@@ -125,15 +125,15 @@ pub(crate) struct Session {
 
 impl Session {
     pub(super) fn new(
-        ours: &Card,
-        theirs: &Card,
+        (own_id, ours): (WorkerId, &Card),
+        &Verified { worker: id, card: ref theirs, .. }: &Verified,
         route: Route,
         link: Link,
         lanes: Arc<Lanes>,
     ) -> Self {
         let same_process = (ours.host, ours.process) == (theirs.host, theirs.process);
         Self {
-            id: theirs.worker,
+            id,
             route,
             max_message: lanes.message().max_message,
             short_below: [0; 2],
@@ -148,7 +148,7 @@ impl Session {
             access: AccessLane::new(&lanes, theirs, route, link),
             lanes,
             blocked: ProtocolSet::NONE,
-            leads: (!same_process).then_some(ours.worker < theirs.worker),
+            leads: (!same_process).then_some(own_id < id),
             two_way_for: 0,
             offers: SlotMap::default(),
             intakes: SlotMap::default(),

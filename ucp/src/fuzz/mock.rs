@@ -53,7 +53,8 @@ impl<const ROLE: usize> Domain for Mock<ROLE> {
             NIC => Can::MESSAGES | Can::ATOMICS | accesses | registers,
             _ => Can::COPY | maps | registers,
         };
-        let mut attributes = Attributes::new(capabilities, Reach::NETWORK);
+        let reach = if matches!(ROLE, TCP | NIC) { Reach::NETWORK } else { Reach::HOST };
+        let mut attributes = Attributes::new(capabilities, reach);
         attributes.memory_type = if ROLE == GPU { DEVICE } else { MemoryType::HOST };
         attributes.kinds = MemoryKind::PLAIN.bit();
         (attributes.max_message, attributes.max_key) = (Attributes::LEAST_MESSAGE, 8);

@@ -3,7 +3,10 @@
 use zerocopy::IntoBytes;
 
 use crate::memory::{Class, RunList};
-use crate::wire::{Card, Frame, Handshake, Header, Invitation, LaneAddress, Reader, Remote, Step};
+use crate::wire::{
+    Card, Credentials, Evidence, Frame, Handshake, Header, Identity, Invitation, LaneAddress,
+    Locality, Reader, Remote, Step, Witness,
+};
 use crate::{Access, Address, Blocks, RemoteKey, WorkerId};
 
 type Spoiler<'a> = &'a mut dyn FnMut(&[u8]) -> Vec<u8>;
@@ -24,7 +27,7 @@ pub fn address(spoil: Spoiler<'_>) {
     // Chance would never get past the checksum.
     let mut summed = spoil(&bytes[..bytes.len() - 4]);
     summed.extend(&blake3::hash(&summed).as_bytes()[..4]);
-    let invitation = Invitation { listener: 4, address: valid.clone() }.seal(b"sesame", [1; 16]);
+    let invitation = Invitation { listener: 4, address: valid.clone() }.seal(b"sesame", [1; 24]);
     let read = [
         Address::from_bytes(&summed),
         Address::from_bytes(&spoil(&bytes)),
@@ -63,10 +66,22 @@ pub fn remote_key(spoil: Spoiler<'_>) {
     }
 }
 
+/// A host on which every evidence is false.
+struct Elsewhere;
+
+impl Witness for Elsewhere {
+    fn show(&mut self, _: &blake3::Hash) -> Option<Evidence> {
+        Some(Evidence::default())
+    }
+
+    fn check(&self, _: &blake3::Hash, _: Evidence) -> bool {
+        false
+    }
+}
+
 /// A handshake, each of whose frames may be changed.
 pub fn handshake(spoil: Spoiler<'_>) {
-    let card = |id| Card {
-        worker: worker(id),
+    let card = Card {
         host: [3; 16],
         process: 5,
         eager_window: 1 << 20,
@@ -74,11 +89,18 @@ pub fn handshake(spoil: Spoiler<'_>) {
         answers_when_busy: true,
         lanes: lanes(),
     };
-    let (dialler, mut frame) = Handshake::dial([1; 16], [2; 16]);
-    let mut sides = [Handshake::accept([1; 16], [4; 16]), dialler];
+    let own = [1, 2].map(|seed| Credentials {
+        identity: Identity::new([seed; 32]),
+        local_card: card.clone(),
+        remote_card: card.clone(),
+    });
+    let address = own[0].identity.address(lanes());
+    let (dialler, mut frame) = Handshake::dial(&address, [2; 16], Locality::Unproved);
+    let mut sides = [Handshake::accept([4; 16], Locality::Unproved), dialler];
     let (mut other_nonce, mut changed) = (false, false);
-    // Where each frame's body has a nonce, and where its proof ends.
-    for (turn, (nonce, proof)) in [(16, 16), (16, 48), (0, 32), (0, 0)].into_iter().enumerate() {
+    // Where what the MACs cover ends in each of the first frames' bodies, and where the MAC does.
+    let spans = [(32, 32), (16, 48), (0, 32)].into_iter().chain([(0, 0); 3]);
+    for (turn, (nonce, mac)) in spans.enumerate() {
         let sent = [frame.header.as_bytes(), &frame.body].concat();
         let arrived = spoil(&sent);
         let differs = |from: usize, to: usize| {
@@ -87,18 +109,20 @@ pub fn handshake(spoil: Spoiler<'_>) {
         };
         other_nonce |= differs(0, nonce);
         changed |= arrived != sent;
-        let step = sides[turn % 2].receive(&arrived, &card(turn as u64 + 1));
+        let step = sides[turn % 2].receive(&arrived, &own[turn % 2], &mut Elsewhere);
         assert!(step.is_ok() || changed, "a valid frame was refused");
-        match (other_nonce && turn > 0, differs(nonce, proof)) {
+        match (other_nonce && turn > 0, differs(nonce, mac)) {
             (false, false) => {}
-            // A fuzzer sees what is compared, and so it can learn the proof for another nonce.
+            // A fuzzer sees what is compared, and so it can learn the MAC for another nonce.
             (true, true) => return,
-            _ => assert!(step.is_err(), "a forged proof was accepted"),
+            _ => assert!(step.is_err(), "a forged MAC was accepted"),
         }
-        match step {
-            Ok(Step::Reply(next) | Step::Proven(_, next)) => frame = next,
-            Ok(Step::Welcomed(theirs)) => assert!(changed || theirs == card(3)),
-            Err(_) => return,
+        if let Ok(Step::Proven(peer, _) | Step::Welcomed(peer)) = &step {
+            assert_eq!(peer.worker, own[1 - turn % 2].identity.worker());
+            assert_eq!(peer.locality, Locality::Unproved);
+            assert!(changed || peer.card == card);
         }
+        let Ok(Step::Reply(next) | Step::Proven(_, next)) = step else { return };
+        frame = next;
     }
 }

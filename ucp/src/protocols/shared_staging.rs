@@ -39,6 +39,9 @@ fn estimate(inputs: &Inputs<'_>) -> Result<Estimate, String> {
 }
 
 fn hand_on(engine: &mut Engine, piece: &Piece) -> Result<()> {
+    // The receiver names the protocol, and may name one that is not open to it.
+    let mapper = engine.peers.open(piece.peer)?.lanes.mapper(Class::LIBRARY);
+    mapper.map_err(|reason| Error::new(ErrorKind::Unsupported, reason))?;
     let buffer = engine.share(piece.peer, &piece.runs, 0..piece.runs.len())?;
     if !buffer.class.has(Traits::EXPORTABLE) {
         return Err(Error::new(

@@ -14,9 +14,9 @@ use crate::memory::{Class, Traits};
 pub enum Proximity {
     /// It is this worker.
     SameWorker,
-    /// It is on this host.
+    /// It has proved to be a process of this user on this host.
     SameHost,
-    /// It is on another host.
+    /// It is on another host, or is treated so because it has not proved otherwise.
     OtherHost,
 }
 
@@ -70,9 +70,9 @@ impl Lanes {
         peer_has: impl Fn(&str) -> bool,
     ) -> Self {
         let lane = |domain: &Arc<Domain>| match domain.name() {
-            name if domain.attributes().reach < proximity.needs() => {
-                Err(format!("{name} does not lead to other hosts"))
-            }
+            name if domain.attributes().reach < proximity.needs() => Err(format!(
+                "{name} does not lead to other hosts, or to a peer that cannot show that it is this user's process on this host"
+            )),
             name if !domains.allows(name) => Err(format!("UCX_TLS leaves out {name}")),
             name if !peer_has(name) => {
                 Err(format!("the peer lacks {name}, or its UCX_TLS leaves it out"))

@@ -7,10 +7,11 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::Reader;
-use crate::{Error, Result, random};
+use super::{Reader, VERSION};
+use crate::{Error, Result};
 
-/// Names one worker among all others, for life.
+/// Names one worker among all others, for life. A worker proves its id to each peer, so none can
+/// pass for another.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(NonZeroU64);
 
@@ -18,8 +19,8 @@ impl WorkerId {
     /// Fills a field that will be set before it is read.
     pub(crate) const PLACEHOLDER: Self = Self(NonZeroU64::MAX);
 
-    pub(crate) fn random() -> Result<Self> {
-        Ok(Self(NonZeroU64::MIN.saturating_add(random::id()? >> 1)))
+    pub(super) fn from_hash([bits, ..]: [u64; 4]) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(bits >> 1))
     }
 
     /// The id with these bits. 0 and all ones are no ids, which matching relies on.
@@ -92,12 +93,12 @@ pub struct Address {
     pub(crate) lanes: Vec<LaneAddress>,
 }
 
-/// Later releases may append fields, so the version changes only if old ones can no longer be read.
-const MAGIC_AND_VERSION: [u8; 3] = *b"ua\x01";
+const MAGIC: &[u8] = b"ua";
 const CHECKSUM: usize = 4;
 
 fn checksum(bytes: &[u8]) -> [u8; CHECKSUM] {
-    std::array::from_fn(|index| blake3::hash(bytes).as_bytes()[index])
+    let [sum, ..]: [_; 8] = zerocopy::transmute!(*blake3::hash(bytes).as_bytes());
+    sum
 }
 
 impl Address {
@@ -106,10 +107,18 @@ impl Address {
         self.worker
     }
 
+    /// A hash of all but the secret.
+    pub(super) fn fingerprint(&self) -> [u8; 16] {
+        let mut bytes = self.worker.bits().to_le_bytes().to_vec();
+        LaneAddress::write_all(&self.lanes, &mut bytes);
+        let [fingerprint, _] = zerocopy::transmute!(*blake3::hash(&bytes).as_bytes());
+        fingerprint
+    }
+
     /// The address as bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes =
-            [&MAGIC_AND_VERSION[..], &self.worker.bits().to_le_bytes(), &self.secret].concat();
+            [MAGIC, &[VERSION], &self.worker.bits().to_le_bytes(), &self.secret].concat();
         LaneAddress::write_all(&self.lanes, &mut bytes);
         bytes.extend(checksum(&bytes));
         bytes
@@ -121,11 +130,9 @@ impl Address {
         if checksum(checked) != *sum {
             return Err(damaged());
         }
-        let fields = checked.strip_prefix(&MAGIC_AND_VERSION).ok_or_else(|| {
-            Error::invalid(
-                "this address comes from a release of Ucxide that this one cannot talk to",
-            )
-        })?;
+        let (&version, fields) =
+            checked.strip_prefix(MAGIC).and_then(<[u8]>::split_first).ok_or_else(damaged)?;
+        super::check_version("the address", version.into())?;
         let read = |mut reader: Reader<'_>| -> Result<Self> {
             Ok(Self {
                 worker: WorkerId::read(&mut reader)?,
@@ -193,7 +200,7 @@ mod tests {
 
         #[test]
         fn any_fields_with_a_right_checksum_are_read_within_their_length(fields in prop::collection::vec(0..4u8, 0..80)) {
-            let mut bytes = [&MAGIC_AND_VERSION[..], &fields].concat();
+            let mut bytes = [MAGIC, &[VERSION], &fields].concat();
             bytes.extend(checksum(&bytes));
             if let Ok(address) = Address::from_bytes(&bytes) {
                 prop_assert!(address.lanes.iter().map(|lane| lane.address.len() + 4).sum::<usize>() <= fields.len());

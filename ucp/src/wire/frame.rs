@@ -13,15 +13,17 @@ pub(crate) const MAX_BODY: usize = 96 << 20;
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 pub(crate) enum Kind {
-    /// The sender's oldest and newest protocol versions; its nonce. The first frame ever keeps
-    /// this form in every version.
+    /// The sender's oldest and newest protocol versions; its nonce, and the fingerprint of the
+    /// address that it dialled. The first frame ever keeps this form in every version.
     Hello = 1,
-    /// The version chosen; the acceptor's nonce and proof.
+    /// The acceptor's version; its nonce and MAC.
     Challenge,
-    /// Nothing; the dialler's proof and card.
+    /// Nothing; the dialler's MAC, signature and card.
     Proof,
-    /// Nothing; the acceptor's card.
+    /// Nothing; the acceptor's signature and card. `detail` is 1 if it takes the dialler for local.
     Welcome,
+    /// Nothing; the sender's evidence of being local, and from the dialler its card again.
+    Evidence,
     /// The eager messages received; an outcome. The sender no longer touches the receiver's
     /// memory, unless `extra` is 1; then another follows once that is so.
     Bye,

@@ -1,69 +1,98 @@
-//! The handshake, in which each side proves that it knows the secret of the address dialled.
+//! The handshake. Each side proves that it knows the secret of the address dialled, that it owns its
+//! id and, if both say that they are on one host, that it is a process of the same user there.
 //!
 //! ```text
-//! dialler:  Hello(nonce)                   Proof(proof, card)
-//! acceptor:        Challenge(nonce, proof)                   Welcome(card)
+//! dialler                                      acceptor
+//!   Hello(nonce, the address's fingerprint) ->
+//!                                           <- Challenge(nonce, MAC)
+//!   Proof(MAC, signature, card)             ->
+//!                                           <- Evidence(its own)          these two only if the
+//!   Evidence(its own, card)                 ->                            transport cannot tell
+//!                                           <- Welcome(signature, card)
 //! ```
 //!
-//! Each proof covers both nonces, so a recorded handshake is of no use.
+//! Each proof covers both nonces and the address, so a recorded or relayed one is of no use.
 
-use super::{Frame, Header, Kind, LaneAddress, Reader, WorkerId};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::{Address, Card, Frame, Header, Identity, Kind, Reader, VERSION, WorkerId};
 use crate::{Error, ErrorKind, Result};
 
-/// The oldest and the newest version of the protocol that this release speaks.
-const VERSIONS: (u32, u32) = (1, 1);
-
-/// What a worker tells each peer about itself. Later versions may append fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Card {
-    pub worker: WorkerId,
-    /// Equal on one host. It says which same-host paths are worth trying, not that they work.
-    pub host: [u8; 16],
-    /// Equal within one process.
-    pub process: u64,
-    pub eager_window: usize,
-    pub max_announcements: usize,
-    /// Whether it answers keepalives while its program computes.
-    pub answers_when_busy: bool,
-    /// Every transport that it may use, with the addresses of those that carry no messages.
-    pub lanes: Vec<LaneAddress>,
+/// What a worker brings to each handshake.
+pub(crate) struct Credentials {
+    pub identity: Identity,
+    /// Its card for a local peer, and for any other, which is not told how to reach its memory.
+    pub local_card: Card,
+    pub remote_card: Card,
 }
 
-impl Card {
-    fn append_to(&self, frame: Frame) -> Frame {
-        let mut lanes = Vec::new();
-        LaneAddress::write_all(&self.lanes, &mut lanes);
-        let capabilities = u64::from(self.answers_when_busy);
-        let words = [
-            self.worker.bits(),
-            self.process,
-            self.eager_window as u64,
-            self.max_announcements as u64,
-            capabilities,
-        ];
-        frame.with(&words).with(&self.host).with(&lanes[..])
-    }
+/// Where a process keeps its proof of being local.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct Evidence {
+    pub pid: u32,
+    pub descriptor: u32,
+}
 
-    fn read(mut reader: Reader<'_>) -> Result<Self> {
-        Ok(Self {
-            worker: WorkerId::read(&mut reader)?,
-            process: reader.value()?,
-            eager_window: reader.value()?,
-            max_announcements: reader.value()?,
-            answers_when_busy: reader.value::<u64>()? & 1 != 0,
-            host: reader.value()?,
-            lanes: LaneAddress::read_all(&mut reader)?,
-        })
-    }
+/// The host's part in a proof of locality.
+pub(crate) trait Witness {
+    /// Puts up `token` where only this user's processes on this host could.
+    fn show(&mut self, token: &blake3::Hash) -> Option<Evidence>;
+    /// Whether the process that `evidence` names is one of those, and has put up `token`.
+    fn check(&self, token: &blake3::Hash, evidence: Evidence) -> bool;
+}
+
+/// Whether a peer is known to be a process of this user on this host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Locality {
+    Unproved,
+    /// The transport admits no others.
+    ByTransport,
+    /// It has shown that it is this process.
+    ByEvidence {
+        pid: u32,
+    },
+}
+
+/// A peer that has completed the handshake.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Verified {
+    pub worker: WorkerId,
+    pub locality: Locality,
+    pub card: Card,
 }
 
 /// One side of a handshake.
-#[derive(Debug)]
 pub(crate) struct Handshake {
+    state: State,
     secret: [u8; 16],
+    fingerprint: [u8; 16],
     /// The dialler's and the acceptor's.
     nonces: [[u8; 16]; 2],
-    expected: Kind,
+    locality: Locality,
+}
+
+/// The frame that a side waits for.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Hello,
+    Challenge,
+    Proof,
+    /// The acceptor has shown its evidence to this worker.
+    Evidence(WorkerId),
+    EvidenceOrWelcome,
+    Welcome,
+}
+
+/// What each token of a handshake is for, so that none can stand in for another.
+#[derive(Clone, Copy)]
+enum Purpose {
+    AcceptorMac,
+    DiallerMac,
+    AcceptorSignature,
+    DiallerSignature,
+    AcceptorEvidence,
+    DiallerEvidence,
 }
 
 /// What to do after a frame.
@@ -72,83 +101,118 @@ pub(crate) enum Step {
     /// Send this and wait.
     Reply(Frame),
     /// The dialler has proved itself. Send the frame to take the connection.
-    Proven(Card, Frame),
+    Proven(Verified, Frame),
     /// The acceptor has taken the connection.
-    Welcomed(Card),
+    Welcomed(Verified),
 }
 
 impl Handshake {
-    /// The dialler's side, and its first frame.
-    pub fn dial(secret: [u8; 16], nonce: [u8; 16]) -> (Self, Frame) {
-        let hello = Frame::new(Kind::Hello, u64::from(VERSIONS.0) << 32 | u64::from(VERSIONS.1))
-            .with(&nonce);
-        (Self { secret, nonces: [nonce, [0; 16]], expected: Kind::Challenge }, hello)
+    /// The dialler's side, and its first frame. `locality` is what the transport vouches for.
+    pub fn dial(address: &Address, nonce: [u8; 16], locality: Locality) -> (Self, Frame) {
+        let (secret, fingerprint) = (address.secret, address.fingerprint());
+        let versions = u64::from(VERSION) << 32 | u64::from(VERSION);
+        let hello = Frame::new(Kind::Hello, versions).with(&nonce).with(&fingerprint);
+        let nonces = [nonce, [0; 16]];
+        (Self { state: State::Challenge, secret, fingerprint, nonces, locality }, hello)
     }
 
     /// The acceptor's side.
-    pub fn accept(secret: [u8; 16], nonce: [u8; 16]) -> Self {
-        Self { secret, nonces: [[0; 16], nonce], expected: Kind::Hello }
+    pub fn accept(nonce: [u8; 16], locality: Locality) -> Self {
+        let nonces = [[0; 16], nonce];
+        Self { state: State::Hello, secret: [0; 16], fingerprint: [0; 16], nonces, locality }
     }
 
     /// Whether this is a dialler that has sent its proof.
     pub fn has_proved(&self) -> bool {
-        self.expected == Kind::Welcome
+        matches!(self.state, State::EvidenceOrWelcome | State::Welcome)
     }
 
-    /// Takes the peer's next frame. `card` is this side's.
-    pub fn receive(&mut self, message: &[u8], card: &Card) -> Result<Step> {
-        let mut reader = Reader(message);
-        let header: Header = reader.value()?;
-        if header.kind()? != self.expected {
-            return Err(Error::violation("a frame out of place in the handshake"));
-        }
-        match self.expected {
-            Kind::Hello => {
-                // A dialler with no version in common learns ours from the reply, and gives up.
-                let version = (header.word as u32).clamp(VERSIONS.0, VERSIONS.1);
-                self.nonces[0] = reader.value()?;
-                self.expected = Kind::Proof;
-                Ok(Step::Reply(
-                    Frame::new(Kind::Challenge, version.into())
-                        .with(&self.nonces[1])
-                        .with(self.proof(Kind::Challenge).as_bytes()),
-                ))
+    /// Takes the peer's next frame.
+    pub fn receive(
+        &mut self,
+        message: &[u8],
+        own: &Credentials,
+        witness: &mut impl Witness,
+    ) -> Result<Step> {
+        let mut body = Reader(message);
+        let header: Header = body.value()?;
+        match (self.state, header.kind()?) {
+            (State::Hello, Kind::Hello) => {
+                // A dialler of another version learns ours from the reply, and gives up.
+                (self.nonces[0], self.fingerprint) = (body.value()?, body.value()?);
+                (self.secret, self.state) = (own.identity.secret(&self.fingerprint), State::Proof);
+                let challenge = Frame::new(Kind::Challenge, VERSION.into()).with(&self.nonces[1]);
+                Ok(Step::Reply(challenge.with(self.token(Purpose::AcceptorMac).as_bytes())))
             }
-            Kind::Challenge => {
-                if !(VERSIONS.0.into()..=VERSIONS.1.into()).contains(&header.word) {
-                    let message = format!(
-                        "the peer speaks protocol version {}, which this release does not",
-                        header.word
-                    );
-                    return Err(Error::new(ErrorKind::Unsupported, message));
+            (State::Challenge, Kind::Challenge) => {
+                super::check_version("the peer", header.word)?;
+                self.nonces[1] = body.value()?;
+                self.check_mac(Purpose::AcceptorMac, &mut body)?;
+                self.state = State::EvidenceOrWelcome;
+                let proof =
+                    Frame::new(Kind::Proof, 0).with(self.token(Purpose::DiallerMac).as_bytes());
+                let proof = own.identity.sign(&self.token(Purpose::DiallerSignature), proof);
+                Ok(Step::Reply(self.card(own).append_to(proof)))
+            }
+            (State::Proof, Kind::Proof) => {
+                self.check_mac(Purpose::DiallerMac, &mut body)?;
+                let worker = Identity::verify(&self.token(Purpose::DiallerSignature), &mut body)?;
+                let card = Card::read(body)?;
+                if self.locality == Locality::Unproved
+                    && card.host == own.local_card.host
+                    && let Some(evidence) = witness.show(&self.token(Purpose::AcceptorEvidence))
+                {
+                    self.state = State::Evidence(worker);
+                    return Ok(Step::Reply(Frame::new(Kind::Evidence, 0).with(&evidence)));
                 }
-                self.nonces[1] = reader.value()?;
-                self.check(Kind::Challenge, &mut reader)?;
-                self.expected = Kind::Welcome;
-                Ok(Step::Reply(card.append_to(
-                    Frame::new(Kind::Proof, 0).with(self.proof(Kind::Proof).as_bytes()),
-                )))
+                Ok(self.welcome(worker, card, own))
             }
-            Kind::Proof => {
-                self.check(Kind::Proof, &mut reader)?;
-                Ok(Step::Proven(Card::read(reader)?, card.append_to(Frame::new(Kind::Welcome, 0))))
+            (State::EvidenceOrWelcome, Kind::Evidence) => {
+                self.check_evidence(Purpose::AcceptorEvidence, body.value()?, witness);
+                let shown = (self.locality != Locality::Unproved)
+                    .then(|| witness.show(&self.token(Purpose::DiallerEvidence)));
+                self.state = State::Welcome;
+                let reply =
+                    Frame::new(Kind::Evidence, 0).with(&shown.flatten().unwrap_or_default());
+                Ok(Step::Reply(self.card(own).append_to(reply)))
             }
-            _ => Card::read(reader).map(Step::Welcomed),
+            (State::Evidence(worker), Kind::Evidence) => {
+                self.check_evidence(Purpose::DiallerEvidence, body.value()?, witness);
+                Ok(self.welcome(worker, Card::read(body)?, own))
+            }
+            (State::EvidenceOrWelcome | State::Welcome, Kind::Welcome) => {
+                let worker = Identity::verify(&self.token(Purpose::AcceptorSignature), &mut body)?;
+                // The two sides must use the same lanes, so either's doubt counts for both.
+                let locality = if header.detail == 1 { self.locality } else { Locality::Unproved };
+                Ok(Step::Welcomed(Verified { worker, locality, card: Card::read(body)? }))
+            }
+            _ => Err(Error::violation("a frame out of place in the handshake")),
         }
     }
 
-    fn proof(&self, role: Kind) -> blake3::Hash {
-        let mut hasher = blake3::Hasher::new_derive_key("ucxide handshake 1");
-        hasher
-            .update(&self.secret)
+    fn welcome(&self, worker: WorkerId, card: Card, own: &Credentials) -> Step {
+        let locality = self.locality;
+        let welcome = Frame::new(Kind::Welcome, 0).detail((locality != Locality::Unproved).into());
+        let welcome = own.identity.sign(&self.token(Purpose::AcceptorSignature), welcome);
+        Step::Proven(Verified { worker, locality, card }, self.card(own).append_to(welcome))
+    }
+
+    fn card<'a>(&self, own: &'a Credentials) -> &'a Card {
+        if self.locality == Locality::Unproved { &own.remote_card } else { &own.local_card }
+    }
+
+    /// A MAC of this handshake, under the address's secret.
+    fn token(&self, purpose: Purpose) -> blake3::Hash {
+        blake3::Hasher::new_keyed(&blake3::derive_key("ucxide handshake 2", &self.secret))
+            .update(&self.fingerprint)
             .update(self.nonces.as_flattened())
-            .update(&[role as u8])
+            .update(&[purpose as u8])
             .finalize()
     }
 
-    fn check(&self, role: Kind, reader: &mut Reader<'_>) -> Result<()> {
+    fn check_mac(&self, purpose: Purpose, body: &mut Reader<'_>) -> Result<()> {
         // `Hash` compares in constant time.
-        if self.proof(role) == reader.value::<[u8; 32]>()? {
+        if self.token(purpose) == body.value::<[u8; 32]>()? {
             return Ok(());
         }
         Err(Error::new(
@@ -156,82 +220,13 @@ impl Handshake {
             "the other side does not share the secret of this address",
         ))
     }
+
+    fn check_evidence(&mut self, purpose: Purpose, evidence: Evidence, witness: &impl Witness) {
+        if witness.check(&self.token(purpose), evidence) {
+            self.locality = Locality::ByEvidence { pid: evidence.pid };
+        }
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use zerocopy::IntoBytes;
-
-    use super::*;
-
-    fn card(worker: u64) -> Card {
-        Card {
-            worker: WorkerId::from_bits(worker).unwrap(),
-            host: [3; 16],
-            process: 5,
-            eager_window: 1 << 20,
-            max_announcements: 9,
-            answers_when_busy: true,
-            lanes: vec![LaneAddress { name: "wire".into(), address: vec![1] }],
-        }
-    }
-
-    fn bytes(frame: &Frame) -> Vec<u8> {
-        [frame.header.as_bytes(), &frame.body].concat()
-    }
-
-    fn reply(side: &mut Handshake, message: &[u8], worker: u64) -> Vec<u8> {
-        match side.receive(message, &card(worker)).unwrap() {
-            Step::Reply(frame) => bytes(&frame),
-            other => panic!("{other:?}"),
-        }
-    }
-
-    /// The dialler, the acceptor, and the hello and the proof that passed between them.
-    fn up_to_the_proof() -> (Handshake, Handshake, Vec<u8>, Vec<u8>) {
-        let (mut dialler, hello) = Handshake::dial([1; 16], [2; 16]);
-        let mut acceptor = Handshake::accept([1; 16], [4; 16]);
-        let proof = reply(&mut dialler, &reply(&mut acceptor, &bytes(&hello), 2), 1);
-        (dialler, acceptor, bytes(&hello), proof)
-    }
-
-    #[test]
-    fn sides_with_one_secret_exchange_cards() {
-        let (mut dialler, mut acceptor, _, proof) = up_to_the_proof();
-        let Step::Proven(theirs, welcome) = acceptor.receive(&proof, &card(2)).unwrap() else {
-            panic!()
-        };
-        assert_eq!(theirs, card(1));
-        assert!(
-            matches!(dialler.receive(&bytes(&welcome), &card(1)), Ok(Step::Welcomed(theirs)) if theirs == card(2))
-        );
-    }
-
-    #[test]
-    fn a_dialler_gives_no_proof_to_the_wrong_worker() {
-        let (mut dialler, hello) = Handshake::dial([1; 16], [2; 16]);
-        let challenge = reply(&mut Handshake::accept([9; 16], [4; 16]), &bytes(&hello), 2);
-        assert_eq!(dialler.receive(&challenge, &card(1)).unwrap_err().kind(), ErrorKind::Forbidden);
-    }
-
-    #[test]
-    fn a_recorded_handshake_is_refused() {
-        let (_, _, hello, proof) = up_to_the_proof();
-        let mut acceptor = Handshake::accept([1; 16], [5; 16]);
-        reply(&mut acceptor, &hello, 2);
-        assert_eq!(acceptor.receive(&proof, &card(2)).unwrap_err().kind(), ErrorKind::Forbidden);
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded_cases())]
-
-        #[test]
-        fn a_damaged_proof_never_passes(index in 16..48usize, flip in 1..=255u8, kept in 0..200usize) {
-            let (_, mut acceptor, _, mut proof) = up_to_the_proof();
-            proof[index] ^= flip;
-            proof.truncate(kept);
-            prop_assert!(acceptor.receive(&proof, &card(2)).is_err());
-        }
-    }
-}
+mod tests;

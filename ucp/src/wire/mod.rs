@@ -1,19 +1,38 @@
 //! The bytes that peers exchange. Nothing here does I/O, and every parser checks what it reads.
 
 mod address;
+mod card;
 mod frame;
 mod handshake;
+mod identity;
 mod invitation;
 mod reader;
 mod remote;
 
 pub(crate) use address::LaneAddress;
 pub use address::{Address, WorkerId};
+pub(crate) use card::Card;
 pub(crate) use frame::{Channel, Frame, Header, Kind, MAX_BODY, heads};
-pub(crate) use handshake::{Card, Handshake, Step};
+pub(crate) use handshake::{Credentials, Evidence, Handshake, Locality, Step, Verified, Witness};
+pub(crate) use identity::Identity;
 pub(crate) use invitation::Invitation;
 pub(crate) use reader::Reader;
 pub(crate) use remote::Remote;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The version of all that is here: frames, addresses and invitations.
+const VERSION: u8 = 2;
+
+fn check_version(whose: &str, version: u64) -> Result<()> {
+    if version == VERSION.into() {
+        return Ok(());
+    }
+    let message = format!(
+        "{whose} has wire version {version}, and this release of Ucxide has version {VERSION}: run the same release on both sides"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
 
 // Structs go on the wire as they lie in memory.
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]

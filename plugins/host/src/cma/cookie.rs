@@ -1,4 +1,4 @@
-//! How a process proves that a pid is its own.
+//! What tells a peer from a later process that has its pid.
 
 use rustix::mm::{Advice, madvise};
 use uct::{Error, Result};
@@ -38,15 +38,13 @@ impl Cookie {
     /// What a peer needs in order to find it.
     pub fn address(&self) -> Address {
         let location = self.page.span().address as u64;
-        Address { pid: std::process::id(), location, value: self.value }
+        Address { location, value: self.value }
     }
 }
 
 /// The address of an interface.
 #[derive(Clone, Copy)]
 pub struct Address {
-    /// Its pid, in its own PID namespace.
-    pub pid: u32,
     /// Where its cookie is.
     pub location: u64,
     /// What its cookie holds.
@@ -56,15 +54,14 @@ pub struct Address {
 impl Address {
     /// The form that travels.
     pub fn to_bytes(self) -> Vec<u8> {
-        [&self.pid.to_le_bytes()[..], &self.location.to_le_bytes(), &self.value].concat()
+        [&self.location.to_le_bytes()[..], &self.value].concat()
     }
 
     /// Reads a peer's bytes.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let (pid, rest) = bytes.split_first_chunk()?;
-        let (location, value) = rest.split_first_chunk()?;
-        let (pid, location) = (u32::from_le_bytes(*pid), u64::from_le_bytes(*location));
-        let address = Self { pid, location, value: value.try_into().ok()? };
+        let (location, value) = bytes.split_first_chunk()?;
+        let location = u64::from_le_bytes(*location);
+        let address = Self { location, value: value.try_into().ok()? };
         location.is_multiple_of(rustix::param::page_size() as u64).then_some(address)
     }
 }

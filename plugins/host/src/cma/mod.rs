@@ -57,12 +57,13 @@ impl Interface for CmaInterface {
         let address = Address::parse(address).ok_or_else(|| {
             Error::new(ErrorKind::Invalid, "the address is not that of a cma interface")
         })?;
-        // The link's pid is as this process sees it, so its failure is the one worth showing.
-        let peer = match link.peer_pid {
-            0 => Peer::find(address.pid, address),
-            pid => Peer::find(pid, address)
-                .or_else(|cause| Peer::find(address.pid, address).map_err(|_| cause)),
-        }?;
+        // The cookie is no secret, and the address is the peer's word: a peer that chose the
+        // process could name this one, and so have it read and write itself.
+        if link.peer_pid == 0 {
+            let reason = "the peer's process is not known here, as when a PID namespace hides it";
+            return Err(Error::new(ErrorKind::Unreachable, reason));
+        }
+        let peer = Peer::find(link.peer_pid, address)?;
         Ok(ConnectionId(self.peers.insert(peer) as u32))
     }
 

@@ -11,6 +11,13 @@ fn interface() -> Interface {
     domain("cma").interface().unwrap()
 }
 
+/// The link of a connection to process `pid`.
+fn link(pid: u32) -> Link {
+    let mut link = Link::default();
+    link.peer_pid = pid;
+    link
+}
+
 fn address_of(bytes: &mut [u8]) -> u64 {
     bytes.as_mut_ptr().expose_provenance() as u64
 }
@@ -45,8 +52,8 @@ fn target() -> (Process, Vec<u8>, u64) {
 
 #[test]
 fn thousands_of_pieces_go_to_a_peer_and_come_back() {
-    let ((_peer, address, remote), mut interface) = (target(), interface());
-    let connection = interface.connect(&address, &Link::default()).unwrap();
+    let ((peer, address, remote), mut interface) = (target(), interface());
+    let connection = interface.connect(&address, &link(peer.id())).unwrap();
     let mut sent: Vec<u8> = (0..LENGTH).map(|index| (index % 251) as u8).collect();
     let mut received = vec![0; LENGTH];
     let local = address_of(&mut sent);
@@ -62,7 +69,7 @@ fn thousands_of_pieces_go_to_a_peer_and_come_back() {
 #[test]
 fn one_get_moves_more_than_a_system_call_can() {
     let mut interface = interface();
-    let connection = interface.connect(&interface.address(), &Link::default()).unwrap();
+    let connection = interface.connect(&interface.address(), &link(std::process::id())).unwrap();
     // An odd length, so that a call ends in the middle of a piece.
     let mut source: Vec<u8> = (0..3 * LENGTH + 1).map(|index| (index % 251) as u8).collect();
     let (mut first, mut last) = (vec![0; source.len()], vec![0; source.len()]);
@@ -76,31 +83,22 @@ fn one_get_moves_more_than_a_system_call_can() {
 }
 
 #[test]
-fn only_the_cookie_decides_which_process_is_the_peer() {
+fn the_peer_is_the_process_of_the_link_and_must_hold_the_cookie() {
     let ((peer, address, _), mut interface) = (target(), interface());
-    let link = |pid| {
-        let mut link = Link::default();
-        link.peer_pid = pid;
-        link
-    };
-    // As if the peer had, in its own PID namespace, the pid of this process.
-    let renumbered = [&std::process::id().to_le_bytes(), &address[4..]].concat();
-    assert!(interface.connect(&renumbered, &link(peer.id())).is_ok());
-    assert!(interface.connect(&address, &link(std::process::id())).is_ok());
-    assert_eq!(
-        interface.connect(&renumbered, &link(0)).unwrap_err().kind(),
-        ErrorKind::Unreachable
-    );
+    assert!(interface.connect(&address, &link(peer.id())).is_ok());
 
-    let mut forged = address;
+    let (own, mut forged) = (interface.address(), address.clone());
     *forged.last_mut().unwrap() ^= 1;
-    assert_eq!(interface.connect(&forged, &link(0)).unwrap_err().kind(), ErrorKind::Unreachable);
+    for (address, pid) in [(&forged, peer.id()), (&own, peer.id()), (&own, 0), (&address, 0)] {
+        let refusal = interface.connect(address, &link(pid)).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Unreachable);
+    }
 }
 
 #[test]
 fn nothing_is_written_to_a_process_that_no_longer_holds_the_cookie() {
     let ((mut peer, address, remote), mut interface) = (target(), interface());
-    let connection = interface.connect(&address, &Link::default()).unwrap();
+    let connection = interface.connect(&address, &link(peer.id())).unwrap();
     peer.resume();
     peer.hear();
     let mut byte = [9];
@@ -114,8 +112,8 @@ fn nothing_is_written_to_a_process_that_no_longer_holds_the_cookie() {
 
 #[test]
 fn a_bad_address_fails_the_access_and_not_the_connection() {
-    let ((_peer, address, remote), mut interface) = (target(), interface());
-    let connection = interface.connect(&address, &Link::default()).unwrap();
+    let ((peer, address, remote), mut interface) = (target(), interface());
+    let connection = interface.connect(&address, &link(peer.id())).unwrap();
     let mut byte = [9];
     let good = Piece { destination: address_of(&mut byte), source: remote, length: 1 };
     let mut get = |pieces: &[Piece]| access(&mut interface, connection, Direction::Get, pieces);

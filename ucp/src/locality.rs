@@ -1,0 +1,58 @@
+//! How a process shows that it runs on this host, as this user, whatever connection it came by.
+//!
+//! It holds a memfd whose name is a token of the handshake, and says under which pid and descriptor.
+//! The other side looks there in `/proc`. That works across network and mount namespaces and under
+//! any `kernel.yama.ptrace_scope`, and leaves nothing behind.
+
+use std::fs::read_link;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::fs::{MemfdFlags, Mode, OFlags, fstat, memfd_create, open};
+
+use crate::wire::{Evidence, Witness};
+
+/// One handshake's part in that. It keeps this side's memfd until it is dropped.
+#[derive(Default)]
+pub(crate) struct Procfs(Option<OwnedFd>);
+
+fn name(token: &blake3::Hash) -> String {
+    format!("ucxide-{token}")
+}
+
+impl Witness for Procfs {
+    fn show(&mut self, token: &blake3::Hash) -> Option<Evidence> {
+        let memfd = self.0.insert(memfd_create(name(token), MemfdFlags::CLOEXEC).ok()?);
+        Some(Evidence { pid: std::process::id(), descriptor: memfd.as_raw_fd() as u32 })
+    }
+
+    fn check(&self, token: &blake3::Hash, Evidence { pid, descriptor }: Evidence) -> bool {
+        // The peer could swap its descriptor between two looks, so both go through one of ours.
+        // With `O_PATH`, opening has no effect on whatever the peer has named.
+        let theirs = format!("/proc/{pid}/fd/{descriptor}");
+        let Ok(file) = open(theirs, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
+            return false;
+        };
+        let expected = format!("/memfd:{} (deleted)", name(token));
+        read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
+            .is_ok_and(|path| path.as_os_str() == &*expected)
+            && fstat(&file).is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evidence_holds_for_its_own_token_and_process_while_it_is_kept() {
+        let [token, other] = [b"one", b"two"].map(|seed| blake3::hash(seed));
+        let (mut prover, checker) = (Procfs::default(), Procfs::default());
+        let evidence = prover.show(&token).unwrap();
+        assert!(checker.check(&token, evidence));
+        assert!(!checker.check(&other, evidence));
+        let parent = std::os::unix::process::parent_id();
+        assert!(!checker.check(&token, Evidence { pid: parent, ..evidence }));
+        drop(prover);
+        assert!(!checker.check(&token, evidence));
+    }
+}
