@@ -1,8 +1,11 @@
 //! What this process holds, as the kernel and the allocator count it, and its limits.
 
 use std::fs;
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use rustix::net::{getsockname, sockopt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -66,4 +69,15 @@ fn heap_bytes() -> usize {
 #[cfg(not(target_env = "gnu"))]
 fn heap_bytes() -> usize {
     0
+}
+
+/// The addresses at which this process takes TCP callers.
+pub fn listening_sockets() -> Vec<SocketAddr> {
+    let listening = |entry: fs::DirEntry| {
+        // SAFETY: the calls only ask about the number, and fail if it is no longer open.
+        let socket = unsafe { BorrowedFd::borrow_raw(entry.file_name().to_str()?.parse().ok()?) };
+        sockopt::socket_acceptconn(socket).ok().filter(|&accepts| accepts)?;
+        SocketAddr::try_from(getsockname(socket).ok()?).ok()
+    };
+    fs::read_dir("/proc/self/fd").unwrap().flatten().filter_map(listening).collect()
 }

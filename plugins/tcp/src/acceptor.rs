@@ -1,7 +1,7 @@
 //! Listening, and the sockets that were accepted but are not connections yet.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
@@ -10,6 +10,7 @@ use uct::{Error, ErrorKind, Result};
 
 use crate::address::{MOST_ROUTES, Route};
 use crate::greeting::{self, Awaited};
+use crate::listener::Listener;
 use crate::network::{Local, Network};
 use crate::poller::{Key, Poller};
 use crate::settings::Options;
@@ -25,7 +26,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Acceptor {
     id: u64,
-    listeners: Vec<Socket>,
+    /// Giving out an address opens some, and has only a shared borrow.
+    listeners: RefCell<Vec<Listener>>,
     /// Guests by serial number, so the oldest first: those yet to say hello, and yet to confirm.
     strangers: BTreeMap<usize, (Socket, Awaited<12>)>,
     welcomed: BTreeMap<usize, Socket>,
@@ -35,23 +37,12 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    /// Listens on the allowed addresses as the interface `id`, and gives the routes to it.
-    pub fn open(
-        id: u64,
-        network: &Network,
-        options: &Options,
-        poller: &Poller,
-    ) -> Result<(Self, Vec<Route>)> {
-        let (mut listeners, mut routes, mut unusable) = (Vec::new(), Vec::new(), None);
+    /// Reserves a port on each allowed address, for the interface `id`.
+    pub fn open(id: u64, network: &Network, options: &Options, poller: &Poller) -> Result<Self> {
+        let (mut listeners, mut unusable) = (Vec::new(), None);
         for local in network.allowed.iter().take(MOST_ROUTES) {
-            match listen(local, Key::Listener(listeners.len()), options, poller) {
-                Ok((listener, port)) => {
-                    listeners.push(listener);
-                    routes.push(Route {
-                        socket: SocketAddr::new(local.ip, port),
-                        grade: local.grade(),
-                    });
-                }
+            match Listener::reserve(local, options, poller) {
+                Ok(listener) => listeners.push(listener),
                 Err(error) if error.kind() == ErrorKind::Exhausted => return Err(error),
                 // The address may have gone, or not be usable yet. The others still serve.
                 Err(error) => {
@@ -63,17 +54,30 @@ impl Acceptor {
         if let Some(error) = unusable.filter(|_| listeners.is_empty()) {
             return Err(error);
         }
-        let (strangers, welcomed) = (BTreeMap::new(), BTreeMap::new());
-        Ok((
-            Self { id, listeners, strangers, welcomed, serial: 0, paused: false, warned: false },
-            routes,
-        ))
+        let (listeners, (strangers, welcomed)) = (listeners.into(), Default::default());
+        Ok(Self { id, listeners, strangers, welcomed, serial: 0, paused: false, warned: false })
+    }
+
+    /// Listens on the addresses that are `wanted`, and gives the routes to those.
+    pub fn listen(
+        &self,
+        wanted: impl Fn(&Local) -> bool,
+        options: &Options,
+        poller: &Poller,
+    ) -> Vec<Route> {
+        let mut listeners = self.listeners.borrow_mut();
+        let chosen = listeners.iter_mut().enumerate().filter(|(_, it)| wanted(&it.local));
+        let routes = chosen.filter_map(|(index, listener)| {
+            let route = listener.listen(Key::Listener(index), options, poller);
+            route.inspect_err(|error| log::warn!("tcp takes no callers there: {error}")).ok()
+        });
+        routes.collect()
     }
 
     /// Takes sockets from a listener that is ready.
     pub fn accept(&mut self, listener: usize, poller: &mut Poller) {
         for _ in 0..ACCEPTS_PER_CALL {
-            match self.listeners[listener].accept() {
+            match self.listeners.get_mut()[listener].socket.accept() {
                 Ok(socket) => {
                     self.serial += 1;
                     self.hear_hello(self.serial, socket, Awaited::NOTHING_YET);
@@ -143,8 +147,10 @@ impl Acceptor {
     }
 
     fn watch_listeners(&mut self, interest: EventFlags) -> Result<(), Errno> {
-        let mut listeners = self.listeners.iter_mut().enumerate();
-        listeners.try_for_each(|(index, listener)| listener.watch(Key::Listener(index), interest))
+        let listeners = self.listeners.get_mut().iter_mut().enumerate();
+        listeners
+            .filter(|(_, listener)| listener.is_listening)
+            .try_for_each(|(index, listener)| listener.socket.watch(Key::Listener(index), interest))
     }
 }
 
@@ -153,24 +159,4 @@ fn admit<Guest>(guests: &mut BTreeMap<usize, Guest>, most: usize, serial: usize,
         guests.pop_first();
     }
     guests.insert(serial, guest);
-}
-
-fn listen(local: &Local, key: Key, options: &Options, poller: &Poller) -> Result<(Socket, u16)> {
-    let ports = options.ports.clone().unwrap_or(0..=0);
-    for port in ports.clone() {
-        let address = SocketAddr::new(local.ip, port);
-        let listening =
-            Socket::listen(address, options, poller).and_then(|(mut listener, port)| {
-                listener.watch(key, EventFlags::IN).map(|()| (listener, port))
-            });
-        if port == 0 || !matches!(listening, Err(Errno::ADDRINUSE)) {
-            let setting = if port == 0 { "" } else { " (UCX_TCP_PORT_RANGE)" };
-            return listening
-                .map_err(|cause| Error::system(&format!("listen on {address}{setting}"), cause));
-        }
-    }
-    let (first, last) = ports.into_inner();
-    let reason =
-        format!("every port of UCX_TCP_PORT_RANGE={first}-{last} is taken on {}", local.ip);
-    Err(Error::new(ErrorKind::Exhausted, reason))
 }

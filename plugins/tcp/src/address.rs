@@ -57,7 +57,7 @@ impl Address {
             [version, ..] => {
                 format!("the tcp address has version {version}, and this release reads {VERSION}")
             }
-            [] => "the tcp address is empty".into(),
+            [] => "the peer listens on no address that its UCX_NET_DEVICES allows".into(),
         };
         Err(Error::new(ErrorKind::Invalid, reason))
     }

@@ -4,6 +4,7 @@
 //! caller keeps polling they also leave the epoll set, whose callback delays every packet, and
 //! `arm` puts them back. More connections stay in the set, and only the ready ones are read.
 
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::acceptor::Acceptor;
 use crate::address::Address;
 use crate::connection::{Connection, Shared};
 use crate::dial::Dial;
-use crate::network::Network;
+use crate::network::{Local, Network};
 use crate::plan::Plan;
 use crate::poller::{Key, Poller};
 use crate::settings::Options;
@@ -42,7 +43,8 @@ enum Slot {
 pub struct TcpInterface {
     options: Arc<Options>,
     network: Arc<Network>,
-    address: Address,
+    /// See [`Address::id`].
+    id: u64,
     poller: Poller,
     acceptor: Acceptor,
     slots: Slab<Slot>,
@@ -62,9 +64,9 @@ impl TcpInterface {
             Error::new(ErrorKind::Failed, format!("cannot get a random id: {cause}"))
         })?;
         let poller = Poller::new().map_err(|cause| Error::system("create an epoll set", cause))?;
-        let (acceptor, routes) = Acceptor::open(id, &network, &options, &poller)?;
+        let acceptor = Acceptor::open(id, &network, &options, &poller)?;
         Ok(Self {
-            address: Address { id, place: network.place, routes },
+            id,
             options,
             network,
             poller,
@@ -77,6 +79,15 @@ impl TcpInterface {
             shared: Shared::default(),
             last_armed: 0,
         })
+    }
+
+    /// Listens on the addresses that are `wanted`, and gives an address that leads to those.
+    fn give_out(&self, wanted: impl Fn(&Local) -> bool) -> Vec<u8> {
+        let routes = self.acceptor.listen(wanted, &self.options, &self.poller);
+        if routes.is_empty() {
+            return Vec::new();
+        }
+        Address { id: self.id, place: self.network.place, routes }.to_bytes()
     }
 
     /// Handles what the epoll set reports. Open connections are only put on the agenda.
@@ -209,7 +220,17 @@ fn id_of(index: usize) -> ConnectionId {
 
 impl Interface for TcpInterface {
     fn address(&self) -> Vec<u8> {
-        self.address.to_bytes()
+        self.give_out(|_| true)
+    }
+
+    fn address_at(&self, ip: IpAddr) -> Vec<u8> {
+        if ip.is_loopback() {
+            return self.give_out(|local| local.ip.is_loopback());
+        }
+        // Settings that rule out the listener's own address say that data goes by other devices.
+        let elsewhere =
+            self.network.own.contains(&ip) && self.network.allowed.iter().all(|it| it.ip != ip);
+        self.give_out(|local| elsewhere || local.ip == ip)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -19,6 +19,7 @@ pub mod fuzz;
 mod greeting;
 mod inbox;
 mod interface;
+mod listener;
 mod network;
 mod outbox;
 mod plan;

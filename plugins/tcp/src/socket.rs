@@ -53,15 +53,25 @@ impl Socket {
         Ok(Self { descriptor, set: Arc::clone(&poller.set), watch: None })
     }
 
-    /// Listens at `address`, and returns the port that it got.
-    pub fn listen(address: SocketAddr, options: &Options, poller: &Poller) -> Result<(Self, u16)> {
+    /// Binds `address`, and returns the port that it got. With `reuse` that may be one on which old
+    /// connections linger.
+    pub fn bind(
+        address: SocketAddr,
+        reuse: bool,
+        options: &Options,
+        poller: &Poller,
+    ) -> Result<(Self, u16)> {
         let socket = Self::new(address.ip(), options, poller)?;
-        // A restarted process must get its port back while old connections linger.
-        sockopt::set_socket_reuseaddr(&socket.descriptor, true)?;
+        sockopt::set_socket_reuseaddr(&socket.descriptor, reuse)?;
         net::bind(&socket.descriptor, &address)?;
-        net::listen(&socket.descriptor, i32::MAX)?;
         let port = SocketAddr::try_from(net::getsockname(&socket.descriptor)?)?.port();
         Ok((socket, port))
+    }
+
+    pub fn listen(&self) -> Result<()> {
+        // Accepted sockets inherit this, and so let a restarted process get its port back.
+        sockopt::set_socket_reuseaddr(&self.descriptor, true)?;
+        net::listen(&self.descriptor, i32::MAX)
     }
 
     pub fn accept(&self) -> Result<Self> {

@@ -2,3 +2,4 @@
 
 mod containers;
 mod links;
+mod listening;

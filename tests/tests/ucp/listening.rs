@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
 use ucxide::{ErrorKind, Listener};
-use ucxide_tests::{Job, Rank, pattern};
+use ucxide_tests::{Job, Rank, pattern, usage};
 
 use crate::fixture::*;
 
@@ -52,6 +52,22 @@ fn a_listener_serves_clients_over_ipv6_or_says_that_the_machine_has_none() {
     Job::new(1).once().run(|rank| {
         assert_mentions(&rank.worker().listen("[::1]:0").unwrap_err().to_string(), &["[::1]"]);
     });
+}
+
+#[test]
+fn a_worker_that_only_dials_listens_nowhere_and_one_on_loopback_only_there() {
+    Job::pair().unconnected().sides(
+        |rank| {
+            let listener = publish(rank, rank.worker().listen("127.0.0.1:0").unwrap());
+            listener.accept().unwrap().recv(1, &mut [0]).unwrap();
+            let sockets = usage::listening_sockets();
+            assert!(sockets.iter().all(|socket| socket.ip().is_loopback()), "{sockets:?}");
+        },
+        |rank| {
+            rank.worker().connect_to(hear_port(rank)).unwrap().send(1, b"x").unwrap();
+            assert_eq!(usage::listening_sockets(), []);
+        },
+    );
 }
 
 #[test]

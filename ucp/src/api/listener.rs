@@ -14,7 +14,8 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// The port only hands out the worker's [`Address`](crate::Address). The peer then connects by the
 /// best transport, so over tcp it must also reach the worker's own port (`UCX_TCP_PORT_RANGE`).
-/// Dropping the listener closes the port, and leaves its endpoints open.
+/// The worker opens that on the listener's address alone, unless `UCX_NET_DEVICES` names others for
+/// a listener that is not on loopback. Dropping the listener closes the port, and leaves its endpoints open.
 pub struct Listener {
     worker: Shared,
     id: u64,
