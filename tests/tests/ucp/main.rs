@@ -22,6 +22,7 @@ mod one_sided;
 mod particular;
 mod peer_loss;
 mod protocols;
+mod read_only;
 mod refusals;
 mod settings;
 mod streams;

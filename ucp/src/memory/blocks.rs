@@ -179,6 +179,10 @@ impl<R: Divisible> Blocks<R> {
 }
 
 impl Blocks<Region> {
+    pub(super) fn check_writable(&self) -> Result<()> {
+        self.regions().try_for_each(|region| region.buffer().check_writable())
+    }
+
     pub(super) fn layout(&self) -> Result<Layout> {
         if let Some(region) = self.regions().next() {
             region.layout()?;

@@ -1,7 +1,7 @@
 //! Memory that knows what it is.
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr, slice};
 
 use parking_lot::Mutex;
@@ -9,8 +9,8 @@ use ucs::fork::Birth;
 use ucs::memory::{MemoryInfo, MemoryType};
 use uct::Span;
 
-use super::{Allocation, Class, CopyJob, Memory, MemoryManager, Runs, Slot, bounded};
-use crate::{Error, Failure, Result};
+use super::{Allocation, Class, CopyJob, Memory, MemoryManager, Runs, Slot, bounded, probe};
+use crate::{Error, ErrorKind, Failure, Result};
 
 /// Bytes in host or GPU memory, with one owner.
 ///
@@ -23,7 +23,8 @@ use crate::{Error, Failure, Result};
 /// [join it again](Buffer::unsplit) afterwards.
 ///
 /// # Errors
-/// A call whose offset and length leave the buffer is [`OutOfBounds`](crate::ErrorKind::OutOfBounds).
+/// A call whose offset and length leave the buffer is [`OutOfBounds`](ErrorKind::OutOfBounds).
+/// Writing foreign memory that is read-only, in any way, is [`Forbidden`](ErrorKind::Forbidden).
 pub struct Buffer {
     storage: Arc<Storage>,
     span: Span,
@@ -42,8 +43,11 @@ pub(super) struct Storage {
 pub(super) enum Backing {
     Whole(Arc<Allocation>),
     Pooled(Slot),
-    /// The owner is only ever dropped. The mutex makes that fact `Sync`.
     Foreign {
+        span: Span,
+        /// Found out before the first write, since asking dirties the pages of a mapped file.
+        writable: OnceLock<bool>,
+        /// The owner is only ever dropped. The mutex makes that fact `Sync`.
         _owner: Mutex<Option<Box<dyn Send>>>,
     },
 }
@@ -52,6 +56,29 @@ impl Storage {
     #[inline]
     pub fn check_process(&self) -> Result<()> {
         if self.birth.is_some_and(Birth::inherited) { Err(Error::forked()) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        match &self.backing {
+            Backing::Foreign { span, writable, .. } if writable.get() != Some(&true) => {
+                self.probe_writable(*span, writable)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn probe_writable(&self, span: Span, writable: &OnceLock<bool>) -> Result<()> {
+        if writable.get().is_none() {
+            let found = !self.class.is_host() || probe::is_writable(span)?;
+            writable.get_or_init(|| found);
+        }
+        if writable.get() == Some(&true) {
+            return Ok(());
+        }
+        let message = format!("the memory that was adopted at {:#x} is read-only", span.address);
+        Err(Error::new(ErrorKind::Forbidden, message))
     }
 
     /// Foreign GPU memory is resolved afresh each time, since its chunks can be remapped.
@@ -103,6 +130,11 @@ impl Buffer {
         (&self.storage, self.span)
     }
 
+    #[inline]
+    pub(super) fn check_writable(&self) -> Result<()> {
+        self.storage.check_writable()
+    }
+
     /// Its length in bytes.
     pub fn len(&self) -> usize {
         self.span.length
@@ -129,8 +161,9 @@ impl Buffer {
         self.host_pointer().map(|pointer| unsafe { slice::from_raw_parts(pointer, self.len()) })
     }
 
-    /// Its bytes, if it is host or pinned memory.
+    /// Its bytes, if it is host or pinned memory, and not read-only.
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        self.storage.check_writable().ok()?;
         // SAFETY: this view alone covers the bytes, and it is borrowed mutably.
         self.host_pointer().map(|pointer| unsafe { slice::from_raw_parts_mut(pointer, self.len()) })
     }
@@ -158,6 +191,7 @@ impl Buffer {
     /// # Safety
     /// No reference to the buffer's bytes exists.
     pub(super) unsafe fn write_shared(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.storage.check_writable()?;
         let outside = Runs::heap(Span { address: bytes.as_ptr() as usize, length: bytes.len() });
         // SAFETY: the caller vouches for the destination.
         unsafe { self.copy(&self.resolve(offset, bytes.len())?, &outside) }
@@ -181,7 +215,7 @@ impl Buffer {
     /// Undoes a [`Buffer::split_off`], with no copy.
     ///
     /// # Errors
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), unless `rest` is the view that starts where
+    /// [`InvalidInput`](ErrorKind::InvalidInput), unless `rest` is the view that starts where
     /// this one ends. The [`Failure`] holds `rest`.
     pub fn unsplit(&mut self, rest: Self) -> Result<(), Failure<Self>> {
         if !Arc::ptr_eq(&self.storage, &rest.storage) || self.span.range().end != rest.span.address
@@ -249,7 +283,8 @@ impl From<Vec<u8>> for Buffer {
     /// Takes the vector's memory, with no copy.
     fn from(mut bytes: Vec<u8>) -> Self {
         let span = Span { address: bytes.as_mut_ptr() as usize, length: bytes.len() };
-        Self::heap(Backing::Foreign { _owner: Mutex::new(Some(Box::new(bytes))) }, span)
+        let (writable, owner) = (OnceLock::from(true), Mutex::new(Some(Box::new(bytes) as _)));
+        Self::heap(Backing::Foreign { span, writable, _owner: owner }, span)
     }
 }
 

@@ -70,9 +70,9 @@ data! {
     [] [u8]: |bytes| Layout::heap(bytes.as_ptr() as usize, bytes.len()), Layout::heap(bytes.as_mut_ptr() as usize, bytes.len());
     [const N: usize] [u8; N]: |bytes| Layout::heap(bytes.as_ptr() as usize, N), Layout::heap(bytes.as_mut_ptr() as usize, N);
     [] Vec<u8>: |bytes| Layout::heap(bytes.as_ptr() as usize, bytes.len()), Layout::heap(bytes.as_mut_ptr() as usize, bytes.len());
-    [] Buffer: |buffer| Layout::buffer(buffer)?, Layout::buffer(buffer)?;
-    [] Region: |region| region.layout()?, region.layout()?;
-    [] Blocks<Region>: |blocks| blocks.layout()?, blocks.layout()?;
+    [] Buffer: |buffer| Layout::buffer(buffer)?, buffer.check_writable().and_then(|()| Layout::buffer(buffer))?;
+    [] Region: |region| region.layout()?, region.buffer().check_writable().and_then(|()| region.layout())?;
+    [] Blocks<Region>: |blocks| blocks.layout()?, blocks.check_writable().and_then(|()| blocks.layout())?;
 }
 
 impl<T: Readable + ?Sized> Readable for &T {

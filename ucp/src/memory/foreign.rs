@@ -1,17 +1,14 @@
 //! Memory that something else allocated.
 
 use std::fmt;
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustix::io::Errno;
-use rustix::pipe::{PipeFlags, pipe_with};
 use ucs::memory::MemoryType;
 use uct::Span;
 
 use super::buffer::Backing;
-use super::{Buffer, MemoryManager};
+use super::{Buffer, MemoryManager, probe};
 use crate::{Error, ErrorKind, Result};
 
 /// A pointer from cudarc, PyTorch, MPI or anywhere else, for
@@ -20,18 +17,30 @@ use crate::{Error, ErrorKind, Result};
 pub struct Foreign {
     span: Span,
     memory_type: Option<MemoryType>,
+    read_only: bool,
     owner: Option<Box<dyn Send>>,
 }
 
 impl Foreign {
     /// The `length` bytes at `pointer`, in whatever memory that turns out to be.
     pub fn new(pointer: *mut u8, length: usize) -> Self {
-        Self { span: Span { address: pointer as usize, length }, memory_type: None, owner: None }
+        Self {
+            span: Span { address: pointer as usize, length },
+            memory_type: None,
+            read_only: false,
+            owner: None,
+        }
     }
 
     /// States the type. Host memory is then taken on trust, and no driver is asked.
     pub fn memory_type(self, memory_type: MemoryType) -> Self {
         Self { memory_type: Some(memory_type), ..self }
+    }
+
+    /// Says that the memory must not be written, so that whatever would write it is an error. Host
+    /// memory that is mapped read-only is treated so without this.
+    pub fn read_only(self) -> Self {
+        Self { read_only: true, ..self }
     }
 
     /// Keeps `owner` alive for as long as anything can reach the memory.
@@ -42,7 +51,7 @@ impl Foreign {
     /// # Safety
     /// As for [`crate::Context::adopt`].
     pub(crate) unsafe fn into_buffer(self, manager: &Arc<MemoryManager>) -> Result<Buffer> {
-        let Self { span, memory_type: stated, owner } = self;
+        let Self { span, memory_type: stated, read_only, owner } = self;
         if isize::try_from(span.length).is_err() || span.address.checked_add(span.length).is_none()
         {
             return Err(Error::invalid(format!(
@@ -61,30 +70,19 @@ impl Foreign {
             }
             (None, None) => check_readable(span, manager)?,
         }
-        let backing = Backing::Foreign { _owner: Mutex::new(owner) };
+        let writable = if read_only { OnceLock::from(false) } else { OnceLock::new() };
+        let backing = Backing::Foreign { span, writable, _owner: Mutex::new(owner) };
         Ok(Buffer::new(manager, backing, found.as_deref().map(super::Allocation::info), span))
     }
 }
 
-/// Makes sure that memory which no domain claims is the CPU's. The kernel reads its two ends into
-/// a pipe, so a device pointer gives an error where a load would give a signal.
+/// Makes sure that memory which no domain claims is the CPU's, and not a device's.
 fn check_readable(span: Span, manager: &MemoryManager) -> Result<()> {
-    let (_reader, writer) =
-        pipe_with(PipeFlags::CLOEXEC).map_err(|cause| Error::system("check a pointer", cause))?;
-    for address in [span.address, span.address + span.length - 1] {
-        // SAFETY: only the kernel follows the pointer, and it checks it.
-        if unsafe { libc::write(writer.as_raw_fd(), address as *const _, 1) } < 0 {
-            let cause = std::io::Error::last_os_error();
-            if Errno::from_io_error(&cause) != Some(Errno::FAULT) {
-                return Err(Error::system("check a pointer", cause));
-            }
-            let modules = manager.domains.missing_modules();
-            let message =
-                format!("the CPU cannot read {address:#x}, and no GPU module claims it; {modules}");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-    }
-    Ok(())
+    let Some(address) = probe::unreadable(span)? else { return Ok(()) };
+    let modules = manager.domains.missing_modules();
+    let message =
+        format!("the CPU cannot read {address:#x}, and no GPU module claims it; {modules}");
+    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 impl fmt::Debug for Foreign {

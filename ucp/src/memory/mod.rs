@@ -22,6 +22,7 @@ mod manager;
 mod pairing;
 mod place;
 mod pool;
+mod probe;
 mod region;
 mod registrations;
 mod run_list;

@@ -43,6 +43,9 @@ impl Drop for Registered {
 
 impl Region {
     pub(crate) fn new(directory: &Arc<Directory>, buffer: Buffer, access: Access) -> Result<Self> {
+        if access.check(Access::Write).is_ok() {
+            buffer.check_writable()?;
+        }
         let exposed = directory.insert(buffer, access)?;
         Ok(Self(Arc::new(Registered {
             layout: Layout::list(&exposed.runs),
