@@ -9,40 +9,57 @@ use std::ptr;
 #[inline(always)]
 pub unsafe fn copy(from: &[u8], to: *mut u8) {
     // SAFETY: by this function's contract.
+    unsafe { copy_raw(from.as_ptr(), to, from.len()) }
+}
+
+/// As [`copy`], from a pointer.
+///
+/// # Safety
+/// `from` is readable and `to` is writable for `length` bytes, and they do not overlap.
+#[inline(always)]
+pub(crate) unsafe fn copy_raw(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: by this function's contract.
     unsafe {
-        if from.len() <= 128 {
-            copy_short(from, to)
+        if length <= 128 {
+            copy_both_ends(from, to, length)
         } else {
-            ptr::copy_nonoverlapping(from.as_ptr(), to, from.len())
+            ptr::copy_nonoverlapping(from, to, length)
         }
     }
 }
 
-/// Copies up to 128 bytes as two moves of a fixed size that overlap, which beats calling `memcpy`.
+/// As [`copy`], for up to 128 bytes.
 ///
 /// # Safety
 /// `to` is writable for `from.len()` bytes, which are at most 128, and does not overlap `from`.
 #[inline(always)]
 pub unsafe fn copy_short(from: &[u8], to: *mut u8) {
+    // SAFETY: by this function's contract.
+    unsafe { copy_both_ends(from.as_ptr(), to, from.len()) }
+}
+
+/// Copies up to 128 bytes as two moves of a fixed size that overlap, which beats calling `memcpy`.
+#[inline(always)]
+unsafe fn copy_both_ends(from: *const u8, to: *mut u8, length: usize) {
     #[inline(always)]
-    unsafe fn both_ends<const N: usize>(from: &[u8], to: *mut u8) {
-        let last = from.len() - N;
+    unsafe fn moves<const N: usize>(from: *const u8, to: *mut u8, length: usize) {
+        let last = length - N;
         // SAFETY: `N` is at most the length, so both moves are within it.
         unsafe {
-            ptr::copy_nonoverlapping(from.as_ptr(), to, N);
-            ptr::copy_nonoverlapping(from.as_ptr().add(last), to.add(last), N);
+            ptr::copy_nonoverlapping(from, to, N);
+            ptr::copy_nonoverlapping(from.add(last), to.add(last), N);
         }
     }
-    // SAFETY: by this function's contract; each size is at least half of its lengths.
+    // SAFETY: the callers vouch for both sides; each size is at least half of its lengths.
     unsafe {
-        match from.len() {
-            8..=16 => both_ends::<8>(from, to),
-            17..=32 => both_ends::<16>(from, to),
-            33..=64 => both_ends::<32>(from, to),
-            65.. => both_ends::<64>(from, to),
-            4..=7 => both_ends::<4>(from, to),
-            2..=3 => both_ends::<2>(from, to),
-            1 => to.write(from[0]),
+        match length {
+            8..=16 => moves::<8>(from, to, length),
+            17..=32 => moves::<16>(from, to, length),
+            33..=64 => moves::<32>(from, to, length),
+            65.. => moves::<64>(from, to, length),
+            4..=7 => moves::<4>(from, to, length),
+            2..=3 => moves::<2>(from, to, length),
+            1 => to.write(from.read()),
             0 => {}
         }
     }

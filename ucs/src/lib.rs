@@ -17,3 +17,4 @@ mod program;
 pub mod settings;
 pub mod signals;
 pub mod topology;
+pub mod volatile;

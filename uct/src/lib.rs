@@ -36,6 +36,7 @@ pub use registry::{ModuleFailure, Registry};
 /// What memory is: its type, its kind, and the allocation that it lies in.
 pub mod memory {
     pub use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType, PciAddress};
+    pub use ucs::volatile::VolatileSlice;
 }
 
 /// Declaring a module's `UCX_*` settings, and reading them from [`plugin::Services`].

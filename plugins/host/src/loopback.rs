@@ -92,7 +92,7 @@ impl End {
         }
         while let Some(entry) = self.reader.read(&self.ring)? {
             let flow = match entry {
-                Entry::Message(message) => events.message(id, message),
+                Entry::Message(message) => events.volatile_message(id, message),
                 Entry::Marker => {
                     events.descriptor(id, self.descriptors.pop_front().ok_or(ring::Corrupt)?);
                     Flow::More

@@ -25,7 +25,7 @@ fn sleep_on(socket: &Socket) {
 fn read(reader: &mut Reader, ring: &Ring) -> Option<u8> {
     let Entry::Message(message) = reader.read(ring).unwrap()? else { unreachable!() };
     reads(message.as_ptr());
-    Some(message[0])
+    Some(message.to_vec()[0])
 }
 
 /// A short and a long message reach a reader that sleeps whenever it can.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Request, owned};
 use crate::driver::Shared;
-use crate::engine::{Engine, MAX_HEADER, OpId, PeerRef};
+use crate::engine::{Engine, MAX_HEADER, OpId, PeerKey, PeerRef};
 use crate::wire::Channel;
 use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Source, WorkerId};
 
@@ -56,9 +56,10 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn to(worker: &Shared, id: WorkerId) -> Self {
-        let peer =
-            worker.lock().map_or_else(|_| PeerRef::unknown(id), |engine| engine.peers.handle(id));
+    /// The endpoint to the worker `id` that `find` gives.
+    pub(super) fn to(worker: &Shared, id: WorkerId, find: impl FnOnce(&Engine) -> PeerRef) -> Self {
+        let peer = worker.lock().map(|engine| find(&engine));
+        let peer = peer.unwrap_or_else(|_| PeerRef::gone(PeerKey::default(), id));
         Self { _drain: None, worker: worker.clone(), peer }
     }
 
@@ -159,7 +160,8 @@ impl Endpoint {
     }
 
     /// Flushes the endpoint, and then closes it for both sides. Messages that have arrived whole can
-    /// still be received, and connecting again makes a new endpoint.
+    /// still be received, from this endpoint or its worker. Connecting again makes a new endpoint,
+    /// which starts empty.
     pub fn close(&self) -> Result<()> {
         self.worker.block_on(|engine| engine.close(&self.peer)).map(drop)
     }

@@ -30,6 +30,9 @@ macro_rules! receives {
         impl $type {
             #[doc = concat!("Receives the oldest message ", $whose, " that has one of `tags`, waiting for one if need be. ", $ending)]
             ///
+            /// If a message was lost with its endpoint, its receive fails, and the messages of that
+            /// endpoint which the same receive would have got next are dropped.
+            ///
             /// A message that is longer than `data` is consumed, writes nothing, and gives
             /// [`Truncated`](crate::ErrorKind::Truncated). Since `data` is only borrowed, the sender
             /// may not write it, so [`Self::start_recv`] can be faster for long messages.

@@ -86,9 +86,12 @@ impl Incoming {
         self.arrival.as_ref()?.payload()
     }
 
-    /// The way back to its sender.
+    /// The way back to its sender: the endpoint that it came by, even if that has ended and the
+    /// sender has connected again.
     pub fn reply(&self) -> Endpoint {
-        self.worker.with(|worker| Endpoint::to(worker, self.message.sender()))
+        let origin = self.arrival.as_ref().map(|arrival| arrival.origin).unwrap_or_default();
+        let id = self.message.sender();
+        self.worker.with(|worker| Endpoint::to(worker, id, |engine| engine.endpoint_at(origin, id)))
     }
 
     /// Receives the payload into `data`.

@@ -75,7 +75,8 @@ outputs! {
         Incoming::new(worker, ending.report, arrival)
     };
     [] () => Endpoint, claims true: |(), ending| {
-        let (worker, _) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
-        worker.with(|worker| Endpoint::draining(worker, Endpoint::to(worker, ending.report.sender).peer))
+        let (worker, knock) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
+        let peer = knock.and_then(|knock| knock.into_accepted()).expect("an accept claims its peer");
+        worker.with(|worker| Endpoint::draining(worker, peer))
     };
 }

@@ -5,19 +5,23 @@ use crate::wire::Channel;
 use crate::{Owned, Result, Sink, Source};
 
 /// Each endpoint has one byte stream in each direction, apart from its messages.
+///
+/// A stream has no holes. If bytes are lost, as when the endpoint ends in the middle of a write, reads
+/// give what came before them, which includes all that was flushed, and then an error for ever.
 impl Endpoint {
     /// Appends `data` to the stream, and waits until that is complete.
     pub fn write(&self, data: &(impl Source + ?Sized)) -> Result<()> {
         self.send_on(Channel::Stream, 0, &[], data)
     }
 
-    /// Starts an [`Endpoint::write`] of `buffer`.
+    /// Starts an [`Endpoint::write`] of `buffer`. If it fails, unless by being cancelled, the stream
+    /// ends there, and later writes fail too.
     pub fn start_write<B: Source + Owned>(&self, buffer: B) -> Request<B> {
         self.start_send_on(Channel::Stream, 0, &[], buffer)
     }
 
     /// Waits for some bytes of the stream, and says how many it put in `data`. That is 0 only if
-    /// `data` is empty or the endpoint has been closed.
+    /// `data` is empty or the endpoint has been closed with no write unfinished.
     pub fn read(&self, data: &mut (impl Sink + ?Sized)) -> Result<usize> {
         self.read_stream(data, false)
     }
@@ -27,7 +31,8 @@ impl Endpoint {
         self.start_read_stream(buffer, false)
     }
 
-    /// Fills `data` from the stream. It fails if the endpoint ends first.
+    /// Fills `data` from the stream. It fails if the endpoint ends first, and does not say how many
+    /// bytes it had taken by then.
     pub fn read_exact(&self, data: &mut (impl Sink + ?Sized)) -> Result<()> {
         self.read_stream(data, true).map(drop)
     }

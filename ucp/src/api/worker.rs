@@ -74,9 +74,9 @@ impl Worker {
     }
 
     /// The endpoint to a peer that is connected, such as a message's sender. If it is not connected
-    /// any more, operations fail.
+    /// any more, what it had sent can still be received, and other operations fail.
     pub fn endpoint(&self, peer: WorkerId) -> Endpoint {
-        Endpoint::to(&self.0, peer)
+        Endpoint::to(&self.0, peer, |engine| engine.endpoint_to(peer))
     }
 
     /// Does the work that is ready, without blocking, and says whether there was any.

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 use ucs::memory::MemoryType;
 use uct::Span;
 
-use super::{PeerKey, Report};
-use crate::matching::{Labelled, Name};
+use super::{PeerKey, PeerRef, Queue, Report};
+use crate::matching::{Labelled, Name, Origin};
 use crate::memory::{Class, Run, RunList, Traits};
 use crate::protocols::ProtocolId;
 use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
@@ -17,7 +17,8 @@ use crate::{Error, Result, WorkerId};
 pub(crate) struct Arrival {
     pub sender: WorkerId,
     pub tag: u64,
-    pub(super) peer: PeerKey,
+    /// The endpoint that it belongs to. Its session is that of the key's [twin](super::peer::Peers::twin).
+    pub origin: PeerKey,
     pub(super) body: Body,
 }
 
@@ -31,13 +32,16 @@ pub(super) enum Body {
         header: u16,
         bytes: SmallVec<[u8; 32]>,
     },
-    Plain(OfferedRun),
+    Plain(Queue, OfferedRun),
     /// Any other offer.
     Described {
+        queue: Queue,
         offer: u64,
         header: Box<[u8]>,
         source: Arc<Remote>,
     },
+    /// No message, but a peer that has come through a listener.
+    Knock(PeerRef),
 }
 
 /// An offer of one run, with no header and no keys.
@@ -122,9 +126,10 @@ impl Body {
     /// Only an active message has a header that the application sees.
     pub fn announced(channel: Channel, offer: u64, header: &[u8], source: Remote) -> Self {
         let header = if channel == Channel::Active { header } else { &[] };
+        let queue = Queue::of(channel);
         match OfferedRun::of(offer, &source) {
-            Some(run) if header.is_empty() => Self::Plain(run),
-            _ => Self::Described { offer, header: header.into(), source: Arc::new(source) },
+            Some(run) if header.is_empty() => Self::Plain(queue, run),
+            _ => Self::Described { queue, offer, header: header.into(), source: Arc::new(source) },
         }
     }
 
@@ -132,7 +137,7 @@ impl Body {
     pub fn weight(&self) -> usize {
         match self {
             Self::Described { header, source, .. } => weight(header, source),
-            Self::Eager { .. } | Self::Plain(_) => 1,
+            Self::Eager { .. } | Self::Plain(..) | Self::Knock(_) => 1,
         }
     }
 }
@@ -142,7 +147,8 @@ impl Arrival {
     pub fn len(&self) -> usize {
         match &self.body {
             Body::Eager { header, bytes, .. } => bytes.len() - usize::from(*header),
-            Body::Plain(run) => run.span.length,
+            Body::Plain(_, run) => run.span.length,
+            Body::Knock(_) => 0,
             Body::Described { source, .. } => source.list.len(),
         }
     }
@@ -153,7 +159,7 @@ impl Arrival {
         match &self.body {
             Body::Eager { channel: Channel::Active, header, bytes } => &bytes[..(*header).into()],
             Body::Described { header, .. } => header,
-            Body::Eager { .. } | Body::Plain(_) => &[],
+            Body::Eager { .. } | Body::Plain(..) | Body::Knock(_) => &[],
         }
     }
 
@@ -173,18 +179,32 @@ impl Arrival {
 
     /// The sender's name for it, if it was announced.
     pub(super) fn offer(&self) -> Option<u64> {
-        let (Body::Plain(OfferedRun { offer, .. }) | Body::Described { offer, .. }) = self.body
+        let (Body::Plain(_, OfferedRun { offer, .. }) | Body::Described { offer, .. }) = self.body
         else {
             return None;
         };
         Some(offer)
     }
 
-    /// That name, and where the sender has the bytes.
+    /// Where it was queued, if it was announced.
+    pub(super) fn announced_in(&self) -> Option<Queue> {
+        let (Body::Plain(queue, _) | Body::Described { queue, .. }) = self.body else {
+            return None;
+        };
+        Some(queue)
+    }
+
+    /// The endpoint that an accept has claimed.
+    pub fn into_accepted(self) -> Option<PeerRef> {
+        let Body::Knock(endpoint) = self.body else { return None };
+        Some(endpoint)
+    }
+
+    /// The sender's name for it, and where the sender has the bytes.
     pub(super) fn source(&self) -> Option<(u64, Arc<Remote>)> {
         match self.body {
-            Body::Eager { .. } => None,
-            Body::Plain(run) => Some((run.offer, run.into_remote())),
+            Body::Eager { .. } | Body::Knock(_) => None,
+            Body::Plain(_, run) => Some((run.offer, run.into_remote())),
             Body::Described { offer, ref source, .. } => Some((offer, Arc::clone(source))),
         }
     }
@@ -210,11 +230,11 @@ impl Labelled for Arrival {
         self.tag
     }
 
-    fn sender(&self) -> WorkerId {
-        self.sender
+    fn origin(&self) -> Origin {
+        self.origin.into()
     }
 
     fn name(&self) -> Option<Name> {
-        self.offer().map(|offer| name(self.peer, offer))
+        self.offer().map(|offer| name(self.origin, offer))
     }
 }

@@ -1,5 +1,6 @@
 //! Frames that take several transport messages.
 
+use ucs::volatile::VolatileSlice;
 use uct::Flow;
 
 use super::limits::out_of_memory;
@@ -38,8 +39,9 @@ impl Engine {
         &mut self,
         key: PeerKey,
         header: Header,
-        first: &[u8],
+        first: VolatileSlice<'_>,
     ) -> Result<Flow> {
+        let origin = self.peers.twin(key);
         let (session, length) = (self.peers.open(key)?, header.length as usize);
         if length > MAX_BODY || session.assembly.is_some() {
             return Err(Error::violation("a frame is too long, or interrupts another"));
@@ -56,7 +58,7 @@ impl Engine {
                     .filter(|span| span.length >= length && self.ops[op].takes_bytes())
             };
             if let Some(op) =
-                self.tagged.take_receive(header.word, session.id, |op| place(op).is_some())
+                self.tagged.take_receive(header.word, origin.into(), |op| place(op).is_some())
                 && let Some(span) = place(op)
             {
                 self.ops[op].stage = Stage::Moving;
@@ -67,7 +69,11 @@ impl Engine {
         self.continue_assembly(key, first)
     }
 
-    pub(super) fn continue_assembly(&mut self, key: PeerKey, bytes: &[u8]) -> Result<Flow> {
+    pub(super) fn continue_assembly(
+        &mut self,
+        key: PeerKey,
+        bytes: VolatileSlice<'_>,
+    ) -> Result<Flow> {
         let session = self.peers.open(key)?;
         let fits = |assembly: &&mut Assembly| {
             bytes.len() <= assembly.header.length as usize - assembly.received
@@ -80,15 +86,11 @@ impl Engine {
         match &mut assembly.destination {
             Destination::Gathered(body) => {
                 body.try_reserve(bytes.len()).map_err(|_| out_of_memory("the peer's frame"))?;
-                body.extend_from_slice(bytes);
+                bytes.append_to(body);
             }
             // SAFETY: the assembly holds a part of the receive, whose buffer has room for the whole body.
             Destination::Receive { address, .. } => unsafe {
-                std::ptr::copy_nonoverlapping(
-                    bytes.as_ptr(),
-                    (*address + assembly.received) as *mut u8,
-                    bytes.len(),
-                );
+                bytes.copy_to((*address + assembly.received) as *mut u8);
             },
         }
         assembly.received += bytes.len();
@@ -103,7 +105,7 @@ impl Engine {
             else {
                 return Ok(Flow::More);
             };
-            return self.on_frame(key, &header, &body);
+            return self.on_frame(key, &header, body[..].into());
         };
         let charge = Channel::Tagged.charge(length);
         session.flow.admit(charge)?;
@@ -112,6 +114,7 @@ impl Engine {
         self.ops[op].report =
             Report { word: header.word, length, sender: session.id, protocol: ProtocolId::EAGER };
         self.return_credit(key, charge);
+        self.follow_sequence(op, self.peers.twin(key), header.word);
         self.release(op);
         Ok(if self.tagged.has_receives() { Flow::More } else { Flow::Enough })
     }

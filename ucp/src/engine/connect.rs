@@ -128,8 +128,8 @@ impl Engine {
 
     /// The peer at `address`, which is dialled unless it is known already.
     pub fn connect(&mut self, address: &Address) -> Result<PeerRef> {
-        if self.peers.find(address.worker).is_some() {
-            return Ok(self.peers.handle(address.worker));
+        if let Some(key) = self.peers.find(address.worker) {
+            return Ok(self.endpoint_at(key, address.worker));
         }
         let domains = &self.resources.memory.domains;
         let proximity =
@@ -156,12 +156,29 @@ impl Engine {
             redial_at: None,
         };
         let key = self.peers.insert(address.worker, State::Dialling(Box::new(dial)));
-        let handle = self.peers.handle(address.worker);
+        let handle = self.endpoint_at(key, address.worker);
         self.wiring.dialling.push(key);
         self.dial(key);
         self.finish_call();
         self.peers.live(&handle)?;
         Ok(handle)
+    }
+
+    /// The endpoint to a peer that is connected. For one that is not any more, it leads to what that
+    /// has left unreceived.
+    pub fn endpoint_to(&self, id: WorkerId) -> PeerRef {
+        let left_messages = || {
+            let mut queued = self.tagged.messages().chain(self.active.messages());
+            queued.find(|arrival| arrival.sender == id).map(|arrival| arrival.origin)
+        };
+        let key = self.peers.find(id).or_else(|| Some(self.streams.left_by(id)?.key));
+        self.endpoint_at(key.or_else(left_messages).unwrap_or_default(), id)
+    }
+
+    /// The endpoint of one connection to the worker `id`, which may have ended.
+    pub fn endpoint_at(&self, key: PeerKey, id: WorkerId) -> PeerRef {
+        let known = self.peers.handle(key).or_else(|| self.streams.endpoint(key));
+        known.cloned().unwrap_or_else(|| PeerRef::gone(key, id))
     }
 
     fn dialling(&mut self, key: PeerKey) -> Option<&mut Dial> {
@@ -404,6 +421,7 @@ impl Engine {
             None => self.peers.insert(theirs.worker, State::Open(session)),
         };
         self.ports.assign(route, Holder::Peer(key));
+        self.streams.supersede(theirs.worker);
         if let Some(welcome) = welcome {
             self.post(key, welcome);
         }

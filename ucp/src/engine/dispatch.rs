@@ -2,13 +2,14 @@
 
 use std::os::fd::OwnedFd;
 
+use ucs::volatile::VolatileSlice;
 use uct::{ConnectionId, Flow, Handler, Link, Span, Token};
 
 use super::ports::{Holder, PortId, Route};
 use super::tokens::Site;
 use super::{Engine, IntakeId, PeerKey};
 use crate::protocols::{pipeline, shared_staging, stream};
-use crate::wire::{Frame, Header, Kind, Reader};
+use crate::wire::{Frame, Header, Kind, Reader, copy_of, cut_short};
 use crate::{Error, Result};
 
 /// The engine, while one port reports to it.
@@ -20,7 +21,12 @@ struct Dispatch<'a> {
 
 impl Dispatch<'_> {
     #[cold]
-    fn message_without_session(&mut self, connection: ConnectionId, message: &[u8]) -> Flow {
+    fn message_without_session(
+        &mut self,
+        connection: ConnectionId,
+        message: VolatileSlice<'_>,
+    ) -> Flow {
+        let message = &message.to_vec();
         match self.route(connection).1 {
             Holder::Greeting(key) => self.engine.on_greeting(key, message),
             Holder::Remnant(key) => self.engine.remnants.on_message(key, message),
@@ -50,8 +56,12 @@ unsafe impl Handler for Dispatch<'_> {
         self.engine.on_closed(holder, &cause.into());
     }
 
-    #[inline]
     fn message(&mut self, connection: ConnectionId, message: &[u8]) -> Flow {
+        self.volatile_message(connection, message.into())
+    }
+
+    #[inline]
+    fn volatile_message(&mut self, connection: ConnectionId, message: VolatileSlice<'_>) -> Flow {
         let Holder::Peer(key) = self.route(connection).1 else {
             return self.message_without_session(connection, message);
         };
@@ -127,7 +137,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn on_message(&mut self, key: PeerKey, message: &[u8]) -> Flow {
+    fn on_message(&mut self, key: PeerKey, message: VolatileSlice<'_>) -> Flow {
         if let Some(flow) = self.claim_at_once(key, message) {
             return flow;
         }
@@ -138,17 +148,14 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn read_message(&mut self, key: PeerKey, message: &[u8]) -> Result<Flow> {
-        let mut reader = Reader(message);
-        let header: Header = reader.value()?;
+    fn read_message(&mut self, key: PeerKey, message: VolatileSlice<'_>) -> Result<Flow> {
+        let (header, body) = Header::split(message).ok_or_else(cut_short)?;
         self.peers.open(key)?.liveness.heard = true;
         let flow = match header.kind()? {
-            Kind::More => self.continue_assembly(key, reader.0),
-            _ if reader.0.len() != header.length as usize => {
-                self.begin_assembly(key, header, reader.0)
-            }
-            Kind::Eager => self.on_eager(key, &header, reader),
-            _ => return self.on_frame(key, &header, reader.0),
+            Kind::More => self.continue_assembly(key, body),
+            _ if body.len() != header.length as usize => self.begin_assembly(key, header, body),
+            Kind::Eager => self.on_eager(key, &header, body),
+            _ => return self.on_frame(key, &header, body),
         }?;
         // Nobody has asked for more payloads. Storing them would use up the sender's credit, and the
         // announcements that followed would each cause another such poll.
@@ -157,15 +164,28 @@ impl Engine {
 
     /// Deals with a whole frame.
     #[inline(never)]
-    pub(super) fn on_frame(&mut self, key: PeerKey, header: &Header, body: &[u8]) -> Result<Flow> {
-        let (mut body, word) = (Reader(body), header.word);
+    pub(super) fn on_frame(
+        &mut self,
+        key: PeerKey,
+        header: &Header,
+        body: VolatileSlice<'_>,
+    ) -> Result<Flow> {
+        // A payload goes straight to its place. All else is parsed, and so must hold still.
         match header.kind()? {
-            Kind::Eager => return self.on_eager(key, header, body),
+            Kind::Eager => self.on_eager(key, header, body),
+            Kind::Data => stream::on_data(self, key, header.word, body).map(|()| Flow::More),
+            _ => self.on_control(key, header, Reader(&copy_of::<128>(body))),
+        }
+    }
+
+    #[inline(always)]
+    fn on_control(&mut self, key: PeerKey, header: &Header, mut body: Reader<'_>) -> Result<Flow> {
+        let word = header.word;
+        match header.kind()? {
             Kind::Announce => return self.on_announce(key, header, body),
             Kind::AnnounceRun => return self.on_announce_run(key, header, body),
-            Kind::Retract => self.on_retract(key, word, body.value()?)?,
+            Kind::Retract => self.on_retract(key, word, body.value()?),
             Kind::Fetch => self.on_fetch(key, header, body)?,
-            Kind::Data => stream::on_data(self, key, word, body.0)?,
             Kind::Staged => shared_staging::on_staged(self, key, header, body)?,
             Kind::Unstaged => pipeline::free(self, key, word)?,
             Kind::Supplied => {
@@ -184,13 +204,16 @@ impl Engine {
             Kind::Resolve => self.on_resolve(key, word),
             Kind::Grant => self.on_grant(key, header, body)?,
             Kind::Revoke => self.peers.open(key)?.grants.forget(word),
+            Kind::Reset => self.on_reset(key, body.outcome(header.detail))?,
             Kind::Bye => self.on_bye(key, header, body.outcome(header.detail)),
             Kind::Hello
             | Kind::Challenge
             | Kind::Proof
             | Kind::Welcome
             | Kind::Evidence
-            | Kind::More => {
+            | Kind::More
+            | Kind::Eager
+            | Kind::Data => {
                 return Err(Error::violation("a frame out of place"));
             }
         }

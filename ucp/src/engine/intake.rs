@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use slotmap::{Key, KeyData};
 use uct::Direction;
 
-use super::{Engine, OpId, PeerKey, Task};
+use super::{Engine, OpId, PeerKey, Stage, Task};
 use crate::memory::{Registrations, Runs, Traits};
 use crate::protocols::stream::Gathered;
 use crate::protocols::{ProtocolId, ProtocolSet, direct};
@@ -359,6 +359,10 @@ impl Engine {
             self.ops[op].report.protocol = label;
         }
         self.post(id.peer, taken(offer, length, label, error.as_ref()));
+        if let (Some(_), Stage::Reading(endpoint, _)) = (&error, self.ops[op].stage) {
+            // It must not wait for the rest of its bytes.
+            self.defer(move |engine| engine.feed_readers(endpoint));
+        }
         self.release_with(op, error.map_or(Ok(()), Err));
     }
 }

@@ -7,13 +7,14 @@ use std::os::fd::AsFd;
 
 use rustc_hash::FxHashMap;
 
+use super::arrival::Body;
 use super::limits::warn_of_limit;
 use super::poller::Signal;
-use super::{Engine, OpId, Stage};
+use super::{Arrival, Engine, OpId, PeerRef, Stage};
 use crate::matching::{Line, Ticket};
 use crate::memory::Layout;
 use crate::wire::Invitation;
-use crate::{Error, ErrorKind, Result, WorkerId, random};
+use crate::{Error, ErrorKind, Result, random};
 
 /// The most peers that may wait to be accepted. Further ones are connected, but not reported.
 const BACKLOG: usize = 1 << 16;
@@ -27,7 +28,7 @@ struct Door {
     socket: TcpListener,
     /// Sealed once: it says the same to everybody.
     invitation: Vec<u8>,
-    knocked: VecDeque<WorkerId>,
+    knocked: VecDeque<PeerRef>,
     accepting: Line<OpId>,
 }
 
@@ -67,7 +68,7 @@ impl Engine {
         }
     }
 
-    /// Starts an operation that ends with the next peer to come through a listener, as its sender.
+    /// Starts an operation that ends with the next peer to come through a listener.
     pub fn accept(&mut self, listener: u64) -> OpId {
         if let Err(error) = self.admit_op() {
             return self.ops.failed(error);
@@ -81,7 +82,7 @@ impl Engine {
         op
     }
 
-    pub(super) fn on_knock(&mut self, listener: u64, peer: WorkerId) {
+    pub(super) fn on_knock(&mut self, listener: u64, peer: PeerRef) {
         let Some(door) = self.listeners.0.get_mut(&listener) else { return };
         if door.knocked.len() >= BACKLOG {
             return warn_of_limit!(
@@ -98,7 +99,9 @@ impl Engine {
             && let Some((op, peer)) =
                 door.accepting.pop_front().and_then(|(_, op)| Some((op, door.knocked.pop_front()?)))
         {
-            self.ops[op].report.sender = peer;
+            let (sender, origin) = (peer.id, peer.key);
+            let knock = Arrival { sender, tag: listener, origin, body: Body::Knock(peer) };
+            self.ops[op].arrival = Some(Box::new(knock));
             self.release(op);
         }
     }

@@ -28,12 +28,14 @@ mod one_sided;
 mod ops;
 mod order;
 mod outbox;
+mod payload;
 mod peer;
 mod pickup;
 mod poller;
 mod ports;
 mod receive;
 mod send;
+mod sequence;
 mod sharing;
 mod streams;
 mod target;
@@ -92,6 +94,7 @@ pub(crate) struct Engine {
     /// The box of a claimed eager message that is done with, for the next.
     spare_arrival: Option<Box<Arrival>>,
     streams: streams::Streams,
+    sequences: sequence::Sequences,
 
     selector: Selector,
     staging: Pool,
@@ -132,6 +135,7 @@ impl Engine {
             active: Matcher::default(),
             spare_arrival: None,
             streams: Default::default(),
+            sequences: Default::default(),
             selector: Selector::default(),
             staging: Pool::default(),
             lease_words: Pool::default(),

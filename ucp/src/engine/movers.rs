@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ucs::memory::MemoryType;
+use ucs::volatile::VolatileSlice;
 use uct::{Direction, Posted, Precedent, Span};
 
 use super::ports::PortId;
@@ -161,13 +162,20 @@ impl Engine {
                 ),
             );
             self.lose_peer(peer, Error::new(ErrorKind::TimedOut, cause));
+            // The receives behind it must not wait for the copy either.
+            self.leave_sequence(op);
         }
     }
 
     /// Starts copying a message's payload into the device memory of `op`, and takes over a part of
     /// that. The next messages then need not wait for the device. False means that it has done nothing.
     #[inline(never)]
-    pub(super) fn start_upload(&mut self, peer: PeerKey, op: OpId, payload: &[u8]) -> bool {
+    pub(super) fn start_upload(
+        &mut self,
+        peer: PeerKey,
+        op: OpId,
+        payload: VolatileSlice<'_>,
+    ) -> bool {
         let length = payload.len();
         if !(1..=LONGEST_UPLOAD).contains(&length)
             || self.copies.len() >= MOST_UPLOADS
@@ -179,7 +187,7 @@ impl Engine {
         let slot = self.staging.take(&self.resources.memory.domains, size);
         let (Ok(slot), Ok(sink)) = (slot, self.ops[op].layout.resolve()) else { return false };
         // SAFETY: the slot is ours alone, and has room.
-        unsafe { ucs::bytes::copy(payload, slot.span().address as *mut u8) };
+        unsafe { payload.copy_to(slot.span().address as *mut u8) };
         self.ops[op].stage = Stage::Moving;
         let job = CopyJob { destination: (&sink, 0), source: (&slot.runs(length), 0), length };
         self.copy_on_device(
@@ -196,7 +204,12 @@ impl Engine {
 
     /// Copies `bytes` to `offset` in the layout of `op`, which has room for them.
     #[inline(always)]
-    pub(super) fn write_local(&mut self, op: OpId, offset: usize, bytes: &[u8]) -> Result<()> {
+    pub(super) fn write_local(
+        &mut self,
+        op: OpId,
+        offset: usize,
+        bytes: VolatileSlice<'_>,
+    ) -> Result<()> {
         let Some(span) = self.ops[op].layout.host_span() else {
             return self.copy_local(
                 self.ops[op].layout,
@@ -207,7 +220,7 @@ impl Engine {
         };
         assert!(offset + bytes.len() <= span.length);
         // SAFETY: the caller holds a part of the layout's operation, and the bytes fit.
-        unsafe { ucs::bytes::copy(bytes, (span.address + offset) as *mut u8) };
+        unsafe { bytes.copy_to((span.address + offset) as *mut u8) };
         Ok(())
     }
 

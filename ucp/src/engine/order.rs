@@ -11,7 +11,7 @@ use super::peer::State;
 use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Stage};
 use crate::matching::{Line, Ticket};
 use crate::memory::{Gate, Layout, Targets};
-use crate::wire::{Frame, Kind, heads};
+use crate::wire::{Channel, Frame, Kind, heads};
 use crate::{Error, ErrorKind, Result};
 
 /// What an operation does once its turn has come.
@@ -24,6 +24,7 @@ pub(super) enum Work {
 enum Held {
     Work(OpId, Work),
     Fence,
+    Frame(Frame),
 }
 
 #[derive(Default)]
@@ -39,6 +40,9 @@ pub(super) struct Order {
     asking: usize,
     /// The first failure of an operation that nobody was waiting for. The next flush reports it.
     unreported: Option<Error>,
+    /// The writes to the stream that have not ended, and why no more may start.
+    writes: usize,
+    pub write_error: Option<Error>,
 }
 
 impl Order {
@@ -56,21 +60,33 @@ impl Order {
     }
 
     #[inline]
-    pub fn enter(&mut self, peer: PeerKey) -> Track {
+    pub fn enter(&mut self, peer: PeerKey, is_write: bool) -> Track {
         self.latest += 1;
+        self.writes += usize::from(is_write);
         Track {
             peer,
             epoch: self.first_epoch + self.flushes.len() as u64,
             accessing: false,
             asking: false,
+            is_write,
         }
+    }
+
+    /// Whether the peer would miss bytes of the stream if the connection ended now.
+    pub fn is_writing(&self) -> bool {
+        self.writes > 0 || self.write_error.is_some()
+    }
+
+    /// Has `frame` go out once the operations that wait now have started.
+    pub fn hold_frame(&mut self, frame: Frame) {
+        self.held.push(Held::Frame(frame));
     }
 
     /// The operations that have not started, and the flushes that are not due.
     pub fn dismantle(mut self) -> (impl Iterator<Item = OpId>, impl Iterator<Item = OpId>) {
         let held = self.held.drain().filter_map(|held| match held {
             Held::Work(op, _) => Some(op),
-            Held::Fence => None,
+            Held::Fence | Held::Frame(_) => None,
         });
         (held, self.flushes.into_iter().map(|(op, _)| op))
     }
@@ -92,7 +108,8 @@ impl Engine {
     /// Starts the work of a new operation when its turn comes, which may be now.
     pub(super) fn submit(&mut self, key: PeerKey, op: OpId, work: Work) {
         if let Some(peer) = self.peers.get(key) {
-            self.ops[op].track = Some(peer.order.enter(key));
+            let is_write = matches!(work, Work::Send(Envelope { channel: Channel::Stream, .. }));
+            self.ops[op].track = Some(peer.order.enter(key, is_write));
             match check_length(self.ops[op].layout.len()) {
                 Ok(()) if peer.order.held.reserve() => {
                     self.ops[op].stage =
@@ -114,6 +131,7 @@ impl Engine {
         {
             let (ready, unknown) = match held {
                 Held::Fence => (peer.order.accesses == 0, Vec::new()),
+                Held::Frame(_) => (true, Vec::new()),
                 Held::Work(op, Work::Send(_)) => (!self.ops[*op].gated, Vec::new()),
                 Held::Work(..) if peer.order.asking >= MOST_QUESTIONS => break,
                 Held::Work(op, Work::Access(_, targets) | Work::Atomic(_, targets)) => {
@@ -127,7 +145,14 @@ impl Engine {
                     .for_each(|region| self.post(key, Frame::new(Kind::Resolve, region)));
                 break;
             }
-            let Some((_, Held::Work(op, work))) = peer.order.held.pop_front() else { continue };
+            let (op, work) = match peer.order.held.pop_front() {
+                Some((_, Held::Work(op, work))) => (op, work),
+                Some((_, Held::Frame(frame))) => {
+                    self.post(key, frame);
+                    continue;
+                }
+                _ => continue,
+            };
             let running = &mut self.ops[op];
             running.stage = Stage::Moving;
             if let (Work::Access(..) | Work::Atomic(..), Some(track)) = (&work, &mut running.track)
@@ -176,7 +201,12 @@ impl Engine {
         value: u64,
         outcome: Result<()>,
     ) -> Result<()> {
-        if let Some(op) = self.peers.open(key)?.awaited.remove(&cookie) {
+        let awaited = &mut self.peers.open(key)?.awaited;
+        // Its buffer would pass for the peer's bytes, with whatever it held before.
+        if outcome.is_ok() && awaited.get(&cookie).is_some_and(|&op| self.ops[op].awaits_reply) {
+            return Err(Error::violation("it answered a get with no bytes"));
+        }
+        if let Some(op) = awaited.remove(&cookie) {
             self.ops[op].report.word = value;
             self.release_with(op, outcome);
             self.start_flushes(key);
@@ -213,6 +243,7 @@ impl Engine {
         *unfinished -= 1;
         let drained = *unfinished == 0;
         order.accesses -= usize::from(track.accessing);
+        order.writes -= usize::from(track.is_write);
         if (drained && !order.flushes.is_empty())
             || (order.accesses == 0 && matches!(order.held.front(), Some(Held::Fence)))
         {

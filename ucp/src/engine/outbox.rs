@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::slice;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use uct::{Capabilities, ConnectionId, Interface, Posted, Span, Token};
 use zerocopy::IntoBytes;
 
+use super::payload::with_slice;
 use super::ports::{Ports, Route};
 use super::tokens::{Site, Tokens};
 use super::{Engine, PeerKey, Then};
@@ -25,6 +25,8 @@ const BURST: usize = 256;
 
 pub(crate) struct Outgoing {
     content: Content,
+    /// Whether others may write the memory that it sends from.
+    volatile: bool,
     then: Then,
 }
 
@@ -48,7 +50,7 @@ enum Content {
 impl Outgoing {
     /// `payload` is host memory that stays valid until `then`.
     pub fn message(frame: Frame, payload: Span, then: Then) -> Self {
-        Self { content: Content::Frame { frame, payload, written: 0 }, then }
+        Self { content: Content::Frame { frame, payload, written: 0 }, volatile: false, then }
     }
 
     pub(super) fn control(frame: Frame) -> Self {
@@ -56,7 +58,7 @@ impl Outgoing {
     }
 
     pub(super) fn descriptor(descriptor: OwnedFd) -> Self {
-        Self { content: Content::Descriptor(descriptor), then: Then::Nothing }
+        Self { content: Content::Descriptor(descriptor), volatile: false, then: Then::Nothing }
     }
 
     /// `source` is host memory that stays valid until `then`. It goes as one bulk payload if
@@ -68,7 +70,17 @@ impl Outgoing {
         bulk: bool,
         then: Then,
     ) -> Self {
-        Self { content: Content::Data { intake, source, range, bulk }, then }
+        Self { content: Content::Data { intake, source, range, bulk }, volatile: false, then }
+    }
+
+    /// Says whether others may write the memory that it sends from.
+    pub fn volatile(self, volatile: bool) -> Self {
+        Self { volatile, ..self }
+    }
+
+    fn is_announcement(&self) -> bool {
+        let Content::Frame { frame, .. } = &self.content else { return false };
+        matches!(frame.header.kind(), Ok(Kind::Announce | Kind::AnnounceRun))
     }
 
     /// Writes the next transport message, and says whether that was the last.
@@ -93,14 +105,17 @@ impl Outgoing {
                 let (range, seam) =
                     (*written..*written + fragment(total - *written), frame.body.len());
                 let body = &frame.body[range.start.min(seam)..range.end.min(seam)];
-                // SAFETY: the payload is valid until `then`.
-                let payload = &unsafe { bytes(*payload) }
-                    [range.start.max(seam) - seam..range.end.max(seam) - seam];
+                let (start, end) = (range.start.max(seam) - seam, range.end.max(seam) - seam);
+                let payload = Span { address: payload.address + start, length: end - start };
                 let header =
                     if range.start == 0 { frame.header } else { Header::new(Kind::More, 0) };
                 let last = range.end == total;
-                let posted =
-                    send_parts(interface, connection, header, body, payload, token_if(last))?;
+                // SAFETY: the payload is valid until `then`.
+                let posted = unsafe {
+                    with_slice(&[payload], self.volatile, |payload| {
+                        send_parts(interface, connection, header, body, payload, token_if(last))
+                    })
+                }?;
                 if posted != Posted::Busy {
                     *written = range.end;
                 }
@@ -123,24 +138,17 @@ impl Outgoing {
             }
             Content::Data { intake, source, range, .. } => {
                 let part = range.start..range.start + fragment(range.len());
-                // SAFETY: the source is valid until `then`.
-                let parts: SmallVec<[&[u8]; 1]> =
-                    source.list.spans(part.clone()).map(|span| unsafe { bytes(span) }).collect();
+                let spans: SmallVec<[Span; 1]> = source.list.spans(part.clone()).collect();
                 let (header, last) = (
                     Header::new(Kind::Data, *intake).with_length(part.len()),
                     part.end == range.end,
                 );
-                let posted = match parts[..] {
-                    [whole] => {
-                        interface.send(connection, header.as_bytes(), whole, token_if(last))?
-                    }
-                    _ => interface.send(
-                        connection,
-                        header.as_bytes(),
-                        &parts.concat(),
-                        token_if(last),
-                    )?,
-                };
+                // SAFETY: the source is valid until `then`.
+                let posted = unsafe {
+                    with_slice(&spans, self.volatile, |bytes| {
+                        interface.send(connection, header.as_bytes(), bytes, token_if(last))
+                    })
+                }?;
                 if posted != Posted::Busy {
                     range.start = part.end;
                 }
@@ -148,17 +156,6 @@ impl Outgoing {
             }
         }
     }
-}
-
-/// # Safety
-/// `span` is empty, or is host memory that stays readable for `'a`.
-#[inline]
-pub(super) unsafe fn bytes<'a>(span: Span) -> &'a [u8] {
-    if span.length == 0 {
-        return &[];
-    }
-    // SAFETY: the caller vouches for the memory.
-    unsafe { slice::from_raw_parts(span.address as *const u8, span.length) }
 }
 
 /// Sends one transport message of three parts.
@@ -279,12 +276,14 @@ impl Outbox {
         Some((channel, header.length as usize))
     }
 
-    /// Takes out all but the control frames, and gives what would have followed each.
+    /// Takes out all messages and data, and gives what would have followed each.
     pub fn strip(&mut self) -> Vec<Then> {
         let mut stripped = Vec::new();
         (self.answers, self.receipts) = (0, 0);
         for outgoing in self.ordered.drain().chain(std::mem::take(&mut self.data)) {
             match outgoing.then {
+                // It would overtake the eager messages before it, which are taken out.
+                Then::Nothing if outgoing.is_announcement() => {}
                 Then::Nothing => self.push(outgoing),
                 then => stripped.push(then),
             }

@@ -1,10 +1,11 @@
 //! What a worker knows about each peer.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
+use slotmap::{Key, SlotMap};
 use uct::Link;
 
 use super::OpId;
@@ -23,7 +24,7 @@ use super::ports::Route;
 use super::sharing::{Exports, Imports};
 use super::timers::Liveness;
 use crate::counters::Tally;
-use crate::matching::Ticket;
+use crate::matching::{Origin, Ticket};
 use crate::protocols::direct::{self, Way};
 use crate::protocols::pipeline::Pipeline;
 use crate::protocols::{ProtocolId, ProtocolSet};
@@ -35,12 +36,30 @@ slotmap::new_key_type! {
     pub(crate) struct PeerKey;
 }
 
-/// An endpoint's hold on a peer, which outlives the peer's state.
+impl From<PeerKey> for Origin {
+    /// A key is a slot and its version, and a peer that connects again often gets its old slot. So the
+    /// version is mixed into the low half.
+    #[inline(always)]
+    fn from(key: PeerKey) -> Self {
+        let bits = key.data().as_ffi();
+        let mixed = bits ^ u64::from(((bits >> 32) as u32).rotate_left(16));
+        Self(NonZeroU64::new(mixed).unwrap_or(NonZeroU64::MIN))
+    }
+}
+
+/// An endpoint's hold on one connection to a peer, which outlives that connection's state.
 #[derive(Clone, Debug)]
 pub(crate) struct PeerRef {
     pub key: PeerKey,
     pub id: WorkerId,
-    fate: Arc<OnceLock<Fate>>,
+    outcome: Arc<Outcome>,
+}
+
+#[derive(Debug, Default)]
+struct Outcome {
+    fate: OnceLock<Fate>,
+    /// What every read of the stream gives, once bytes of it have been lost.
+    read_error: OnceLock<Error>,
 }
 
 /// How a peer ended.
@@ -53,17 +72,40 @@ pub(crate) struct Fate {
 }
 
 impl PeerRef {
-    /// A handle on which everything fails.
-    pub fn unknown(id: WorkerId) -> Self {
-        Self { key: PeerKey::default(), id, fate: Arc::default() }
+    /// A handle on a connection that has ended or never was, of which no more is known.
+    pub fn gone(key: PeerKey, id: WorkerId) -> Self {
+        Self { key, id, outcome: Arc::default() }
     }
 
     pub fn fate(&self) -> Option<&Fate> {
-        self.fate.get()
+        self.outcome.fate.get()
     }
 
     pub(super) fn seal(&self, fate: Fate) {
-        self.fate.get_or_init(|| fate);
+        self.outcome.fate.get_or_init(|| fate);
+    }
+
+    /// Whether it has a clone.
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.outcome) > 1
+    }
+
+    pub(super) fn read_error(&self) -> Option<&Error> {
+        self.outcome.read_error.get()
+    }
+
+    pub(super) fn set_read_error(&self, error: Error) {
+        self.outcome.read_error.get_or_init(|| error);
+    }
+
+    /// How a read ends for which no more bytes can come. As with a socket, one that need not fill
+    /// its buffer succeeds with none, if the stream is known to be whole.
+    pub(super) fn end_of_stream(&self, exact: bool) -> Result<()> {
+        match (self.read_error(), self.fate()) {
+            (Some(error), _) => Err(error.clone()),
+            (None, Some(fate)) if !exact && fate.error.kind() == ErrorKind::Closed => Ok(()),
+            _ => Err(self.error()),
+        }
     }
 
     /// Why the peer cannot be used, once it is gone.
@@ -205,17 +247,32 @@ pub(crate) struct Peers {
     peers: SlotMap<PeerKey, Peer>,
     /// A worker that connects to itself has a second peer for the accepting end, which is not here.
     by_id: FxHashMap<WorkerId, PeerKey>,
+    /// The two ends of the latest such connection.
+    twins: [PeerKey; 2],
 }
 
 impl Peers {
     pub(super) fn insert(&mut self, id: WorkerId, state: State) -> PeerKey {
         let key = self.peers.insert_with_key(|key| Peer {
-            handle: PeerRef { key, id, fate: Arc::default() },
+            handle: PeerRef { key, id, outcome: Arc::default() },
             order: Order::default(),
             state,
         });
-        self.by_id.entry(id).or_insert(key);
+        let first = *self.by_id.entry(id).or_insert(key);
+        if first != key {
+            self.twins = [first, key];
+        }
         key
+    }
+
+    /// Gives the endpoint to which the messages of a session belong, and the other way round. They are
+    /// the same, except that what a worker sends itself arrives at the connection's other end.
+    #[inline(always)]
+    pub(super) fn twin(&self, key: PeerKey) -> PeerKey {
+        match self.twins {
+            [one, other] | [other, one] if one == key => other,
+            _ => key,
+        }
     }
 
     pub(super) fn remove(&mut self, key: PeerKey) -> Option<Peer> {
@@ -230,10 +287,8 @@ impl Peers {
         self.by_id.get(&id).copied()
     }
 
-    /// The peer with this id, or a handle on which everything fails.
-    pub fn handle(&self, id: WorkerId) -> PeerRef {
-        let known = self.find(id).map(|key| self.peers[key].handle.clone());
-        known.unwrap_or_else(|| PeerRef::unknown(id))
+    pub(super) fn handle(&self, key: PeerKey) -> Option<&PeerRef> {
+        self.peers.get(key).map(|peer| &peer.handle)
     }
 
     /// The lanes to a peer and the protocols that have failed on them, once it is connected.

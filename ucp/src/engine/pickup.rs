@@ -32,13 +32,14 @@ impl Engine {
     /// Takes over the part of `op`, whose layout has room for `arrival`, if this is the way to read it.
     #[inline]
     pub(super) fn queue_pickup(&mut self, op: OpId, arrival: &Arrival) -> Option<()> {
-        let (Body::Plain(source), layout) = (&arrival.body, self.ops[op].layout) else {
+        let (Body::Plain(_, source), layout) = (&arrival.body, self.ops[op].layout) else {
             return None;
         };
         let (class, length) = (source.class(), source.span.length);
         layout.host_span().filter(|_| class.is_host() && (1..=LONGEST).contains(&length))?;
         let sink = self.class_of(layout.class(), layout.owned);
-        let session = self.peers.session(arrival.peer)?;
+        let key = self.peers.twin(arrival.origin);
+        let session = self.peers.session(key)?;
         let situation = Situation {
             excluded: session.blocked,
             ..Situation::new(class.without(Traits::LENDABLE), sink)
@@ -51,7 +52,7 @@ impl Engine {
             return None;
         }
         if session.pickups.is_empty() {
-            self.tasks.push_back(Task::PickUp(arrival.peer));
+            self.tasks.push_back(Task::PickUp(key));
         }
         session.pickups.push_back(Pickup { op, source: *source, protocol, way });
         Some(())

@@ -1,32 +1,40 @@
 //! Receiving a message: pairing it with its receive, in whichever order the two come.
 
-use smallvec::SmallVec;
+use ucs::volatile::VolatileSlice;
 use uct::Flow;
-use zerocopy::FromBytes;
 
 use super::arrival::{Body, OfferedRun, name};
 use super::intake::{Take, taken};
 use super::limits::{MAX_LENGTH, out_of_memory};
 use super::ops::cancelled;
+use super::sequence::Sequence;
 use super::{Arrival, Engine, OpId, PeerKey, PeerRef, Report, Stage};
 use crate::matching::{Filter, Matcher, Tags};
 use crate::memory::{Gate, Layout};
 use crate::protocols::ProtocolId;
-use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, heads};
-use crate::{Error, ErrorKind, Result, WorkerId};
+use crate::wire::{Channel, Frame, Header, Kind, Reader, Remote, copy_of, cut_short, heads};
+use crate::{Error, ErrorKind, Result};
 
 /// The longest header of an active message.
 pub(crate) const MAX_HEADER: usize = 8 << 10;
 
 /// One of the worker's two spaces of tags.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Queue {
     Tagged,
     Active,
 }
 
-pub(super) fn filter(tags: Tags, from: Option<&PeerRef>) -> Filter {
-    Filter { tags, sender: from.map(|handle| handle.id) }
+impl Queue {
+    /// Where a message on `channel` waits, if it is one that waits for a receive.
+    pub(super) fn of(channel: Channel) -> Self {
+        if channel == Channel::Active { Self::Active } else { Self::Tagged }
+    }
+}
+
+#[inline(always)]
+pub(super) fn filter(tags: Tags, endpoint: Option<PeerKey>) -> Filter {
+    Filter { tags, origin: endpoint.map(Into::into) }
 }
 
 #[cold]
@@ -60,7 +68,7 @@ impl Engine {
     ) -> Result<OpId> {
         self.admit_op()?;
         let (layout, gate) = data.unwrap_or((Layout::EMPTY, None));
-        let filter = filter(tags, from);
+        let filter = filter(tags, from.map(|it| it.key));
         let matcher = match queue {
             Queue::Tagged => &mut self.tagged,
             Queue::Active => &mut self.active,
@@ -71,19 +79,19 @@ impl Engine {
             && from.is_none_or(|handle| self.peers.get(handle.key).is_some())
         {
             let (id, op) = self.ops.open(layout);
-            (op.claims, op.is_plain) = (data.is_none(), data.is_some());
+            (op.claims, op.is_plain, op.tags) = (data.is_none(), data.is_some(), tags);
             op.stage = Stage::Posted(queue, matcher.post(filter, id));
             return Ok(id);
         }
         let op = self.new_op(layout, gate, Self::resume_receive)?;
-        self.ops[op].claims = data.is_none();
+        (self.ops[op].claims, self.ops[op].tags) = (data.is_none(), tags);
         self.match_or_post(op, queue, tags, from);
         Ok(op)
     }
 
     #[inline(never)]
     fn match_or_post(&mut self, op: OpId, queue: Queue, tags: Tags, from: Option<&PeerRef>) {
-        let filter = filter(tags, from);
+        let filter = filter(tags, from.map(|it| it.key));
         if self.matcher(queue).has_messages() && self.match_queued(op, queue, filter, from) {
             return;
         }
@@ -104,11 +112,12 @@ impl Engine {
     ) -> bool {
         let Some(arrival) = self.matcher(queue).take_message(filter) else { return false };
         // The bytes of an announcement have gone with its endpoint, whose fate says why.
-        let fate = from.filter(|handle| handle.key == arrival.peer).and_then(PeerRef::fate);
+        let fate = from.and_then(PeerRef::fate);
         if let Some(fate) = fate.filter(|_| arrival.payload().is_none() && !self.ops[op].claims) {
             self.ops.blame(op, fate.error.clone());
         }
         self.left_queue(&arrival);
+        self.on_matched(op, queue, &arrival);
         self.deliver(op, arrival);
         self.finish_call();
         true
@@ -123,13 +132,21 @@ impl Engine {
     /// Deals with the commonest frame of all, a whole tagged message for the oldest receive, in as few
     /// steps as possible. It gives `None`, having changed nothing, if anything is out of the ordinary.
     #[inline(always)]
-    pub(super) fn land_at_once(&mut self, key: PeerKey, message: &[u8]) -> Option<Flow> {
-        let (words @ [_, tag], payload) = <[u64; 2]>::read_from_prefix(message).ok()?;
-        if words != Header::eager(Channel::Tagged, tag, 0, payload.len()).words() {
+    pub(super) fn land_at_once(
+        &mut self,
+        key: PeerKey,
+        message: VolatileSlice<'_>,
+    ) -> Option<Flow> {
+        let (header, payload) = message.split_first_chunk::<{ size_of::<Header>() }>()?;
+        let words @ [_, tag]: [u64; 2] = zerocopy::transmute!(header);
+        let origin = self.peers.twin(key);
+        if words != Header::eager(Channel::Tagged, tag, 0, payload.len()).words()
+            || self.sequences.is_busy(origin, Sequence::Messages(Queue::Tagged, tag))
+        {
             return None;
         }
         let session = self.peers.session(key)?;
-        let id = self.tagged.first_receive(tag, session.id)?;
+        let id = self.tagged.first_receive(tag, origin.into())?;
         let (op, length) = (&mut self.ops[id], payload.len());
         if !op.is_plain
             || length > op.layout.len()
@@ -138,7 +155,7 @@ impl Engine {
             return None;
         }
         // SAFETY: a plain receive's layout is one run of host memory, and the payload fits.
-        unsafe { ucs::bytes::copy(payload, op.layout.start() as *mut u8) };
+        unsafe { payload.copy_to(op.layout.start() as *mut u8) };
         op.report = Report { word: tag, length, sender: session.id, protocol: ProtocolId::EAGER };
         session.liveness.heard = true;
         session.tally.received(ProtocolId::EAGER, 1, length);
@@ -154,32 +171,31 @@ impl Engine {
         &mut self,
         key: PeerKey,
         frame: &Header,
-        mut body: Reader<'_>,
+        whole: VolatileSlice<'_>,
     ) -> Result<Flow> {
-        let (channel, tag, session) = (frame.channel()?, frame.word, self.peers.open(key)?);
-        let (sender, whole) = (session.id, body.0);
-        let charge = channel.charge(whole.len());
-        let mut header = Reader(body.bytes(frame.extra.into())?);
+        let (channel, tag, origin) = (frame.channel()?, frame.word, self.peers.twin(key));
+        let (session, charge) = (self.peers.open(key)?, channel.charge(whole.len()));
+        let (header, payload) = whole.split_at(frame.extra.into()).ok_or_else(cut_short)?;
+        let (header, sender, length) = (copy_of::<64>(header), session.id, payload.len());
+        let mut header = Reader(&header);
         let cookie = if channel == Channel::Synchronous { header.value()? } else { 0 };
         check_header(channel, header.0)?;
         session.flow.admit(charge)?;
-        session.tally.received(ProtocolId::EAGER, 1, body.0.len());
+        session.tally.received(ProtocolId::EAGER, 1, length);
 
-        let op = self.find_receive(key, sender, channel, tag, header.0, body.0.len(), true)?;
+        let op = self.find_receive(key, channel, tag, header.0, length, true)?;
         if let Some(op) = op
             && self.ops[op].takes_bytes()
         {
-            self.land(
-                op,
-                key,
-                Report { word: tag, length: body.0.len(), sender, protocol: ProtocolId::EAGER },
-                body.0,
-            );
+            if let Channel::Tagged | Channel::Synchronous = channel {
+                self.follow_sequence(op, origin, tag);
+            }
+            let report = Report { word: tag, length, sender, protocol: ProtocolId::EAGER };
+            self.land(op, key, report, payload);
             self.matched_eager(key, charge, cookie);
         } else {
-            let bytes = SmallVec::from_slice(whole);
-            let body = Body::Eager { channel, header: frame.extra, bytes };
-            self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
+            let body = Body::Eager { channel, header: frame.extra, bytes: copy_of(whole) };
+            self.arrive(channel, op, Arrival { sender, tag, origin, body })?;
         }
         Ok(self.appetite(channel, op))
     }
@@ -200,8 +216,8 @@ impl Engine {
         }
         let body = Body::announced(channel, offer, header, source);
         session.flow.admit_announcement(body.weight())?;
-        let op = self.find_receive(key, sender, channel, tag, header, length, false)?;
-        self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
+        let op = self.find_receive(key, channel, tag, header, length, false)?;
+        self.arrive(channel, op, Arrival { sender, tag, origin: self.peers.twin(key), body })?;
         Ok(self.appetite(channel, op))
     }
 
@@ -213,35 +229,31 @@ impl Engine {
         body: Reader<'_>,
     ) -> Result<Flow> {
         let (run, channel, tag) = (OfferedRun::read(frame, body)?, frame.channel()?, frame.word);
-        let (session, body) = (self.peers.open(key)?, Body::Plain(run));
+        let (session, body) = (self.peers.open(key)?, Body::Plain(Queue::of(channel), run));
         let sender = session.id;
         session.flow.admit_announcement(body.weight())?;
-        let op = self.find_receive(key, sender, channel, tag, &[], run.span.length, false)?;
-        self.arrive(channel, op, Arrival { sender, tag, peer: key, body })?;
+        let op = self.find_receive(key, channel, tag, &[], run.span.length, false)?;
+        self.arrive(channel, op, Arrival { sender, tag, origin: self.peers.twin(key), body })?;
         Ok(self.appetite(channel, op))
     }
 
     /// The operation that a new message goes to, if there is one yet.
     #[inline(always)]
-    #[expect(
-        clippy::too_many_arguments,
-        reason = "the fields of a frame, which is not copied into a struct on the hot path"
-    )]
     fn find_receive(
         &mut self,
         key: PeerKey,
-        sender: WorkerId,
         channel: Channel,
         tag: u64,
         header: &[u8],
         length: usize,
         eager: bool,
     ) -> Result<Option<OpId>> {
+        let origin = self.peers.twin(key).into();
         Ok(match channel {
             Channel::Tagged | Channel::Synchronous => {
-                self.tagged.take_receive(tag, sender, |_| true)
+                self.tagged.take_receive(tag, origin, |_| true)
             }
-            Channel::Active => self.active.take_receive(tag, sender, |_| true),
+            Channel::Active => self.active.take_receive(tag, origin, |_| true),
             Channel::Put => Some(self.open_put(key, header, length, eager.then_some(tag))?),
             Channel::Reply => {
                 let awaited = &mut self.peers.open(key)?.awaited;
@@ -281,6 +293,9 @@ impl Engine {
                     self.discard(&arrival, Some(&error));
                     self.release(op);
                 } else {
+                    if !matches!(channel, Channel::Put | Channel::Reply) {
+                        self.on_matched(op, Queue::of(channel), &arrival);
+                    }
                     self.deliver(op, arrival);
                 }
             }
@@ -288,11 +303,11 @@ impl Engine {
             (None, Channel::Knock) => {
                 self.left_queue(&arrival);
                 self.discard(&arrival, None);
-                self.on_knock(arrival.tag, arrival.sender);
+                self.on_knock(arrival.tag, self.endpoint_at(arrival.origin, arrival.sender));
             }
             (None, Channel::Stream) => self.on_stream_data(arrival),
             (None, _) => {
-                let queue = if channel == Channel::Active { Queue::Active } else { Queue::Tagged };
+                let queue = Queue::of(channel);
                 if !self.matcher(queue).reserve() {
                     return Err(out_of_memory("the peer's unreceived messages"));
                 }
@@ -305,8 +320,12 @@ impl Engine {
     /// Accounts for a message that no longer waits for a receive.
     pub(super) fn left_queue(&mut self, arrival: &Arrival) {
         if let Body::Eager { channel, bytes, .. } = &arrival.body {
-            self.matched_eager(arrival.peer, channel.charge(bytes.len()), arrival.cookie());
-        } else if let Some(session) = self.peers.session(arrival.peer) {
+            self.matched_eager(
+                self.peers.twin(arrival.origin),
+                channel.charge(bytes.len()),
+                arrival.cookie(),
+            );
+        } else if let Some(session) = self.peers.session(self.peers.twin(arrival.origin)) {
             session.flow.free_announcement(arrival.body.weight());
         }
     }
@@ -336,7 +355,7 @@ impl Engine {
 
     /// Gives a receive a payload that is at hand, taking over its part.
     #[inline(always)]
-    fn land(&mut self, op: OpId, peer: PeerKey, report: Report, payload: &[u8]) {
+    fn land(&mut self, op: OpId, peer: PeerKey, report: Report, payload: VolatileSlice<'_>) {
         let receive = &mut self.ops[op];
         receive.report = report;
         let room = receive.layout.len();
@@ -365,11 +384,11 @@ impl Engine {
         if receive.error.is_some() {
             self.discard(&arrival, None);
         } else if let Some(payload) = arrival.payload() {
-            return self.land(op, arrival.peer, report, payload);
+            return self.land(op, self.peers.twin(arrival.origin), report, payload.into());
         } else if self.queue_pickup(op, &arrival).is_some() {
             return;
         } else if let Some((offer, source)) = arrival.source() {
-            let (peer, length) = (arrival.peer, report.length);
+            let (peer, length) = (self.peers.twin(arrival.origin), report.length);
             self.take(op, Take { peer, offer, source, source_offset: 0, sink_offset: 0, length });
         }
         self.release(op);
@@ -382,7 +401,7 @@ impl Engine {
         if let (cookie @ 1.., Body::Eager { channel, .. }) = (arrival.cookie(), &mut arrival.body) {
             // This is its only answer.
             *channel = Channel::Tagged;
-            self.post(arrival.peer, Frame::answer(cookie, &Err(error.clone())));
+            self.post(self.peers.twin(arrival.origin), Frame::answer(cookie, &Err(error.clone())));
         }
         self.left_queue(&arrival);
         self.discard(&arrival, Some(&error));
@@ -391,17 +410,19 @@ impl Engine {
     /// Lets go of a message unread. Its sender gets `error`, if it is still waiting.
     pub fn discard(&mut self, arrival: &Arrival, error: Option<&Error>) {
         if let Some(offer) = arrival.offer() {
-            self.post(arrival.peer, taken(offer, arrival.len(), ProtocolId::EAGER, error));
+            self.post(
+                self.peers.twin(arrival.origin),
+                taken(offer, arrival.len(), ProtocolId::EAGER, error),
+            );
         }
     }
 
-    pub(super) fn on_retract(&mut self, key: PeerKey, tag: u64, retracted: u64) -> Result<()> {
-        let sender = self.peers.open(key)?.id;
-        if let Some(arrival) = self.tagged.retract(tag, sender, name(key, retracted)) {
+    pub(super) fn on_retract(&mut self, key: PeerKey, tag: u64, retracted: u64) {
+        let origin = self.peers.twin(key);
+        if let Some(arrival) = self.tagged.retract(tag, origin.into(), name(origin, retracted)) {
             self.left_queue(&arrival);
             self.discard(&arrival, Some(&cancelled()));
         }
-        Ok(())
     }
 }
 

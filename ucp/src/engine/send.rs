@@ -5,7 +5,8 @@ use uct::Posted;
 
 use super::limits::MAX_LENGTH;
 use super::order::Work;
-use super::outbox::{bytes, send_parts};
+use super::outbox::send_parts;
+use super::payload::with_slice;
 use super::peer::{Peer, State};
 use super::tokens::Site;
 use super::{Engine, OpId, PeerKey, PeerRef, Then};
@@ -48,6 +49,7 @@ impl Engine {
         if let State::Open(session) = &mut peer.state
             && let Some(payload) = layout.host_span()
             && channel != Channel::Synchronous
+            && (channel != Channel::Stream || peer.order.write_error.is_none())
             && gate.is_none()
             && length < session.short_below[usize::from(layout.is_exportable())]
             && session.flow.affords(channel, length)
@@ -57,14 +59,17 @@ impl Engine {
         {
             let frame = Header::eager(channel, tag, header.len(), payload.length);
             // SAFETY: the caller lends the payload for this call, in which the transport copies it.
-            let sent = send_parts(
-                interface,
-                session.route.connection,
-                frame,
-                header,
-                unsafe { bytes(payload) },
-                self.tokens.next(),
-            );
+            let sent = unsafe {
+                with_slice(
+                    &[payload],
+                    layout.is_volatile(),
+                    #[inline(always)]
+                    |payload| {
+                        let (connection, token) = (session.route.connection, self.tokens.next());
+                        send_parts(interface, connection, frame, header, payload, token)
+                    },
+                )
+            };
             if let Ok(posted @ (Posted::Done | Posted::Pending)) = sent {
                 session.flow.spend(channel, length);
                 session.tally.sent(ProtocolId::EAGER, 1, payload.length);
@@ -72,13 +77,17 @@ impl Engine {
                     return Ok(None);
                 }
                 let op = self.ops.insert(Layout::EMPTY);
-                self.ops[op].track = Some(peer.order.enter(handle.key));
+                self.ops[op].track = Some(peer.order.enter(handle.key, false));
                 self.tokens.keep(Site::Connection(session.route), Then::Op(op));
                 return Ok(Some(op));
             }
         }
         // The slow path gets an operation, so that this one need not lay its arguments out in memory.
-        let op = self.new_turn(handle, data)?;
+        let op = self.new_turn(handle, data).inspect_err(|error| {
+            if channel == Channel::Stream && layout.owned {
+                self.reset_stream(handle.key, error);
+            }
+        })?;
         self.send_in_turn(handle.key, op, channel, tag, header);
         Ok(Some(op))
     }
@@ -92,7 +101,7 @@ impl Engine {
             && !running.gated
             && running.layout.len() <= MAX_LENGTH
         {
-            running.track = Some(order.enter(key));
+            running.track = Some(order.enter(key, channel == Channel::Stream));
             self.start_send(key, op, &envelope);
             return self.finish_call();
         }
@@ -101,6 +110,11 @@ impl Engine {
 
     /// Sends the layout of `op` as a message, taking over one of its parts.
     pub(super) fn start_send(&mut self, key: PeerKey, op: OpId, envelope: &Envelope) {
+        if envelope.channel == Channel::Stream
+            && let Some(error) = self.peers.get(key).and_then(|it| it.order.write_error.clone())
+        {
+            return self.release_with(op, Err(error));
+        }
         let layout = self.ops[op].layout;
         let started = self.peers.open(key).map(|session| {
             let table = self.selector.table(

@@ -1,4 +1,7 @@
 //! Byte streams: messages whose boundaries the reader does not see.
+//!
+//! A stream belongs to one connection, and has no holes. Once bytes are lost, on either side, reads
+//! give what came before them and then the error for ever.
 
 use std::collections::VecDeque;
 
@@ -6,25 +9,72 @@ use rustc_hash::FxHashMap;
 
 use super::intake::{Take, taken};
 use super::ops::cancelled;
-use super::{Arrival, Engine, OpId, PeerRef, Stage};
+use super::sequence::Sequence;
+use super::{Arrival, Engine, OpId, PeerKey, PeerRef, Stage};
 use crate::matching::{Line, Ticket};
 use crate::memory::{Gate, Layout};
 use crate::protocols::ProtocolId;
+use crate::wire::{Frame, Kind};
 use crate::{Error, ErrorKind, Result, WorkerId};
 
-/// The streams that have data or readers, by sender.
+/// The incoming streams that are in use or have unread bytes.
 #[derive(Default)]
-pub(super) struct Streams(FxHashMap<WorkerId, Stream>);
+pub(super) struct Streams {
+    by_endpoint: FxHashMap<PeerKey, Stream>,
+    /// Those with unread bytes whose connections have ended: by peer if that was its latest one, and
+    /// else in a list. The latter can be read only through handles that exist already.
+    left_by: FxHashMap<WorkerId, PeerKey>,
+    superseded: Vec<PeerKey>,
+}
 
-#[derive(Default)]
 struct Stream {
+    endpoint: PeerRef,
     arrivals: VecDeque<Arrival>,
     /// The bytes of the first arrival that have been read.
     consumed: usize,
+    /// Why nothing follows the arrivals, if the writer has reset the stream.
+    reset: Option<Error>,
     /// Each with whether it must fill its buffer. Its report's length counts what it has so far.
     readers: Line<(OpId, bool)>,
-    /// The endpoint of the latest reader, which knows how the stream ended.
-    endpoint: Option<PeerRef>,
+}
+
+impl Streams {
+    fn of(&mut self, endpoint: &PeerRef) -> &mut Stream {
+        self.by_endpoint.entry(endpoint.key).or_insert_with(|| Stream {
+            endpoint: endpoint.clone(),
+            arrivals: VecDeque::new(),
+            consumed: 0,
+            reset: None,
+            readers: Line::default(),
+        })
+    }
+
+    pub fn endpoint(&self, key: PeerKey) -> Option<&PeerRef> {
+        self.by_endpoint.get(&key).map(|stream| &stream.endpoint)
+    }
+
+    /// The endpoint of a peer's latest connection, if that has ended and left bytes unread.
+    pub fn left_by(&self, peer: WorkerId) -> Option<&PeerRef> {
+        self.endpoint(*self.left_by.get(&peer)?)
+    }
+
+    /// Notes that a peer has connected again, and frees the bytes that nobody can read any more.
+    pub fn supersede(&mut self, peer: WorkerId) {
+        let Some(key) = self.left_by.remove(&peer) else { return };
+        self.superseded.push(key);
+        self.superseded.retain(|key| {
+            let is_held = self.by_endpoint.get(key).is_some_and(|it| it.endpoint.is_shared());
+            if !is_held {
+                self.by_endpoint.remove(key);
+            }
+            is_held
+        });
+    }
+}
+
+/// Tells the reader that no more of the stream will come, though more was written.
+pub(super) fn reset(error: &Error) -> Frame {
+    Frame::new(Kind::Reset, 0).outcome(Some(error))
 }
 
 impl Engine {
@@ -36,128 +86,182 @@ impl Engine {
         exact: bool,
     ) -> Result<OpId> {
         self.admit_op()?;
-        let resumed = handle.clone();
-        let op = self.new_op(layout, gate, move |engine, _| engine.feed_readers(&resumed))?;
-        let stream = self.streams.0.entry(handle.id).or_default();
-        self.ops[op].stage = Stage::Reading(handle.id, stream.readers.push((op, exact)));
-        stream.endpoint = Some(handle.clone());
-        self.feed_readers(handle);
+        let key = handle.key;
+        let op = self.new_op(layout, gate, move |engine, _| engine.feed_readers(key))?;
+        self.ops[op].stage = Stage::Reading(key, self.streams.of(handle).readers.push((op, exact)));
+        self.feed_readers(key);
         self.finish_call();
         Ok(op)
     }
 
     pub(super) fn on_stream_data(&mut self, arrival: Arrival) {
-        if arrival.len() == 0 {
+        let key = arrival.origin;
+        match self.peers.get(key).map(|peer| self.streams.of(&peer.handle)) {
+            Some(stream) if arrival.len() > 0 && stream.reset.is_none() => {
+                stream.arrivals.push_back(arrival);
+                self.feed_readers(key);
+            }
             // It gives a reader nothing, so it must not hold credit or its sender until one comes.
-            self.left_queue(&arrival);
-            return self.discard(&arrival, None);
-        }
-        let sender = arrival.sender;
-        self.streams.0.entry(sender).or_default().arrivals.push_back(arrival);
-        self.pair_with_readers(sender);
-    }
-
-    /// Serves the readers, and ends those for whom nothing more can come.
-    pub(super) fn feed_readers(&mut self, handle: &PeerRef) {
-        self.pair_with_readers(handle.id);
-        let Some(stream) =
-            self.streams.0.get_mut(&handle.id).filter(|stream| stream.arrivals.is_empty())
-        else {
-            return;
-        };
-        if self.peers.find(handle.id).is_some() {
-            return;
-        }
-        let error = handle.error();
-        for (op, exact) in stream.readers.drain() {
-            // As with a socket, a read that finds the stream closed gives no bytes.
-            let at_end = !exact && error.kind() == ErrorKind::Closed;
-            // A transfer into its buffer may outlive this, and must not be cancelled as a reader.
-            self.ops[op].stage = Stage::Moving;
-            self.release_with(op, if at_end { Ok(()) } else { Err(error.clone()) });
-        }
-        self.streams.0.remove(&handle.id);
-    }
-
-    fn pair_with_readers(&mut self, sender: WorkerId) {
-        let Some(mut stream) = self.streams.0.remove(&sender) else { return };
-        while let Some(&(op, exact)) = stream.readers.front()
-            && !self.ops[op].gated
-        {
-            let (filled, room) = (self.ops[op].report.length, self.ops[op].layout.len());
-            match stream.arrivals.front().filter(|_| filled < room && self.ops[op].error.is_none())
-            {
-                Some(arrival) => {
-                    let length = (room - filled).min(arrival.len() - stream.consumed);
-                    self.read_part(op, arrival, stream.consumed, length);
-                    stream.consumed += length;
-                    if let Some(arrival) =
-                        stream.arrivals.pop_front_if(|arrival| stream.consumed == arrival.len())
-                    {
-                        stream.consumed = 0;
-                        self.left_queue(&arrival);
-                    }
-                }
-                None if filled < room && self.ops[op].error.is_none() && (exact || filled == 0) => {
-                    break;
-                }
-                None => {
-                    stream.readers.pop_front();
-                    self.ops[op].stage = Stage::Moving;
-                    self.release(op);
-                }
+            _ => {
+                self.left_queue(&arrival);
+                self.discard(&arrival, None);
             }
         }
-        self.streams.0.insert(sender, stream);
     }
 
-    fn read_part(&mut self, op: OpId, arrival: &Arrival, offset: usize, length: usize) {
-        let reader = &mut self.ops[op];
+    pub(super) fn on_reset(&mut self, key: PeerKey, outcome: Result<()>) -> Result<()> {
+        let cause = outcome.err().ok_or_else(|| Error::violation("a reset with no reason"))?;
+        let key = self.peers.twin(key);
+        if let Some(peer) = self.peers.get(key) {
+            let message = format!("worker {} cut its stream short: {cause}", peer.handle.id);
+            let error = Error::new(ErrorKind::PeerLost, message);
+            self.streams.of(&peer.handle).reset.get_or_insert(error);
+            self.feed_readers(key);
+        }
+        Ok(())
+    }
+
+    /// Ends the outgoing stream at a write that failed when later ones may have been started.
+    #[cold]
+    pub(super) fn reset_stream(&mut self, key: PeerKey, cause: &Error) {
+        if let Some(peer) = self.peers.get(key).filter(|peer| peer.order.write_error.is_none()) {
+            let message = format!("the stream ends at an earlier write, which failed: {cause}");
+            peer.order.write_error = Some(Error::new(cause.kind(), message));
+            // In its turn, since the connection may not be open yet.
+            peer.order.hold_frame(reset(cause));
+            self.defer(move |engine| engine.advance(key));
+        }
+    }
+
+    /// Ends the incoming stream at bytes that a read has taken and lost.
+    #[cold]
+    pub(super) fn break_stream(&mut self, endpoint: &PeerRef, error: &Error) {
+        endpoint.set_read_error(error.clone());
+        let key = endpoint.key;
+        self.defer(move |engine| engine.feed_readers(key));
+    }
+
+    /// Gives the readers what has arrived, and ends those for whom nothing more can come.
+    pub(super) fn feed_readers(&mut self, key: PeerKey) {
+        let Some(mut stream) = self.streams.by_endpoint.remove(&key) else { return };
+        let is_connected = self.peers.get(key).is_some();
+        loop {
+            if let Some(error) = stream.reset.take_if(|_| stream.arrivals.is_empty()) {
+                stream.endpoint.set_read_error(error);
+            }
+            if let Some(error) = stream.endpoint.read_error().cloned() {
+                self.discard_arrivals(&mut stream, &error);
+            }
+            let is_over = stream.arrivals.is_empty()
+                && (!is_connected || stream.endpoint.read_error().is_some());
+            if !self.serve_first_reader(&mut stream, is_over) {
+                break;
+            }
+        }
+        let peer = stream.endpoint.id;
+        if is_connected || !stream.arrivals.is_empty() {
+            self.streams.by_endpoint.insert(key, stream);
+        } else if self.streams.left_by.get(&peer) == Some(&key) {
+            self.streams.left_by.remove(&peer);
+        }
+    }
+
+    /// Fails the readers that an ended connection cannot serve, and keeps its unread bytes.
+    pub(super) fn end_stream(&mut self, endpoint: &PeerRef) {
+        self.feed_readers(endpoint.key);
+        if self.streams.endpoint(endpoint.key).is_some() {
+            self.streams.left_by.insert(endpoint.id, endpoint.key);
+        }
+    }
+
+    /// Gives the first reader some bytes, or ends it. False says that it has to wait.
+    fn serve_first_reader(&mut self, stream: &mut Stream, is_over: bool) -> bool {
+        let Some(&(op, exact)) = stream.readers.front() else { return false };
+        let reader = &self.ops[op];
+        if reader.gated && !is_over {
+            return false;
+        }
+        let (filled, room) = (reader.report.length, reader.layout.len());
+        let takes_more = filled < room && reader.error.is_none();
+        let needs_more = takes_more && (exact || filled == 0);
+        let result = match stream.arrivals.front() {
+            // A read that could end now does not stake what it has on a rendezvous.
+            Some(arrival) if needs_more || (takes_more && arrival.payload().is_some()) => {
+                let length = (room - filled).min(arrival.len() - stream.consumed);
+                self.read_part(op, stream, length);
+                return true;
+            }
+            None if needs_more && !is_over => return false,
+            None if needs_more => stream.endpoint.end_of_stream(exact),
+            _ => Ok(()),
+        };
+        stream.readers.pop_front();
+        self.end_read(op, &stream.endpoint, result);
+        true
+    }
+
+    fn end_read(&mut self, op: OpId, endpoint: &PeerRef, result: Result<()>) {
+        let (reader, place) = (&mut self.ops[op], (endpoint.key, Sequence::Stream));
+        // A transfer into its buffer may outlive this, and must not be cancelled as a reader.
+        reader.stage = Stage::Moving;
+        // One that has failed with no bytes leaves no hole, whatever becomes of those before it.
+        let has_failed = result.is_err() || reader.error.is_some();
+        let loses_bytes = has_failed && reader.report.length > 0;
+        if loses_bytes || (!has_failed && self.sequences.is_busy(place.0, place.1)) {
+            self.join_sequence(op, place, Some(endpoint));
+        }
+        self.release_with(op, result);
+    }
+
+    /// Moves the stream's next `length` bytes, which lie in its first arrival, to a reader.
+    fn read_part(&mut self, op: OpId, stream: &mut Stream, length: usize) {
+        let (reader, arrival, offset) = (&mut self.ops[op], &stream.arrivals[0], stream.consumed);
         let sink_offset = reader.report.length;
         reader.report.length += length;
+        if arrival.offer().is_some() || self.sequences.is_busy(arrival.origin, Sequence::Stream) {
+            self.join_sequence(op, (arrival.origin, Sequence::Stream), Some(&stream.endpoint));
+        }
         if let Some((offer, source)) = arrival.source() {
-            let peer = arrival.peer;
+            let peer = self.peers.twin(arrival.origin);
             self.take(op, Take { peer, offer, source, source_offset: offset, sink_offset, length });
         } else if let Some(payload) = arrival.payload()
-            && let Err(error) = self.write_local(op, sink_offset, &payload[offset..][..length])
+            && let Err(error) =
+                self.write_local(op, sink_offset, payload[offset..][..length].into())
         {
             self.ops.blame(op, error);
+        }
+        stream.consumed += length;
+        if let Some(arrival) = stream.arrivals.pop_front_if(|it| stream.consumed == it.len()) {
+            stream.consumed = 0;
+            self.left_queue(&arrival);
         }
     }
 
     /// Cancels a read. One that has bytes already ends with those, so that none is lost.
-    pub(super) fn stop_reading(&mut self, sender: WorkerId, ticket: Ticket, op: OpId) {
-        let endpoint = self.streams.0.get_mut(&sender).and_then(|stream| {
-            stream.readers.remove(ticket);
-            stream.endpoint.clone()
-        });
-        self.ops[op].stage = Stage::Moving;
-        self.release_with(
-            op,
-            if self.ops[op].report.length == 0 { Err(cancelled()) } else { Ok(()) },
-        );
-        if let Some(endpoint) = endpoint {
-            self.feed_readers(&endpoint);
-        }
+    pub(super) fn stop_reading(&mut self, key: PeerKey, ticket: Ticket, op: OpId) {
+        let Some(stream) = self.streams.by_endpoint.get_mut(&key) else { return };
+        stream.readers.remove(ticket);
+        let result = if self.ops[op].report.length == 0 { Err(cancelled()) } else { Ok(()) };
+        let endpoint = stream.endpoint.clone();
+        self.end_read(op, &endpoint, result);
+        self.feed_readers(key);
         self.finish_call();
     }
 
     /// Drops what nobody has read, and gives its senders `error`.
     pub(super) fn discard_streams(&mut self, error: &Error) {
-        for (_, mut stream) in std::mem::take(&mut self.streams.0) {
-            for arrival in stream.arrivals {
-                if let Some(offer) = arrival.offer() {
-                    self.post(
-                        arrival.peer,
-                        taken(
-                            offer,
-                            arrival.len() - stream.consumed,
-                            ProtocolId::EAGER,
-                            Some(error),
-                        ),
-                    );
-                }
-                stream.consumed = 0;
+        for (_, mut stream) in std::mem::take(&mut self.streams).by_endpoint {
+            self.discard_arrivals(&mut stream, error);
+        }
+    }
+
+    fn discard_arrivals(&mut self, stream: &mut Stream, error: &Error) {
+        for arrival in std::mem::take(&mut stream.arrivals) {
+            let unread = arrival.len() - std::mem::take(&mut stream.consumed);
+            self.left_queue(&arrival);
+            if let Some(offer) = arrival.offer() {
+                let peer = self.peers.twin(arrival.origin);
+                self.post(peer, taken(offer, unread, ProtocolId::EAGER, Some(error)));
             }
         }
     }

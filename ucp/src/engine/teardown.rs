@@ -14,6 +14,7 @@ use super::loans::NOTICE;
 use super::outbox::{Outbox, Written};
 use super::peer::{Fate, Peer, Session, State};
 use super::ports::{Holder, Route};
+use super::streams::reset;
 use super::timers::now;
 use super::tokens::Site;
 use super::{Engine, OpId, Outgoing, PeerKey, PeerRef};
@@ -179,14 +180,13 @@ impl Engine {
         handle.seal(Fate { error: error.clone(), clean, counters });
 
         self.convoy.bound_for(key).for_each(|op| self.ops.blame(op, error.clone()));
+        let is_writing = order.is_writing();
         let (held, flushes) = order.dismantle();
         let mut failed: Vec<OpId> = held.collect();
         let mut flushes: Vec<OpId> = flushes.collect();
-        if self.peers.find(handle.id).is_none() {
-            failed.extend(self.tagged.withdraw_naming(handle.id));
-            failed.extend(self.active.withdraw_naming(handle.id));
-            self.feed_readers(&handle);
-        }
+        failed.extend(self.tagged.withdraw_naming(key.into()));
+        failed.extend(self.active.withdraw_naming(key.into()));
+        self.end_stream(&handle);
         match state {
             State::Dialling(dial) => {
                 dial.greeting.into_iter().for_each(|greeting| self.hang_up(greeting))
@@ -198,6 +198,9 @@ impl Engine {
                     flushes.extend(awaited)
                 } else {
                     failed.extend(awaited)
+                }
+                if is_writing {
+                    session.outbox.push(Outgoing::control(reset(&error)));
                 }
                 failed.extend(self.dismantle(*session, &error, ending));
             }
@@ -233,11 +236,14 @@ impl Engine {
         }
 
         // A peer may still trust borrowed memory, and the copies that a dead one has queued on a GPU
-        // end with its driver context, which can outlast its sockets.
+        // end with its driver context, which can outlast its sockets. Those can write host memory too.
         let leases = session.grants.revoke_all();
         let needs_notice =
             |&op: &OpId| !(self.ops[op].layout.owned && self.ops[op].layout.is_host());
-        let lingers = lent.iter().any(needs_notice) || leases.iter().any(|lease| !lease.is_over());
+        let gpu_writes = session.intakes.values().any(|it| it.lent && !it.source.class.is_host());
+        let lingers = gpu_writes
+            || lent.iter().any(needs_notice)
+            || leases.iter().any(|lease| !lease.is_over());
         let notice = if lingers { NOTICE } else { Duration::ZERO };
         let patience = match ending {
             Ending::Closing => self.config().close_timeout,
@@ -352,7 +358,7 @@ impl Engine {
     pub fn begin_shutdown(&mut self) {
         self.closing = true;
         self.listeners = Default::default();
-        let any = Filter { tags: Tags::ANY, sender: None };
+        let any = Filter { tags: Tags::ANY, origin: None };
         while let Some(arrival) =
             self.tagged.take_message(any).or_else(|| self.active.take_message(any))
         {

@@ -19,7 +19,7 @@ use uct::{
     Result, Span, Token,
 };
 
-use super::network::{CLOCK, End, Mood, NETWORK, Packet};
+use super::network::{CLOCK, DURING_SEND, End, Mood, NETWORK, Packet};
 
 /// The memory type of `mock_gpu`.
 pub const DEVICE: MemoryType = MemoryType::from_bytes(*b"mock\0\0\0\0");
@@ -317,6 +317,8 @@ impl Messaging for MockInterface {
         token: Token,
     ) -> Result<Posted> {
         let bytes = [header, payload].concat();
+        DURING_SEND.with_borrow_mut(|hook| hook.as_mut().map(|hook| hook()));
+        assert!(bytes.ends_with(std::hint::black_box(payload)), "a slice has changed");
         assert!((1..=Attributes::LEAST_MESSAGE).contains(&bytes.len()));
         post(connection, token, Some(Packet { bytes, bulk: None }))
     }

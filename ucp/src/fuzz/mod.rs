@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod ceilings;
 #[cfg(test)]
+mod endings;
+#[cfg(test)]
 mod floods;
 mod forgery;
 #[cfg(test)]
@@ -10,6 +12,8 @@ mod loans;
 mod mock;
 mod network;
 mod parsers;
+#[cfg(test)]
+mod races;
 mod session;
 #[cfg(test)]
 mod strays;

@@ -56,6 +56,8 @@ pub struct Network {
 
 thread_local! {
     pub static NETWORK: RefCell<Network> = RefCell::default();
+    /// Runs in the middle of each send, as another thread could.
+    pub static DURING_SEND: RefCell<Option<Box<dyn FnMut()>>> = RefCell::default();
     /// The time, as this thread's workers see it. It stands still, so that a run can be repeated.
     pub static CLOCK: Cell<Option<Duration>> = const { Cell::new(None) };
 }

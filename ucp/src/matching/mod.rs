@@ -5,11 +5,11 @@ mod queue;
 #[cfg(test)]
 mod tests;
 
+use std::num::NonZeroU64;
+
 pub(crate) use line::{Line, Ticket};
 use queue::{Keyed, Queue};
 use rustc_hash::FxHashMap;
-
-use crate::WorkerId;
 
 /// The tags that a receive accepts: one tag, a masked set, or any.
 ///
@@ -37,17 +37,29 @@ impl From<u64> for Tags {
     }
 }
 
+/// The connection that a message came by. It is neither 0 nor all ones, and its low half had better
+/// differ from those of others, since the index keeps only that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin(pub NonZeroU64);
+
+impl Origin {
+    #[inline]
+    fn bits(self) -> u64 {
+        self.0.get()
+    }
+}
+
 /// The messages that a receive accepts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Filter {
     pub tags: Tags,
-    pub sender: Option<WorkerId>,
+    pub origin: Option<Origin>,
 }
 
 impl Filter {
     #[inline]
-    fn accepts(&self, tag: u64, sender: WorkerId) -> bool {
-        tag & self.tags.mask == self.tags.tag && self.sender.is_none_or(|named| named == sender)
+    fn accepts(&self, tag: u64, origin: Origin) -> bool {
+        tag & self.tags.mask == self.tags.tag && self.origin.is_none_or(|named| named == origin)
     }
 
     fn exact_tag(&self) -> Option<u64> {
@@ -58,22 +70,22 @@ impl Filter {
 /// A message, as far as matching cares.
 pub(crate) trait Labelled {
     fn tag(&self) -> u64;
-    fn sender(&self) -> WorkerId;
+    fn origin(&self) -> Origin;
     fn name(&self) -> Option<Name>;
 }
 
 /// What tells a message that can be retracted from all others.
 pub(crate) type Name = (u64, u64);
 
-/// Stand-ins for a sender in the index of receives. No worker has either id.
-const ANY_SENDER: u64 = 0;
+/// Stand-ins for an origin in the index of receives. No origin has either value.
+const ANY_ORIGIN: u64 = 0;
 const MASKED: (u64, u64) = (0, u64::MAX);
 
 impl<R> Keyed for (Filter, R) {
     fn key(&self) -> (u64, u64) {
         self.0
             .exact_tag()
-            .map_or(MASKED, |tag| (tag, self.0.sender.map_or(ANY_SENDER, WorkerId::bits)))
+            .map_or(MASKED, |tag| (tag, self.0.origin.map_or(ANY_ORIGIN, Origin::bits)))
     }
 }
 
@@ -81,7 +93,7 @@ struct Unexpected<M>(M);
 
 impl<M: Labelled> Keyed for Unexpected<M> {
     fn key(&self) -> (u64, u64) {
-        (self.0.tag(), self.0.sender().bits())
+        (self.0.tag(), self.0.origin().bits())
     }
 }
 
@@ -122,9 +134,9 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
         self.posted.remove(ticket).map(|(_, receive)| receive)
     }
 
-    /// Withdraws the receives that name `sender`.
-    pub fn withdraw_naming(&mut self, sender: WorkerId) -> Vec<R> {
-        let named = self.posted.iter().filter(|(_, (filter, _))| filter.sender == Some(sender));
+    /// Withdraws the receives that name `origin`.
+    pub fn withdraw_naming(&mut self, origin: Origin) -> Vec<R> {
+        let named = self.posted.iter().filter(|(_, (filter, _))| filter.origin == Some(origin));
         let tickets: Vec<Ticket> = named.map(|(ticket, _)| ticket).collect();
         tickets.into_iter().filter_map(|ticket| self.withdraw(ticket)).collect()
     }
@@ -141,9 +153,9 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
 
     /// The oldest receive of all, if it accepts a message.
     #[inline(always)]
-    pub fn first_receive(&self, tag: u64, sender: WorkerId) -> Option<R> {
+    pub fn first_receive(&self, tag: u64, origin: Origin) -> Option<R> {
         let (filter, receive) = self.posted.front()?;
-        filter.accepts(tag, sender).then_some(*receive)
+        filter.accepts(tag, origin).then_some(*receive)
     }
 
     #[inline(always)]
@@ -156,24 +168,24 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
     pub fn take_receive(
         &mut self,
         tag: u64,
-        sender: WorkerId,
+        origin: Origin,
         suits: impl FnOnce(R) -> bool,
     ) -> Option<R> {
-        if let Some(receive) = self.first_receive(tag, sender) {
+        if let Some(receive) = self.first_receive(tag, origin) {
             return suits(receive).then(|| self.drop_first_receive()).map(|()| receive);
         }
         self.posted.front()?;
-        let (ticket, receive) = self.search_receives(tag, sender)?;
+        let (ticket, receive) = self.search_receives(tag, origin)?;
         if suits(receive) { self.withdraw(ticket) } else { None }
     }
 
     #[inline(never)]
-    fn search_receives(&mut self, tag: u64, sender: WorkerId) -> Option<(Ticket, R)> {
+    fn search_receives(&mut self, tag: u64, origin: Origin) -> Option<(Ticket, R)> {
         let posted = self.posted.indexed();
-        [(tag, sender.bits()), (tag, ANY_SENDER), MASKED]
+        [(tag, origin.bits()), (tag, ANY_ORIGIN), MASKED]
             .into_iter()
             .filter_map(|key| {
-                posted.with_key(key).find(|(_, (filter, _))| filter.accepts(tag, sender))
+                posted.with_key(key).find(|(_, (filter, _))| filter.accepts(tag, origin))
             })
             .map(|(ticket, &(_, receive))| (ticket, receive))
             .min_by_key(|&(ticket, _)| ticket)
@@ -203,10 +215,28 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
         self.unexpected.remove(ticket).map(|message| message.0)
     }
 
+    /// Drops every message that `filter` accepts.
+    pub fn drop_messages(&mut self, filter: Filter) {
+        if filter.exact_tag().is_some() {
+            while self.take_message(filter).is_some() {}
+            return;
+        }
+        let accepted =
+            self.unexpected.iter().filter(|(_, it)| filter.accepts(it.0.tag(), it.0.origin()));
+        for ticket in accepted.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
+            self.unexpected.remove(ticket);
+        }
+    }
+
+    /// The queued messages, oldest first.
+    pub fn messages(&self) -> impl Iterator<Item = &M> {
+        self.unexpected.iter().map(|(_, message)| &message.0)
+    }
+
     /// Takes the message with this label and name.
-    pub fn retract(&mut self, tag: u64, sender: WorkerId, name: Name) -> Option<M> {
+    pub fn retract(&mut self, tag: u64, origin: Origin, name: Name) -> Option<M> {
         let (mut ticket, oldest) =
-            self.unexpected.indexed().with_key((tag, sender.bits())).next()?;
+            self.unexpected.indexed().with_key((tag, origin.bits())).next()?;
         if oldest.0.name() != Some(name) {
             if self.names.len() > 2 * self.unexpected.len() {
                 (self.names, self.named_below) = Default::default();
@@ -222,16 +252,16 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
 
     fn search_messages(&mut self, filter: Filter) -> Option<Ticket> {
         let accepted = |(ticket, message): (Ticket, &Unexpected<M>)| {
-            filter.accepts(message.0.tag(), message.0.sender()).then_some(ticket)
+            filter.accepts(message.0.tag(), message.0.origin()).then_some(ticket)
         };
         if let Some(oldest) = accepted(self.unexpected.iter().next()?) {
             return Some(oldest);
         }
-        match (filter.exact_tag(), filter.sender) {
-            (Some(tag), Some(sender)) => self
+        match (filter.exact_tag(), filter.origin) {
+            (Some(tag), Some(origin)) => self
                 .unexpected
                 .indexed()
-                .with_key((tag, sender.bits()))
+                .with_key((tag, origin.bits()))
                 .next()
                 .map(|(ticket, _)| ticket),
             (Some(tag), None) => self.unexpected.indexed().oldest_with_major(tag),

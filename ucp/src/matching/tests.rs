@@ -9,15 +9,19 @@ thread_local! {
     static LOOKS: Cell<usize> = const { Cell::new(0) };
 }
 
+fn origin_of(bits: u64) -> Option<Origin> {
+    NonZeroU64::new(bits).map(Origin)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Message(u64, WorkerId, usize);
+struct Message(u64, Origin, usize);
 
 impl Labelled for Message {
     fn tag(&self) -> u64 {
         LOOKS.set(LOOKS.get() + 1);
         self.0
     }
-    fn sender(&self) -> WorkerId {
+    fn origin(&self) -> Origin {
         self.1
     }
     fn name(&self) -> Option<Name> {
@@ -35,11 +39,11 @@ proptest! {
     ) {
         let mut matcher = Matcher::<usize, Message>::default();
         let (mut receives, mut messages) = (Vec::<(Filter, usize, Ticket)>::new(), Vec::<Message>::new());
-        for (id, (event, tag, sender, mask)) in events.into_iter().enumerate() {
-            // The two senders differ only in bits that the index leaves out.
-            let sender = sender << 32;
+        for (id, (event, tag, origin, mask)) in events.into_iter().enumerate() {
+            // The two origins differ only in bits that the index leaves out.
+            let origin = origin << 32;
             if event < 3 {
-                let filter = Filter { tags: Tags::masked(tag, mask), sender: WorkerId::from_bits(sender) };
+                let filter = Filter { tags: Tags::masked(tag, mask), origin: origin_of(origin) };
                 let expected = messages.iter().position(|message| filter.accepts(message.0, message.1)).map(|at| messages.remove(at));
                 prop_assert_eq!(matcher.peek_message(filter).copied(), expected);
                 prop_assert_eq!(matcher.take_message(filter), expected);
@@ -47,7 +51,7 @@ proptest! {
                     receives.push((filter, id, matcher.post(filter, id)));
                 }
             } else if event < 6 {
-                let message = Message(tag, WorkerId::from_bits(sender.max(1)).unwrap(), id);
+                let message = Message(tag, origin_of(origin.max(1)).unwrap(), id);
                 let expected = receives.iter().position(|(filter, ..)| filter.accepts(tag, message.1)).map(|at| receives.remove(at).1);
                 prop_assert_eq!(matcher.take_receive(tag, message.1, |_| true), expected);
                 if expected.is_none() {
@@ -73,7 +77,7 @@ fn looks(
     tag: fn(usize) -> u64,
     take: fn(&mut Matcher<usize, Message>, Message) -> Option<Message>,
 ) -> usize {
-    let message = |id| Message(tag(id), WorkerId::from_bits(1).unwrap(), id);
+    let message = |id| Message(tag(id), origin_of(1).unwrap(), id);
     let mut matcher = Matcher::default();
     LOOKS.set(0);
     (0..count).for_each(|id| matcher.store(message(id)));
@@ -88,11 +92,11 @@ fn taking_and_retracting_out_of_order_cost_a_few_looks_for_each_message() {
     for count in [1000, 20_000] {
         let distinct = |id| id as u64;
         let taking = looks(count, distinct, |matcher, Message(tag, ..)| {
-            matcher.take_message(Filter { tags: tag.into(), sender: None })
+            matcher.take_message(Filter { tags: tag.into(), origin: None })
         });
         let retracting = [distinct, |_| 7].map(|tag| {
-            looks(count, tag, |matcher, Message(tag, sender, id)| {
-                matcher.retract(tag, sender, (0, id as u64))
+            looks(count, tag, |matcher, Message(tag, origin, id)| {
+                matcher.retract(tag, origin, (0, id as u64))
             })
         });
         assert!([taking, retracting[0], retracting[1]].iter().all(|&looks| looks <= 8 * count));

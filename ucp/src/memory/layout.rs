@@ -118,6 +118,12 @@ impl Layout {
         self.on_host
     }
 
+    /// Whether others may write it meanwhile, as they may a region. No slice may then be made of it.
+    #[inline]
+    pub(crate) fn is_volatile(&self) -> bool {
+        matches!(self.shape, Shape::OneRun(_) | Shape::List(_))
+    }
+
     #[inline]
     pub(crate) fn is_exportable(&self) -> bool {
         self.exportable

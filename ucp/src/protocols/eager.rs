@@ -43,6 +43,7 @@ pub(crate) fn send(engine: &mut Engine, key: PeerKey, op: OpId, envelope: &Envel
     session.flow.spend(envelope.channel, header_length + layout.len());
     session.tally.sent(ProtocolId::EAGER, 1, layout.len());
     engine.ops[op].stage = Stage::Queued(key, session.next_in_outbox());
-    engine.enqueue(key, Outgoing::message(Frame { header, body }, payload, Then::Op(op)));
+    let message = Outgoing::message(Frame { header, body }, payload, Then::Op(op));
+    engine.enqueue(key, message.volatile(layout.is_volatile()));
     Ok(())
 }

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use ucs::volatile::VolatileSlice;
 use uct::{Capabilities, Span};
 
 use super::Protocol;
@@ -85,13 +86,17 @@ fn serve(engine: &mut Engine, mut supply: Supply, bulk: bool) {
         return pipeline::submit(engine, supply, hand_on);
     }
     let (peer, op, intake) = (supply.peer, supply.op, supply.intake);
+    let volatile = engine.ops[op].layout.is_volatile();
     for queued in 1..=BATCH {
         let start = supply.range.start;
         supply.range.start += supply.piece.min(supply.range.len());
         let (source, range) = (Arc::clone(&supply.source), start..supply.range.start);
         if queued < BATCH && !supply.range.is_empty() {
             engine.ops.hold(op);
-            engine.enqueue(peer, Outgoing::data(intake, source, range, bulk, Then::Op(op)));
+            engine.enqueue(
+                peer,
+                Outgoing::data(intake, source, range, bulk, Then::Op(op)).volatile(volatile),
+            );
             continue;
         }
         // The last piece takes over the supply's part.
@@ -102,7 +107,8 @@ fn serve(engine: &mut Engine, mut supply: Supply, bulk: bool) {
                 failed => engine.release_with(op, failed),
             }),
         };
-        return engine.enqueue(peer, Outgoing::data(intake, source, range, bulk, then));
+        return engine
+            .enqueue(peer, Outgoing::data(intake, source, range, bulk, then).volatile(volatile));
     }
 }
 
@@ -127,7 +133,7 @@ pub(crate) fn on_data(
     engine: &mut Engine,
     peer: PeerKey,
     intake: u64,
-    mut bytes: &[u8],
+    mut bytes: VolatileSlice<'_>,
 ) -> Result<()> {
     let id = IntakeId::from_wire(peer, intake);
     // An intake that has moved on to another protocol ignores what is still under way.
@@ -162,15 +168,10 @@ pub(crate) fn on_data(
             }
         };
         let buffer = gathered.slot.span();
-        let (now, later) = bytes.split_at(bytes.len().min(buffer.length - gathered.length));
+        let room = buffer.length - gathered.length;
+        let (now, later) = bytes.split_at(room).unwrap_or((bytes, [][..].into()));
         // SAFETY: the slot is ours alone, and has room for these bytes.
-        unsafe {
-            std::ptr::copy_nonoverlapping(
-                now.as_ptr(),
-                (buffer.address + gathered.length) as *mut u8,
-                now.len(),
-            )
-        };
+        unsafe { now.copy_to((buffer.address + gathered.length) as *mut u8) };
         gathered.length += now.len();
         bytes = later;
 

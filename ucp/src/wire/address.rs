@@ -23,7 +23,7 @@ impl WorkerId {
         Self(NonZeroU64::MIN.saturating_add(bits >> 1))
     }
 
-    /// The id with these bits. 0 and all ones are no ids, which matching relies on.
+    /// The id with these bits. 0 and all ones are no ids.
     pub(crate) fn from_bits(bits: u64) -> Option<Self> {
         NonZeroU64::new(bits).filter(|bits| *bits != NonZeroU64::MAX).map(Self)
     }

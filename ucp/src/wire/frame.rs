@@ -1,6 +1,7 @@
 //! Frames: a header and a body, in one transport message or continued in [`Kind::More`].
 
 use smallvec::SmallVec;
+use ucs::volatile::VolatileSlice;
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 use crate::{Error, Result};
@@ -70,6 +71,8 @@ pub(crate) enum Kind {
     Grant,
     /// A region whose lease is over.
     Revoke,
+    /// Nothing; an outcome. The stream ends here, though more was written to it.
+    Reset,
 }
 
 /// What a message is for.
@@ -119,6 +122,13 @@ impl Header {
         Self { kind: kind as u8, detail: 0, extra: 0, length: 0, word }
     }
 
+    /// Copies the header out of a message, and gives what follows it.
+    #[inline(always)]
+    pub fn split(message: VolatileSlice<'_>) -> Option<(Self, VolatileSlice<'_>)> {
+        let (header, rest) = message.split_first_chunk::<{ size_of::<Self>() }>()?;
+        Some((zerocopy::transmute!(header), rest))
+    }
+
     #[inline]
     pub const fn with_length(self, length: usize) -> Self {
         Self { length: length as u32, ..self }
@@ -155,6 +165,29 @@ impl Header {
     }
 }
 
+/// Appends a copy of `from` to `bytes`.
+#[inline(always)]
+pub(crate) fn append<const N: usize>(bytes: &mut SmallVec<[u8; N]>, from: VolatileSlice<'_>) {
+    let before = bytes.len();
+    if from.len() > bytes.capacity() - before {
+        bytes.reserve(from.len());
+    }
+    // SAFETY: there is room for the bytes, and the copy initialises them. Unlike
+    // `extend_from_slice`, this compiles to a few stores.
+    unsafe {
+        from.copy_to(bytes.as_mut_ptr().add(before));
+        bytes.set_len(before + from.len());
+    }
+}
+
+/// A copy of `from`, which needs no allocation if it is short.
+#[inline(always)]
+pub(crate) fn copy_of<const N: usize>(from: VolatileSlice<'_>) -> SmallVec<[u8; N]> {
+    let mut bytes = SmallVec::with_capacity(from.len());
+    append(&mut bytes, from);
+    bytes
+}
+
 /// A frame on its way out.
 #[derive(Debug)]
 pub(crate) struct Frame {
@@ -183,17 +216,8 @@ impl Frame {
     /// Appends to the body.
     #[inline(always)]
     pub fn with(mut self, value: &(impl IntoBytes + Immutable + ?Sized)) -> Self {
-        let (bytes, before) = (value.as_bytes(), self.body.len());
-        if bytes.len() > self.body.capacity() - before {
-            self.body.reserve(bytes.len());
-        }
-        // SAFETY: there is room for the bytes, and the copy initialises them. Unlike
-        // `extend_from_slice`, this compiles to a few stores.
-        unsafe {
-            ucs::bytes::copy(bytes, self.body.as_mut_ptr().add(before));
-            self.body.set_len(before + bytes.len());
-        }
-        self.header = self.header.with_length(before + bytes.len());
+        append(&mut self.body, value.as_bytes().into());
+        self.header = self.header.with_length(self.body.len());
         self
     }
 

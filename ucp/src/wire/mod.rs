@@ -12,11 +12,11 @@ mod remote;
 pub(crate) use address::LaneAddress;
 pub use address::{Address, WorkerId};
 pub(crate) use card::Card;
-pub(crate) use frame::{Channel, Frame, Header, Kind, MAX_BODY, heads};
+pub(crate) use frame::{Channel, Frame, Header, Kind, MAX_BODY, append, copy_of, heads};
 pub(crate) use handshake::{Credentials, Evidence, Handshake, Locality, Step, Verified, Witness};
 pub(crate) use identity::Identity;
 pub(crate) use invitation::Invitation;
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Reader, cut_short};
 pub(crate) use remote::Remote;
 
 use crate::{Error, ErrorKind, Result};

@@ -4,11 +4,10 @@ use zerocopy::FromBytes;
 
 use crate::{Error, ErrorKind, Result};
 
-/// The unread part of a frame.
+/// The unread part of a frame, in memory that no peer can write.
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    /// Copies a value out, so that a peer that shares the memory cannot change it after a check.
     #[inline]
     pub fn value<T: FromBytes>(&mut self) -> Result<T> {
         let (value, rest) = T::read_from_prefix(self.0).map_err(|_| cut_short())?;
@@ -35,6 +34,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn cut_short() -> Error {
+pub(crate) fn cut_short() -> Error {
     Error::violation("a frame is cut short")
 }

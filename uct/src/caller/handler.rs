@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::domain::own;
 use crate::abi::{self, Array, Status, read_versioned};
+use crate::memory::VolatileSlice;
 use crate::{ConnectionId, Error, ErrorKind, Flow, Link, Result, Span, Token};
 
 /// Takes the events of [`super::Interface::progress`], as [`crate::plugin::Events`] describes them.
@@ -19,8 +20,13 @@ pub unsafe trait Handler {
     fn connected(&mut self, connection: ConnectionId, link: Link);
     /// A connection has ended, or could not be made.
     fn closed(&mut self, connection: ConnectionId, cause: Error);
-    /// A message has arrived. A peer that shares memory can change it while it is read.
+    /// A message has arrived.
     fn message(&mut self, connection: ConnectionId, message: &[u8]) -> Flow;
+    /// The same message where it lies, which may be in memory that a peer can write. A handler that
+    /// can do without a copy of it takes this in the place of [`Handler::message`].
+    fn volatile_message(&mut self, connection: ConnectionId, message: VolatileSlice<'_>) -> Flow {
+        self.message(connection, &message.to_vec())
+    }
     /// A descriptor has arrived.
     fn descriptor(&mut self, connection: ConnectionId, descriptor: OwnedFd);
     /// Says where a bulk payload goes, or `None` to discard it.
@@ -110,7 +116,8 @@ impl<'a, H: Handler> Relay<'a, H> {
     ) -> bool {
         // SAFETY: see `TABLE`.
         unsafe {
-            Self::forward(context, |handler| handler.message(connection, message.get()))
+            let message = VolatileSlice::new(message.data, message.count);
+            Self::forward(context, |handler| handler.volatile_message(connection, message))
                 == Some(Flow::More)
         }
     }

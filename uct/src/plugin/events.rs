@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::os::fd::{IntoRawFd, OwnedFd};
 
 use crate::abi::{self, Array};
+use crate::memory::VolatileSlice;
 use crate::{ConnectionId, Error, Flow, Link, Result, Span, Token};
 
 /// Takes the events of one `progress` call. No event calls back into the interface.
@@ -44,8 +45,19 @@ impl<'a> Events<'a> {
     /// A message has arrived, at any alignment. It is consumed whatever the answer.
     #[inline]
     pub fn message(&mut self, connection: ConnectionId, message: &[u8]) -> Flow {
+        self.volatile_message(connection, message.into())
+    }
+
+    /// As [`Events::message`], for one that lies in memory which the peer can still write.
+    #[inline]
+    pub fn volatile_message(
+        &mut self,
+        connection: ConnectionId,
+        message: VolatileSlice<'_>,
+    ) -> Flow {
+        let message = Array { data: message.as_ptr(), count: message.len() };
         // SAFETY: by the contract of `new`, with arguments that outlive the call.
-        let more = unsafe { (self.table.message)(self.context, connection, Array::new(message)) };
+        let more = unsafe { (self.table.message)(self.context, connection, message) };
         if more { Flow::More } else { Flow::Enough }
     }
 

@@ -31,8 +31,10 @@ impl Sides {
                 for _ in 0..times {
                     let Ok(Some(entry)) = self.reader.read(ring) else { break };
                     if let Entry::Message(message) = entry {
-                        let (bounds, run) =
-                            (self.rings[..1].as_ptr_range(), message.as_ptr_range());
+                        let (bounds, run) = (
+                            self.rings[..1].as_ptr_range(),
+                            message.as_ptr()..message.as_ptr().wrapping_add(message.len()),
+                        );
                         assert!(bounds.start.cast() <= run.start && run.end <= bounds.end.cast());
                         assert!(message.len() <= MAX_MESSAGE);
                     }

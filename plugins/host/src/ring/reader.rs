@@ -1,7 +1,8 @@
 //! The receiving side of a ring.
 
-use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use ucs::volatile::VolatileSlice;
 
 use super::prefetch::prefetch_for_read;
 use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp, is_wide};
@@ -12,10 +13,10 @@ const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
 const DATA_BATCH: usize = DATA / 16;
 
 /// What a slot holds.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Entry<'a> {
-    /// A message, which only a faulty writer changes while it is borrowed.
-    Message(&'a [u8]),
+    /// A message, which a faulty writer can change while it is read.
+    Message(VolatileSlice<'a>),
     /// The place of something that travels another way.
     Marker,
 }
@@ -107,9 +108,9 @@ impl Reader {
         };
         self.position += 1;
         self.wide = is_wide(length);
-        // SAFETY: the bytes lie in the ring, and the writer leaves them alone until credit is
-        // returned, which the borrow of `self` rules out.
-        let message = unsafe { slice::from_raw_parts(bytes, length) };
+        // SAFETY: the bytes lie in the ring, which is borrowed. So is `self`, which keeps credit from
+        // going back, and so an honest writer from using them again.
+        let message = unsafe { VolatileSlice::new(bytes, length) };
         Ok(Some(if length == 0 { Entry::Marker } else { Entry::Message(message) }))
     }
 

@@ -59,12 +59,28 @@ proptest! {
                     }
                 },
                 Step::Read { times } => for _ in 0..times {
-                    prop_assert!(reader.read(&ring) == Ok(queued.pop_front().map(Entry::Message)));
+                    prop_assert!(next_message(&mut reader, &ring).as_deref() == queued.pop_front());
                     reader.return_credit(&ring);
                 },
             }
         }
     }
+}
+
+fn next_message(reader: &mut Reader, ring: &Ring) -> Option<Vec<u8>> {
+    let Entry::Message(message) = reader.read(ring).unwrap()? else { panic!("a marker") };
+    Some(message.to_vec())
+}
+
+#[test]
+fn a_faulty_writer_can_change_a_message_that_is_being_read_but_not_what_was_copied_of_it() {
+    let (ring, mut writer, mut reader) = parts();
+    assert_eq!(writer.write(&ring, &[1; 16], &[2; 8]), Ok(true));
+    let Ok(Some(Entry::Message(message))) = reader.read(&ring) else { panic!("no message") };
+    let (header, payload) = message.split_first_chunk::<16>().unwrap();
+    // SAFETY: the bytes lie in the slot, and nothing refers to them.
+    unsafe { ring.slot(0).bytes.get().cast::<u8>().write_bytes(9, 24) };
+    assert_eq!((header, payload.to_vec()), ([1; 16], vec![9; 8]));
 }
 
 #[test]
@@ -81,7 +97,7 @@ fn order_holds_when_the_lap_count_wraps() {
         let bytes = number.to_le_bytes();
         assert!(reader.is_empty(&ring));
         assert_eq!(writer.write(&ring, &bytes, &[]), Ok(true));
-        assert_eq!(reader.read(&ring), Ok(Some(Entry::Message(&bytes))));
+        assert_eq!(next_message(&mut reader, &ring).unwrap(), bytes);
         reader.return_credit(&ring);
     }
 }
@@ -92,8 +108,8 @@ fn messages_sent_one_at_a_time_stay_at_the_front_of_the_data_area() {
     for _ in 0..1000 {
         assert_eq!(writer.write(&ring, &[1; 16], &[2; 1000]), Ok(true));
         let Ok(Some(Entry::Message(message))) = reader.read(&ring) else { panic!("no message") };
-        assert!(message.as_ptr_range().end.addr() - ring.data.get().addr() <= 16 << 10);
-        assert!(message[16..].as_ptr().addr().is_multiple_of(LINE));
+        assert!(message.as_ptr().addr() + message.len() - ring.data.get().addr() <= 16 << 10);
+        assert!((message.as_ptr().addr() + 16).is_multiple_of(LINE));
         reader.return_credit(&ring);
     }
 }

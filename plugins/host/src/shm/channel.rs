@@ -160,7 +160,7 @@ impl Channel {
                     if self.pacer.in_conversation() {
                         self.writer.prepare(&self.rings[usize::from(!self.dialled)]);
                     }
-                    (events.message(id, message), message.len())
+                    (events.volatile_message(id, message), message.len())
                 }
                 Some(Entry::Marker) => {
                     if let Some(descriptor) = self.next_descriptor()? {

@@ -101,6 +101,8 @@ pub mod ptr {
 pub mod bytes {
     pub use self::copy_short as copy;
 
+    pub(crate) use self::copy_past_caches as copy_raw;
+
     pub unsafe fn copy_past_caches(from: *const u8, to: *mut u8, length: usize) {
         // SAFETY: the caller keeps the same contract.
         unsafe { crate::ptr::copy_nonoverlapping(from, to, length) }
@@ -111,6 +113,9 @@ pub mod bytes {
         unsafe { crate::ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()) }
     }
 }
+
+#[path = "../../../../ucs/src/volatile.rs"]
+pub mod volatile;
 
 /// Of `ucs`.
 pub mod fork {

@@ -33,7 +33,7 @@ impl Engine {
         }
         self.events += 1;
         op.stage = Stage::Moving;
-        if op.track.is_some() || op.waker.is_some() || op.unowned.is_some() {
+        if op.track.is_some() || op.waker.is_some() || op.unowned.is_some() || op.member.is_some() {
             self.end_op(id);
         }
     }
@@ -67,15 +67,23 @@ impl Engine {
             op.parts = 1;
             return self.defer(move |engine| engine.notify(peer, id, *notification));
         }
-        let (track, error) = (op.track.take(), op.error.clone());
+        let (track, error, owned) = (op.track.take(), op.error.clone(), op.layout.owned);
         let (unowned, then) =
             (op.unowned.is_some(), op.unowned.as_mut().and_then(|unowned| unowned.then.take()));
         if let Some(track) = track {
             if let Some(error) = error.clone().filter(|_| unowned) {
                 self.keep_for_flush(track.peer, error);
             }
+            // The caller of a blocking write sees its failure before it starts another.
+            if let Some(error) = error.as_ref().filter(|error| error.kind() != ErrorKind::Cancelled)
+                && track.is_write
+                && owned
+            {
+                self.reset_stream(track.peer, error);
+            }
             self.leave_order(track);
         }
+        self.leave_sequence(id);
         self.ops.wake(id);
         if let Some(then) = then {
             self.defer(move |engine| then(engine, error.map_or(Ok(()), Err)));
@@ -113,7 +121,7 @@ impl Engine {
             Stage::Held(peer, ticket) => self.withdraw_held(peer, ticket),
             Stage::Queued(peer, ticket) => self.withdraw_queued(peer, ticket),
             Stage::Offered(peer, offer, tag) => return self.retract(peer, offer, tag),
-            Stage::Reading(sender, ticket) => return self.stop_reading(sender, ticket, id),
+            Stage::Reading(peer, ticket) => return self.stop_reading(peer, ticket, id),
             Stage::Accepting(listener, ticket) => self.listeners.withdraw(listener, ticket),
         };
         if withdrawn {

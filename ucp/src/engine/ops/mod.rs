@@ -9,9 +9,10 @@ pub(super) use life::cancelled;
 
 use super::offer::OfferKey;
 use super::one_sided::Notification;
+use super::sequence::Member;
 use super::tokens::Continuation;
 use super::{Arrival, Engine, PeerKey, Queue};
-use crate::matching::Ticket;
+use crate::matching::{Tags, Ticket};
 use crate::memory::Layout;
 use crate::protocols::ProtocolId;
 use crate::{Error, Result, WorkerId};
@@ -56,6 +57,10 @@ pub(crate) struct Op {
     /// A message that it has claimed, or that waits for its gate.
     pub arrival: Option<Box<Arrival>>,
     pub track: Option<Track>,
+    /// For a receive or a claim, the tags that it accepts.
+    pub tags: Tags,
+    /// Its place among the receives or reads that end in order.
+    pub member: Option<Box<Member>>,
     /// The peer whose next flush reports a failure that nobody collects.
     pub flushed_by: Option<PeerKey>,
     pub notification: Option<Box<Notification>>,
@@ -69,6 +74,11 @@ impl Op {
     #[inline]
     pub fn takes_bytes(&self) -> bool {
         !self.gated && !self.claims && self.error.is_none()
+    }
+
+    /// Whether it would go on if one part were released.
+    pub fn has_other_parts(&self) -> bool {
+        self.parts > 1
     }
 
     /// Ends a plain receive or a claim, unless a future awaits it. Then it gives false, and must be released.
@@ -99,7 +109,7 @@ pub(crate) enum Stage {
     /// In its peer's outbox.
     Queued(PeerKey, Ticket),
     Offered(PeerKey, OfferKey, u64),
-    Reading(WorkerId, Ticket),
+    Reading(PeerKey, Ticket),
     Accepting(u64, Ticket),
 }
 
@@ -112,6 +122,8 @@ pub(crate) struct Track {
     pub accessing: bool,
     /// Whether it also counts among the accesses that the peer may have to answer.
     pub asking: bool,
+    /// Whether it writes to the stream.
+    pub is_write: bool,
 }
 
 /// What an operation found out.
@@ -228,6 +240,8 @@ impl Ops {
             error: None,
             arrival: None,
             track: None,
+            tags: Tags::ANY,
+            member: None,
             flushed_by: None,
             notification: None,
             waker: None,
