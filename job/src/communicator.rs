@@ -1,6 +1,6 @@
 //! What a group needs of whatever started the job.
 
-use ucp::Result;
+use ucp::{Context, Result};
 
 /// Introduces the ranks of a job to each other. It is used only while a [`Group`](crate::Group) is
 /// made, so it need not be fast.
@@ -27,5 +27,12 @@ pub trait Communicator {
     /// As for [`Communicator::allgather`].
     fn barrier(&self) -> Result<()> {
         self.allgather(&[]).map(drop)
+    }
+
+    /// Whether the ranks are known to reach each other over loopback, so that they need listen
+    /// nowhere else. Collective.
+    #[doc(hidden)]
+    fn shares_loopback(&self, _: &Context) -> Result<bool> {
+        Ok(self.size() == 1)
     }
 }

@@ -13,6 +13,7 @@ mod communicator;
 mod group;
 mod heap;
 mod launcher;
+mod loopback;
 #[cfg(feature = "mpi")]
 mod over_mpi;
 mod tree;

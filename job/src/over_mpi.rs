@@ -125,6 +125,10 @@ impl Communicator for Mpi<'_> {
         self.run((), |(), request| unsafe { ffi::MPI_Ibarrier(self.raw, request) })
     }
 
+    fn shares_loopback(&self, context: &Context) -> Result<bool> {
+        crate::loopback::is_shared(self, context)
+    }
+
     fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         let lengths = (vec![bytes.len() as u64], vec![0_u64; self.size]);
         // SAFETY: as above, and the vectors have one element, and one for each rank.

@@ -1,8 +1,11 @@
 //! Two hosts, as network namespaces that are joined only to each other. This needs root.
 
 use std::fs;
+use std::os::fd::AsFd;
 use std::os::unix::process::parent_id;
 use std::process::Command;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::{Job, Rank};
 
@@ -28,6 +31,17 @@ pub fn add_bridge(rank: &Rank, address: &str) {
     configure("ip link add docker0 type veth peer name container0");
     configure(&format!("ip address add {address} dev docker0"));
     bring_up(rank, &["docker0", "container0"]);
+}
+
+/// Brings loopback up, which [`join`] does too.
+pub fn add_loopback() {
+    configure("ip link set lo up");
+}
+
+/// Moves this thread, and those that it starts from now on, into the network of the rank `owner`.
+pub fn enter(rank: &Rank, owner: usize) {
+    let network = fs::File::open(format!("/proc/{}/ns/net", rank.pid(owner))).unwrap();
+    move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
 }
 
 fn bring_up(rank: &Rank, devices: &[&str]) {

@@ -1,5 +1,6 @@
 //! Each rank's address, and the endpoint to it once that is needed.
 
+use std::net::Ipv4Addr;
 use std::sync::OnceLock;
 
 use ucp::{Address, Context, Endpoint, Error, ErrorKind, Result, Worker};
@@ -24,10 +25,15 @@ impl Members {
         context: &Context,
         communicator: &(impl Communicator + ?Sized),
     ) -> Result<Self> {
+        let on_loopback = communicator.shares_loopback(context)?;
         let worker = context.worker();
+        let address = |worker: &Worker| match on_loopback {
+            true => worker.address_at(Ipv4Addr::LOCALHOST.into()),
+            false => worker.address(),
+        };
         // A rank with no worker takes part too, so that the others need not wait to find out.
         let card =
-            worker.as_ref().map(|worker| [&boot_id()[..], &worker.address().to_bytes()].concat());
+            worker.as_ref().map(|worker| [&boot_id()[..], &address(worker).to_bytes()].concat());
         let cards = communicator.allgather(&card.unwrap_or_default());
         let (worker, cards, size) = (worker?, cards?, communicator.size());
         if cards.len() != size {

@@ -53,6 +53,10 @@ impl Communicator for Launcher {
         self.0.seat.size
     }
 
+    fn shares_loopback(&self, context: &Context) -> Result<bool> {
+        crate::loopback::is_shared(self, context)
+    }
+
     fn allgather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.0.gather("gather", Ok(bytes))
     }

@@ -1,6 +1,7 @@
 //! Workers.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Endpoint;
@@ -58,9 +59,19 @@ impl Worker {
     /// From the first call on, the worker takes callers on every network address that its settings
     /// allow. Until then it takes them only where it [listens](Worker::listen).
     pub fn address(&self) -> Address {
+        self.open(None)
+    }
+
+    /// An address for peers that reach this host at `ip`. The worker opens no other for them.
+    #[doc(hidden)]
+    pub fn address_at(&self, ip: IpAddr) -> Address {
+        self.open(Some(ip))
+    }
+
+    fn open(&self, ip: Option<IpAddr>) -> Address {
         // In a forked child the worker is not there, and nothing leads to it.
         let nowhere = |_| Address { worker: self.id(), secret: [0; 16], lanes: Vec::new() };
-        self.0.lock().map_or_else(nowhere, |engine| engine.address(None))
+        self.0.lock().map_or_else(nowhere, |engine| engine.address(ip))
     }
 
     /// The endpoint to the worker at `address`, which may be this one.
