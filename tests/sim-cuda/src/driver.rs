@@ -9,6 +9,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use crate::context::Context;
 use crate::memory::physical::Physical;
 use crate::memory::space::Space;
+use crate::work::capture::Capture;
 use crate::work::event::Event;
 use crate::work::kernel::Module;
 use crate::work::stream::Stream;
@@ -21,6 +22,7 @@ pub(crate) struct Driver {
     pub(crate) contexts: BTreeMap<Handle, Context>,
     pub(crate) streams: BTreeMap<Handle, Stream>,
     pub(crate) events: BTreeMap<Handle, Event>,
+    pub(crate) captures: BTreeMap<Handle, Capture>,
     pub(crate) modules: BTreeMap<Handle, Module>,
     pub(crate) physicals: BTreeMap<Handle, Physical>,
     pub(crate) space: Space,

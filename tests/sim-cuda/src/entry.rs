@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::control;
 use crate::status::*;
-use crate::work::queue;
+use crate::work::{capture, queue};
 
 /// The process that called `cuInit`. As with the real driver, its forked children are shut out.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -18,6 +18,7 @@ pub(crate) fn call(name: &'static str, body: impl FnOnce() -> Result) -> Status 
     call_uninitialized(name, || {
         require(OWNER.load(Ordering::Relaxed) != 0, NOT_INITIALIZED)?;
         require(!queue::on_stream_thread(), NOT_PERMITTED)?;
+        capture::check(name)?;
         body()
     })
 }
@@ -58,6 +59,17 @@ impl<T> Out<T> {
         // SAFETY: the C caller passed room for a `T`.
         unsafe { self.0.write_unaligned(value) };
         Ok(())
+    }
+
+    /// The value that is there before the function sets it.
+    ///
+    /// # Safety
+    /// `cuda.h` must say that the caller passes one.
+    pub(crate) unsafe fn get(&self) -> Result<T>
+    where
+        T: Copy,
+    {
+        In(self.0).get()
     }
 
     /// For the results that a caller may decline by passing null.

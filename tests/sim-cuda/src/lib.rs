@@ -13,7 +13,13 @@
 //!   stream is ordered with blocking streams. A host function may not call the driver.
 //! - A pageable source is captured during the call, and a pageable destination is waited for.
 //! - As in the real driver, `cuMemcpyDtoD`, `cuMemsetD8` and a `cuMemcpyHtoD` of up to 1 MiB of
-//!   pageable memory return before the device has the bytes, unless `SYNC_MEMOPS` is set.
+//!   pageable memory return before the device has the bytes, unless `SYNC_MEMOPS` is set on
+//!   the allocation or the context. VMM memory has only the context's flag.
+//! - Each context has its own null stream, and the special handles name the current context's.
+//! - While a graph is captured, calls that wait, query, allocate, map or load fail and invalidate
+//!   the capture, as far as its mode and the calling thread's say. In every mode so does a query of
+//!   what is being captured, and a use of the null stream while a blocking stream captures. A stream
+//!   that waits for a captured event joins the capture.
 //! - A copy must stay within one allocation, or within adjacent VMM chunks that grant access.
 //! - `cuMemFree` (except of pool memory), `cuMemFreeHost` and the end of a context wait for the
 //!   context's work. Unmapping, unregistering and closing an IPC handle do not.

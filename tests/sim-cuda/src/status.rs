@@ -46,6 +46,7 @@ errors! {
     UNSUPPORTED_PTX_VERSION = 222, c"the PTX version is not supported";
     OPERATING_SYSTEM = 304, c"OS call failed or operation not supported on this OS";
     INVALID_HANDLE = 400, c"invalid resource handle";
+    ILLEGAL_STATE = 401, c"the object is in the wrong state for this call";
     NOT_FOUND = 500, c"named symbol not found";
     NOT_READY = 600, c"device not ready";
     ILLEGAL_ADDRESS = 700, c"an illegal memory access was encountered";
@@ -57,6 +58,11 @@ errors! {
     NOT_PERMITTED = 800, c"operation not permitted";
     NOT_SUPPORTED = 801, c"operation not supported";
     SYSTEM_DRIVER_MISMATCH = 803, c"the display driver and the CUDA driver do not match";
+    STREAM_CAPTURE_UNSUPPORTED = 900, c"a graph capture forbids this call";
+    STREAM_CAPTURE_INVALIDATED = 901, c"an earlier error has invalidated the capture";
+    STREAM_CAPTURE_UNJOINED = 904, c"the capture has work in a stream that was not joined";
+    STREAM_CAPTURE_IMPLICIT = 906, c"the null stream would depend on a capturing stream";
+    CAPTURED_EVENT = 907, c"the event was last recorded in a capturing stream";
     UNKNOWN = 999, c"unknown error";
 }
 

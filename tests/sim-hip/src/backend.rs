@@ -30,6 +30,7 @@ functions! {
     cuDeviceGetPCIBusId(address: *mut c_char, room: c_int, device: c_int);
     cuDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
     cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int);
+    cuDevicePrimaryCtxGetState(device: c_int, flags: *mut c_uint, active: *mut c_int);
     cuCtxSetCurrent(context: usize);
     cuCtxGetDevice(device: *mut c_int);
     cuCtxEnablePeerAccess(peer: usize, flags: c_uint);
@@ -47,6 +48,10 @@ functions! {
     cuEventRecord(event: hipEvent_t, stream: hipStream_t);
     cuEventQuery(event: hipEvent_t);
     cuEventSynchronize(event: hipEvent_t);
+    cuThreadExchangeStreamCaptureMode(mode: *mut hipStreamCaptureMode);
+    cuStreamBeginCapture_v2(stream: hipStream_t, mode: hipStreamCaptureMode);
+    cuStreamEndCapture(stream: hipStream_t, graph: *mut hipGraph_t);
+    cuStreamIsCapturing(stream: hipStream_t, status: *mut hipStreamCaptureStatus);
     cuMemcpyAsync(to: Pointer, from: *const c_void, length: usize, stream: hipStream_t);
     cuMemsetD8Async(to: Pointer, byte: u8, length: usize, stream: hipStream_t);
 
@@ -85,6 +90,11 @@ fn translate(status: c_uint) -> Result {
         712 => hipError_t_hipErrorHostMemoryAlreadyRegistered,
         713 => hipError_t_hipErrorHostMemoryNotRegistered,
         801 => hipError_t_hipErrorNotSupported,
+        900 => hipError_t_hipErrorStreamCaptureUnsupported,
+        901 => hipError_t_hipErrorStreamCaptureInvalidated,
+        904 => hipError_t_hipErrorStreamCaptureUnjoined,
+        906 => hipError_t_hipErrorStreamCaptureImplicit,
+        907 => hipError_t_hipErrorCapturedEvent,
         _ => hipError_t_hipErrorUnknown,
     })
 }

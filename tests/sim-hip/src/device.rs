@@ -83,6 +83,10 @@ export! {
         cuDeviceGet(&mut 0, ordinal).map(|()| CURRENT.set(ordinal))
     }
 
+    fn hipDevicePrimaryCtxGetState(device: hipDevice_t, flags: *mut c_uint, active: *mut c_int) {
+        cuDevicePrimaryCtxGetState(device, flags, active)
+    }
+
     fn hipDeviceGetPCIBusId(address: *mut c_char, room: c_int, ordinal: c_int) {
         cuDeviceGetPCIBusId(address, room, ordinal)
     }

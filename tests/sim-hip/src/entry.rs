@@ -62,7 +62,7 @@ export! {
     fn hipRuntimeGetVersion(version: *mut c_int) {
         *version = match *ROCM {
             5 => hip_sys::hiprt::HIP_VERSION as c_int,
-            major => HIP_VERSION as c_int + (major - HIP_VERSION_MAJOR as c_int) * 10_000_000,
+            major => major * 10_000_000,
         };
         Ok(())
     }

@@ -19,6 +19,11 @@
 //! - `hipMemGetAddressRange` gives registered memory no base.
 //! - A dma-buf holds the whole allocation, whichever part was asked for.
 //! - `hipStreamDestroy` waits for the stream's work.
+//! - `hipMemcpy` between devices' memories, and `hipMemset` of one, return before they have run. No
+//!   flag changes that.
+//! - During a graph capture, ROCm 5 refuses `hipStreamQuery` and `hipStreamSynchronize` in every
+//!   thread. ROCm 7, which is played as 7.0, refuses `hipEventQuery` and `hipEventSynchronize`
+//!   whatever the thread's capture mode, and invalidates the capture.
 //! - Every device reports the same UUID, as cards without a serial number do.
 //! - Before ROCm 7 every status becomes the thread's last error, success and `hipErrorNotReady`
 //!   included. From then on only a failure does, and it stays until `hipGetLastError`.
@@ -34,6 +39,7 @@
 #![allow(non_snake_case)]
 
 mod backend;
+mod capture;
 mod device;
 mod entry;
 mod memory;

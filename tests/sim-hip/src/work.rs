@@ -1,20 +1,42 @@
 //! Streams, events, copies and fills.
 
+use std::collections::BTreeSet;
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
+use std::sync::Mutex;
 
 use cubecl_hip_sys::*;
 
 use crate::backend::*;
+use crate::capture::{in_mode, on_event, on_stream};
 use crate::device::enter;
-use crate::entry::{call, export, require};
+use crate::entry::{Result, call, export, require};
+use crate::pointer::{Kind, find};
+
+const RELAXED: hipStreamCaptureMode = hipStreamCaptureMode_hipStreamCaptureModeRelaxed;
+
+/// The events that keep time.
+static TIMED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+
+/// Ends a call that has put work in the null stream. It waits only if that touches host memory.
+fn wait_if_on_host(pointers: &[*const c_void]) -> Result {
+    for &pointer in pointers {
+        if find(pointer)?.is_none_or(|found| found.kind == Kind::Host || found.range.start == 0) {
+            // SAFETY: the null stream is always valid.
+            return unsafe { cuStreamSynchronize(ptr::null_mut()) };
+        }
+    }
+    Ok(())
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int {
     let (mut context, mut ordinal) = (0, -1);
     // SAFETY: the outputs are valid, and the backend checks the handle.
     call(|| unsafe {
-        enter()?;
+        if stream as usize <= 2 {
+            enter()?;
+        }
         cuStreamGetCtx(stream, &mut context)?;
         cuCtxSetCurrent(context)?;
         cuCtxGetDevice(&mut ordinal)
@@ -31,18 +53,18 @@ export! {
 
     fn hipStreamDestroy(stream: hipStream_t) {
         // A stream whose work failed is destroyed all the same.
-        cuStreamSynchronize(stream).ok();
+        in_mode(RELAXED, || cuStreamSynchronize(stream)).ok();
         cuStreamDestroy_v2(stream)
     }
 
     fn hipStreamQuery(stream: hipStream_t) {
         enter()?;
-        cuStreamQuery(stream)
+        on_stream(stream, || cuStreamQuery(stream))
     }
 
     fn hipStreamSynchronize(stream: hipStream_t) {
         enter()?;
-        cuStreamSynchronize(stream)
+        on_stream(stream, || cuStreamSynchronize(stream))
     }
 
     fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
@@ -69,10 +91,13 @@ export! {
         let known = hipEventBlockingSync | hipEventDisableTiming | hipEventReleaseToSystem;
         require(flags & !known == 0)?;
         enter()?;
-        cuEventCreate(event, 0)
+        cuEventCreate(event, 0)?;
+        TIMED.lock().unwrap().extend((flags & hipEventDisableTiming == 0).then_some(*event as usize));
+        Ok(())
     }
 
     fn hipEventDestroy(event: hipEvent_t) {
+        TIMED.lock().unwrap().remove(&(event as usize));
         cuEventDestroy_v2(event)
     }
 
@@ -82,18 +107,33 @@ export! {
     }
 
     fn hipEventQuery(event: hipEvent_t) {
-        cuEventQuery(event)
+        on_event(|| cuEventQuery(event))
     }
 
     fn hipEventSynchronize(event: hipEvent_t) {
-        cuEventSynchronize(event)
+        on_event(|| cuEventSynchronize(event))
+    }
+
+    fn hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, stop: hipEvent_t) {
+        *milliseconds = 0.0;
+        [start, stop].into_iter().try_for_each(|event| {
+            let timed = TIMED.lock().unwrap().contains(&(event as usize));
+            timed.then_some(()).ok_or(hipError_t_hipErrorInvalidHandle)?;
+            in_mode(RELAXED, || cuEventQuery(event))
+        })
     }
 
     fn hipMemcpy(to: *mut c_void, from: *const c_void, length: usize, kind: hipMemcpyKind) {
         require(kind <= hipMemcpyKind_hipMemcpyDefault)?;
         enter()?;
         cuMemcpyAsync(to, from, length, ptr::null_mut())?;
-        cuStreamSynchronize(ptr::null_mut())
+        wait_if_on_host(&[to, from])
+    }
+
+    fn hipMemset(to: *mut c_void, byte: c_int, length: usize) {
+        enter()?;
+        cuMemsetD8Async(to, byte as u8, length, ptr::null_mut())?;
+        wait_if_on_host(&[to])
     }
 
     fn hipMemcpyAsync(

@@ -11,11 +11,19 @@ pub(crate) struct Event {
     pub(crate) context: Handle,
     /// An event that was never recorded counts as complete.
     recorded: Option<Mark>,
+    /// The graph capture in which it was last recorded.
+    capture: Option<Handle>,
 }
 
 impl Driver {
+    /// The graph capture that an event is part of, while that is under way.
+    pub(super) fn capture_holding(&self, event: Handle) -> Option<Handle> {
+        self.events.get(&event)?.capture.filter(|capture| self.captures.contains_key(capture))
+    }
+
     /// The point that an event last captured.
-    pub(super) fn recorded(&self, event: Handle) -> Result<Option<Mark>> {
+    pub(super) fn recorded(&mut self, event: Handle) -> Result<Option<Mark>> {
+        self.forbid_query(self.capture_holding(event), CAPTURED_EVENT)?;
         Ok(self.events.get(&event).ok_or(INVALID_HANDLE)?.recorded.clone())
     }
 }
@@ -28,7 +36,7 @@ extern "C" fn cuEventCreate(event: Out<Handle>, flags: u32) -> Status {
         let context = driver.current()?.handle;
         let handle = driver::new_handle();
         event.set(handle)?;
-        driver.events.insert(handle, Event { context, recorded: None });
+        driver.events.insert(handle, Event { context, recorded: None, capture: None });
         Ok(())
     })
 }
@@ -44,8 +52,9 @@ extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
         let mut driver = driver::lock();
         let context = driver.events.get(&event).ok_or(INVALID_HANDLE)?.context;
         require(driver.stream_context(stream)? == context, INVALID_HANDLE)?;
-        let recorded = Some(driver.submit(stream, Box::new(|| Ok(())))?);
-        driver.events.insert(event, Event { context, recorded });
+        let capture = driver.capture_of(stream);
+        let recorded = capture.is_none().then(|| driver.submit(stream, Box::new(|| Ok(()))));
+        driver.events.insert(event, Event { context, recorded: recorded.transpose()?, capture });
         Ok(())
     })
 }

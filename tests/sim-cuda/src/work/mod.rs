@@ -1,5 +1,6 @@
 //! Work that runs late: streams, and what can be put on them.
 
+pub(crate) mod capture;
 mod copy;
 pub(crate) mod event;
 pub(crate) mod kernel;

@@ -31,6 +31,12 @@ pub(crate) struct Stream {
     queue: Queue,
 }
 
+impl Stream {
+    pub(super) fn is_blocking(&self) -> bool {
+        self.role == Role::Blocking
+    }
+}
+
 /// What a context knows of its streams.
 pub(crate) struct Streams {
     null: Stream,
@@ -82,18 +88,26 @@ impl Driver {
     /// A stream, and the work on other streams that its next operation must follow.
     fn stream(&mut self, handle: Handle) -> Result<(&Stream, Vec<Mark>)> {
         let context = self.stream_context(handle)?;
+        if handle <= LAST_SPECIAL {
+            self.forbid_null_stream(context)?;
+        }
         let streams = &self.contexts[&context].streams;
         let stream = self.streams.get(&handle).unwrap_or(&streams.null);
         Ok((stream, streams.marks_of(|other| stream.role.waits_for(other))))
     }
 
     pub(crate) fn submit(&mut self, stream: Handle, action: Action) -> Result<Mark> {
+        if let Some(capture) = self.capture_of(stream) {
+            self.add_node(capture, stream);
+            return Ok(self.stream(stream)?.0.queue.progress.mark());
+        }
         let (stream, after) = self.stream(stream)?;
         Ok(stream.queue.submit(after, action))
     }
 
     /// The points that must be reached for a stream to be idle.
     pub(crate) fn stream_marks(&mut self, stream: Handle) -> Result<Vec<Mark>> {
+        self.forbid_query(self.capture_of(stream), STREAM_CAPTURE_UNSUPPORTED)?;
         let (stream, others) = self.stream(stream)?;
         let mut marks = if stream.role == Role::Null { others } else { Vec::new() };
         marks.push(stream.queue.progress.mark());
@@ -147,6 +161,10 @@ extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> St
     call("cuStreamWaitEvent", || {
         require(flags == 0, INVALID_VALUE)?;
         let mut driver = driver::lock();
+        if let Some(capture) = driver.capture_holding(event) {
+            driver.fork(capture, stream);
+            return Ok(());
+        }
         let recorded = driver.recorded(event)?;
         let (stream, mut after) = driver.stream(stream)?;
         after.extend(recorded);
@@ -185,6 +203,8 @@ extern "C" fn cuStreamAddCallback(
             Ok(())
         };
         let mut driver = driver::lock();
+        let capture = driver.capture_of(handle);
+        driver.forbid_query(capture, STREAM_CAPTURE_UNSUPPORTED)?;
         let (stream, after) = driver.stream(handle)?;
         stream.queue.submit_step(after, Box::new(step));
         Ok(())
