@@ -356,6 +356,9 @@ typedef struct UctRegistered {
   uint64_t handle;
   // What it covers in this process.
   struct UctSpan span;
+  // A mapping that is this process's own allocation, and does not keep that alive. It is good for
+  // one operation: once the allocation is freed, its addresses may hold anything.
+  bool is_alias;
 } UctRegistered;
 
 // The functions of a domain.

@@ -195,8 +195,31 @@ fn in_the_exporting_process_a_key_dies_with_its_allocation() {
     let allocation = gpu.allocate(MemoryKind::PLAIN, CHUNK);
     // SAFETY: the allocation is live, and only this test uses it.
     let key = unsafe { gpu.ipc.export(allocation.info()) }.unwrap().key;
-    assert_eq!(gpu.ipc.import(&key, None, None).unwrap().span().range(), allocation.info().range());
+    let mapping = gpu.ipc.import(&key, None, None).unwrap();
+    assert_eq!((mapping.span().range(), mapping.is_alias()), (allocation.info().range(), true));
     drop(allocation);
     let _successor = gpu.allocate(MemoryKind::PLAIN, CHUNK);
     assert!(gpu.ipc.import(&key, None, None).err().unwrap().to_string().contains("freed"));
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_key_that_was_altered_to_name_memory_that_was_never_exported_is_refused() {
+    let gpu = Gpu::open(&[]);
+    let [offered, private] = [(); 2].map(|()| gpu.allocate(MemoryKind::PLAIN, CHUNK));
+    // SAFETY: the allocation is live, and only this test uses it.
+    let mut key = unsafe { gpu.ipc.export(offered.info()) }.unwrap().key;
+
+    // The key has the allocation's base, length and id, and starts with an FNV-1a sum of the rest.
+    let name = |memory: &ucs::memory::MemoryInfo| {
+        [memory.base as u64, memory.length as u64, memory.id].map(u64::to_ne_bytes).concat()
+    };
+    let at = key.windows(24).position(|bytes| bytes == name(offered.info())).unwrap();
+    key[at..at + 24].copy_from_slice(&name(private.info()));
+    let step = |sum: u64, &byte: &u8| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let sum = key[8..].iter().fold(0xcbf2_9ce4_8422_2325, step);
+    key[..8].copy_from_slice(&sum.to_ne_bytes());
+
+    let error = gpu.ipc.import(&key, None, None).expect_err("the altered key was accepted");
+    assert!(!error.to_string().contains("damaged"), "{error}");
 }

@@ -79,10 +79,12 @@ impl Import {
         let mapping = mapper
             .import(&self.key, self.descriptor.as_ref().map(AsFd::as_fd), device)
             .map_err(Error::from);
+        // A peer can hand this process's own key back, and then never say that the memory has gone.
+        let lasts = !mapping.as_ref().is_ok_and(uct::Mapping::is_alias);
         let mapping = mapping.map(|mapping| {
             Arc::new(Allocation::mapped(mapping, self.memory_type, device.unwrap_or_default()))
         });
-        if mapper.attributes().can(Capabilities::KEEP_MAPPINGS) {
+        if lasts && mapper.attributes().can(Capabilities::KEEP_MAPPINGS) {
             // Descriptors are scarce, and a second device seldom maps the same memory.
             self.spent = self.descriptor.take().is_some();
             self.mappings.push((device, mapping.clone()));

@@ -210,12 +210,15 @@ pub struct Registered {
     pub handle: u64,
     /// What it covers in this process.
     pub span: Span,
+    /// A mapping that is this process's own allocation, and does not keep that alive. It is good for
+    /// one operation: once the allocation is freed, its addresses may hold anything.
+    pub is_alias: bool,
 }
 
 impl Registered {
     /// Names `span` by `handle`.
     pub const fn new(handle: u64, span: Span) -> Self {
-        Self { size: size_of::<Self>(), handle, span }
+        Self { size: size_of::<Self>(), handle, span, is_alias: false }
     }
 }
 

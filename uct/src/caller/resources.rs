@@ -73,6 +73,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// Whether it must not be kept for later operations. See [`Registered::is_alias`].
+    pub fn is_alias(&self) -> bool {
+        self.made.is_alias
+    }
+
     /// Where the allocation lies in this process.
     pub fn span(&self) -> Span {
         self.made.span

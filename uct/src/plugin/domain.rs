@@ -118,7 +118,8 @@ pub unsafe trait Registrar {
 ///
 /// # Safety
 /// A mapping's span stays valid until it is unmapped, whatever the key said and whatever another
-/// exporting process does later.
+/// exporting process does later. A key opens only an allocation that was exported, however a peer
+/// has altered it. A mapping of this process's own memory may be a [`Registered::is_alias`].
 pub unsafe trait Mapper {
     /// Exports a whole allocation that has `MemoryFlags::EXPORTABLE`. This makes nothing that must
     /// be released, and the key dies with the allocation.

@@ -83,8 +83,10 @@ unsafe impl<V: Vendor> Mapper for IpcDomain<V> {
     ) -> Result<Registered> {
         let key = Key::parse(key)?;
         let mapping = Mapping::import(self.runtime.get()?, &key, descriptor, device)?;
-        let span = mapping.span;
-        Ok(Registered::new(self.mappings.lock().insert(mapping) as u64, span))
+        let (span, is_alias) = (mapping.span, mapping.is_alias());
+        let mut made = Registered::new(self.mappings.lock().insert(mapping) as u64, span);
+        made.is_alias = is_alias;
+        Ok(made)
     }
 
     unsafe fn unmap(&self, handle: u64) {

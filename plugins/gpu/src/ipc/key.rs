@@ -19,8 +19,9 @@ pub(super) struct Key {
     /// 1 if a descriptor travels with the key, and 0 if `handle` names the memory.
     by_descriptor: u32,
     boot_id: [u8; 16],
-    /// Names the exporting process, which a pid cannot do across namespaces.
-    process: [u8; 16],
+    /// A MAC of the other fields, by which the exporting process knows the keys that it made. It
+    /// takes their word for its own memory, so no peer may be able to make one.
+    seal: [u8; 16],
     pub gpu: [u8; 16],
     /// Where the allocation is in the exporting process, and its id there.
     pub base: u64,
@@ -37,13 +38,14 @@ impl Key {
             version: VERSION,
             by_descriptor: handle.is_none().into(),
             boot_id: ucs::topology::boot_id(),
-            process: this_process()?,
+            seal: [0; 16],
             gpu,
             base: memory.base as u64,
             length: memory.length as u64,
             id: memory.id,
             handle: handle.unwrap_or([0; 64]),
         };
+        key.seal = key.own_seal()?;
         key.checksum = key.sum();
         Ok(key)
     }
@@ -70,8 +72,16 @@ impl Key {
         (self.by_descriptor == 0).then_some(&self.handle)
     }
 
+    /// Whether this process made the key, just as it stands.
     pub fn is_from_this_process(&self) -> Result<bool> {
-        Ok(self.process == this_process()?)
+        // As integers they are compared in constant time.
+        Ok(u128::from_ne_bytes(self.seal) ^ u128::from_ne_bytes(self.own_seal()?) == 0)
+    }
+
+    fn own_seal(&self) -> Result<[u8; 16]> {
+        let unsealed = Self { checksum: 0, seal: [0; 16], ..self.clone() };
+        let mac = blake3::keyed_hash(&secret()?, unsealed.as_bytes());
+        Ok(std::array::from_fn(|index| mac.as_bytes()[index]))
     }
 
     /// FNV-1a. It keeps stray bytes from the driver, whose handles we cannot check.
@@ -81,18 +91,18 @@ impl Key {
     }
 }
 
-/// This is first drawn once a driver has started. A child forked after that shares it, but cannot
-/// use the driver.
-fn this_process() -> Result<[u8; 16]> {
-    static TOKEN: OnceLock<[u8; 16]> = OnceLock::new();
-    if let Some(token) = TOKEN.get() {
-        return Ok(*token);
+/// The key of this process's seals. It is first drawn once a driver has started. A child forked
+/// after that shares it, but cannot use the driver.
+fn secret() -> Result<[u8; 32]> {
+    static SECRET: OnceLock<[u8; 32]> = OnceLock::new();
+    if let Some(secret) = SECRET.get() {
+        return Ok(*secret);
     }
-    let mut token = [0; 16];
-    getrandom::fill(&mut token).map_err(|cause| {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|cause| {
         Error::new(ErrorKind::Failed, format!("cannot draw random bytes: {cause}"))
     })?;
-    Ok(*TOKEN.get_or_init(|| token))
+    Ok(*SECRET.get_or_init(|| secret))
 }
 
 #[cfg(test)]

@@ -59,6 +59,11 @@ impl Mapping {
         }
     }
 
+    /// Whether it is this process's own allocation, which it does not keep alive.
+    pub fn is_alias(&self) -> bool {
+        matches!(self.origin, Origin::ThisProcess)
+    }
+
     fn of_own(runtime: &Runtime, context: Arc<Context>, memory: &MemoryInfo) -> Result<Self> {
         if !memory.flags.contains(MemoryFlags::KERNEL) {
             return Err(unreachable(
@@ -80,7 +85,9 @@ impl Mapping {
     ) -> Result<Self> {
         let address = context.run(|driver| driver.open_handle(handle))?;
         let mapping = Self { context, origin: Origin::Handle, span: Span { address, length } };
-        let real = runtime.driver().describe(address)?.range().end.saturating_sub(address);
+        // Only whole allocations are exported. A handle that leads elsewhere has been altered.
+        let found = runtime.driver().describe(address)?;
+        let real = if found.base == address { found.length } else { 0 };
         if real < length {
             return Err(invalid(format!(
                 "the key claims {length} bytes of GPU memory, not {real}"
