@@ -166,6 +166,12 @@ bitflags::bitflags! {
         const KERNEL = 1 << 3;
         /// A registration of any part should cover the whole allocation.
         const REGISTER_WHOLE = 1 << 4;
+        /// A copy or fill by the application may still be queued although its call has returned.
+        /// Each use of the memory starts by having its domain's `follow_for` wait for those.
+        const QUEUED_COPIES = 1 << 5;
+        /// The driver cannot make such calls finish before they return, so that stays so for ever.
+        /// A peer that reached the memory without its owner could overtake them.
+        const ASYNC_MEMOPS = 1 << 6;
     }
 }
 

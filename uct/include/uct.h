@@ -292,6 +292,12 @@ typedef uint32_t UctMemoryFlags;
 #define UctMemoryFlags_KERNEL (uint32_t)(1 << 3)
 // A registration of any part should cover the whole allocation.
 #define UctMemoryFlags_REGISTER_WHOLE (uint32_t)(1 << 4)
+// A copy or fill by the application may still be queued although its call has returned.
+// Each use of the memory starts by having its domain's `follow_for` wait for those.
+#define UctMemoryFlags_QUEUED_COPIES (uint32_t)(1 << 5)
+// The driver cannot make such calls finish before they return, so that stays so for ever.
+// A peer that reached the memory without its owner could overtake them.
+#define UctMemoryFlags_ASYNC_MEMOPS (uint32_t)(1 << 6)
 
 // One allocation, as its memory domain describes it. For VMM memory that is one mapped chunk.
 //
@@ -593,6 +599,14 @@ typedef struct UctInterfaceTable {
   bool (*flush)(UctThis);
   // Writes its address for peers that come to one IP address, of 4 or 16 bytes in network order.
   void (*address_at)(UctThis, UctBytes ip, struct UctOutput address);
+  // As `follow`, for an operation on some memory. `handle` is null if only the memory's queued
+  // copies are to be waited for.
+  UctStatus (*follow_for)(UctThis,
+                          const struct UctMemoryInfo*,
+                          const size_t *handle,
+                          bool is_event,
+                          UctToken,
+                          struct UctOutput reason);
 } UctInterfaceTable;
 
 // One transport.

@@ -167,6 +167,18 @@ pub enum Precedent {
     Event(usize),
 }
 
+impl Precedent {
+    pub(crate) fn from_abi(handle: usize, is_event: bool) -> Self {
+        if is_event { Self::Event(handle) } else { Self::Stream(handle) }
+    }
+
+    /// The handle, and whether it is an event's.
+    pub(crate) fn to_abi(self) -> (usize, bool) {
+        let (Self::Stream(handle) | Self::Event(handle)) = self;
+        (handle, matches!(self, Self::Event(_)))
+    }
+}
+
 bitflags::bitflags! {
     /// What peers may do with registered memory.
     #[repr(transparent)]

@@ -12,9 +12,11 @@ use crate::tally::Tally;
 /// The GPU transfer tests that need nothing that is CUDA's alone.
 const ANY_VENDOR: &[&str] = &[
     "cancelling::",
+    "capture::",
     "empty::",
     "lists::",
     "matrix::",
+    "memcpy::",
     "mixes::",
     "one_process::",
     "ordering::",
@@ -27,11 +29,14 @@ pub fn run_all(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()>
     for suite in suites {
         let (releases, filters) = match suite.needs {
             Needs::SimulatedHip => (&["5", "6", "7"][..], &[][..]),
-            _ if suite.name == "tests/gpu_transfers" => (&["5", "6"][..], ANY_VENDOR),
+            _ if suite.name == "tests/gpu_transfers" => (&["5", "6", "7"][..], ANY_VENDOR),
             _ if suite.name == "tests/ucp" => (&["5", "6"][..], &["--skip", "particular::"][..]),
             _ => continue,
         };
         for release in releases {
+            // For transfers, ROCm 7 differs from 6 in graph capture alone.
+            let filters =
+                if *release == "7" && filters == ANY_VENDOR { &["capture::"] } else { filters };
             let mut command = stage.with_simulated_hip(suite.command(), release)?;
             if suite.name == "tests/ucp" {
                 // One release maps the memory, and the other stages it.

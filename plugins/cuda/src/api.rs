@@ -35,12 +35,16 @@ uct_gpu::functions! {
         cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, active: *mut c_int);
         cuCtxPushCurrent_v2(context: CUcontext);
         cuCtxPopCurrent_v2(context: *mut CUcontext);
+        cuCtxGetCurrent(context: *mut CUcontext);
+        cuCtxGetFlags(flags: *mut c_uint);
         cuCtxGetDevice(device: *mut CUdevice);
         cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
 
         cuStreamCreate(stream: *mut CUstream, flags: c_uint);
         cuStreamDestroy_v2(stream: CUstream);
         cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+        cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
+        cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
         cuStreamQuery(stream: CUstream);
         cuStreamSynchronize(stream: CUstream);
         cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
@@ -77,6 +81,7 @@ uct_gpu::functions! {
         cuIpcCloseMemHandle(address: CUdeviceptr);
     }
     optional {
+        cuCtxSetFlags(flags: c_uint);
         cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
         cuStreamAddCallback(stream: CUstream, callback: StreamCallback, data: *mut c_void, flags: c_uint);
         cuMemAllocAsync(address: *mut CUdeviceptr, length: usize, stream: CUstream);

@@ -102,6 +102,15 @@ impl Devices for Cuda {
         (0..self.device_count().ok()?).find(|&ordinal| self.device(ordinal) == Ok(current))
     }
 
+    fn current_context(&self) -> Option<ContextHandle> {
+        let mut context = ptr::null_mut();
+        // SAFETY: the output is valid, and the application keeps its thread's context during its call.
+        unsafe {
+            self.cuCtxGetCurrent(&mut context).ok()?;
+            (!context.is_null()).then(|| ContextHandle::new(context as usize))
+        }
+    }
+
     fn is_active(&self, ordinal: u32) -> bool {
         let Ok(device) = self.device(ordinal) else { return false };
         let (mut flags, mut active) = (0, 0);

@@ -31,6 +31,7 @@ impl Vendor for Nvidia {
         MemoryKind::VMM,
     ];
     const GATHERS: bool = true;
+    const SYNCS_MEMOPS: bool = true;
     const SETTINGS: Settings = uct_gpu::settings!("CUDA");
     // Those of a Hopper card on PCIe 5.
     const COSTS: Costs = Costs {

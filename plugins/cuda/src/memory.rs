@@ -12,13 +12,14 @@ use cuda_driver_sys::{
 };
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
 use uct::{Error, ErrorKind, Result, Span};
-use uct_gpu::driver::{Memory, Stream};
+use uct_gpu::driver::{ContextHandle, Memory, Relaxed, Stream, SyncMemops};
 
 use crate::api::Cuda;
 use crate::status::Failure;
 use crate::vmm::DESCRIPTOR;
 
 // These are newer than the CUDA 10.2 that `cuda-driver-sys` describes.
+const CU_CTX_SYNC_MEMOPS: c_uint = 0x80;
 const CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: c_uint = 17;
 const CU_POINTER_ATTRIBUTE_MAPPING_SIZE: c_uint = 18;
 const CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: c_uint = 19;
@@ -121,13 +122,37 @@ unsafe impl Memory for Cuda {
         Ok(memory)
     }
 
-    fn synchronize_copies(&self, memory: &MemoryInfo) {
+    fn owner(&self, memory: &MemoryInfo) -> Option<ContextHandle> {
+        let [context] =
+            self.attributes(memory.base, [CU_POINTER_ATTRIBUTE_CONTEXT as c_uint]).ok()?;
+        // SAFETY: a context outlives its allocations.
+        (context != 0).then(|| unsafe { ContextHandle::new(context as usize) })
+    }
+
+    fn sync_memops_of(&self, memory: &MemoryInfo) -> bool {
         let (on, attribute): (c_uint, _) = (1, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS as c_uint);
-        // VMM memory has no such switch, and is none the less usable.
         // SAFETY: the value has the attribute's type, and the driver checks the address.
-        let _ = unsafe {
+        let set = unsafe {
             self.cuPointerSetAttribute((&raw const on).cast(), attribute, memory.base as _)
         };
+        // VMM memory has no such switch, and NVIDIA does not say that a pool's has any effect.
+        set.is_ok() && ![MemoryKind::VMM, MemoryKind::POOL].contains(&memory.kind)
+    }
+
+    /// Drivers have this from CUDA 12.1.
+    fn sync_memops(&self) -> SyncMemops {
+        let mut flags = 0;
+        // SAFETY: the output is valid.
+        if unsafe { self.cuCtxGetFlags(&mut flags) }.is_err() {
+            return SyncMemops::Unsupported;
+        }
+        if flags & CU_CTX_SYNC_MEMOPS != 0 {
+            return SyncMemops::WasOn;
+        }
+        let _relaxed = Relaxed::new(self);
+        // SAFETY: the driver checks the flags.
+        unsafe { self.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS) }
+            .map_or(SyncMemops::Unsupported, |()| SyncMemops::TurnedOn)
     }
 
     fn allocate(

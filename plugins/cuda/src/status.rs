@@ -29,6 +29,13 @@ impl<'a> Failure<'a> {
         self.status == Some(status as Status)
     }
 
+    /// Whether it was a graph capture that forbade the call.
+    pub fn is_from_capture(self) -> bool {
+        let first = CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as Status;
+        let last = CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as Status;
+        self.status.is_some_and(|status| (first..=last).contains(&status))
+    }
+
     fn kind(self) -> ErrorKind {
         [
             (CUresult::CUDA_ERROR_INVALID_VALUE, ErrorKind::Invalid),

@@ -4,11 +4,13 @@ use std::ffi::{c_uint, c_void};
 use std::ptr;
 
 use cuda_driver_sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
-use cuda_driver_sys::CUresult::CUDA_ERROR_NOT_READY;
+use cuda_driver_sys::CUresult::{CUDA_ERROR_NOT_READY, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT};
 use cuda_driver_sys::CUstream;
 use cuda_driver_sys::CUstream_flags::{CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING};
 use uct::{Piece, Result};
-use uct_gpu::driver::{Callback, ContextHandle, Event, Kernel, Module, Stream, Work};
+use uct_gpu::driver::{
+    Callback, CaptureMode, CaptureStatus, ContextHandle, Event, Kernel, Module, Stream, Work,
+};
 
 use crate::api::Cuda;
 use crate::status::{Failure, Status};
@@ -17,9 +19,29 @@ const GATHER: &str = concat!(include_str!("../kernel/gather.ptx"), "\0");
 /// The threads that copy one entry. More help long entries a little, and hurt short ones much.
 const THREADS: c_uint = 128;
 
-// SAFETY: these are the driver's own promises. An error of an event or a stream ends the context's
-// work.
+// SAFETY: these are the driver's own promises. An error that every call repeats has ended the
+// context's work, unless it comes from a graph capture.
 unsafe impl Work for Cuda {
+    fn exchange_capture_mode(&self, CaptureMode(mut mode): CaptureMode) -> CaptureMode {
+        // It fails only where every other call does too.
+        // SAFETY: the argument is valid.
+        let _ = unsafe { self.cuThreadExchangeStreamCaptureMode(&mut mode) };
+        CaptureMode(mode)
+    }
+
+    fn capture_status(&self, stream: &Stream) -> Result<CaptureStatus> {
+        let mut status = 0;
+        // SAFETY: the handle and the output are valid.
+        match unsafe { self.cuStreamIsCapturing(stream.raw() as _, &mut status) } {
+            Ok(()) if status == 0 => Ok(CaptureStatus::None),
+            Ok(()) => Ok(CaptureStatus::Active),
+            Err(failure) if failure.is(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {
+                Ok(CaptureStatus::Implicit)
+            }
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
     fn create_stream(&self, blocking: bool) -> Result<Stream> {
         let flags = if blocking { CU_STREAM_DEFAULT } else { CU_STREAM_NON_BLOCKING };
         let mut stream = ptr::null_mut();
@@ -161,7 +183,7 @@ unsafe impl Work for Cuda {
 fn readiness(query: Result<(), Failure<'_>>) -> Result<bool> {
     match query {
         Ok(()) => Ok(true),
-        Err(failure) if failure.is(CUDA_ERROR_NOT_READY) => Ok(false),
+        Err(failure) if failure.is(CUDA_ERROR_NOT_READY) || failure.is_from_capture() => Ok(false),
         Err(failure) => Err(failure.into()),
     }
 }

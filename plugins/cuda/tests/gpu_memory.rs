@@ -12,11 +12,14 @@ use ucs::memory::{MemoryFlags, MemoryKind};
 use uct::{CopyFlags, ErrorKind, RegisterRequest, Span};
 
 const CHUNK: usize = 2 << 20;
+/// The settings with which a description has only the flags that come from the memory itself.
+const PLAINLY: [(&str, &str); 2] =
+    [("CUDA_COPY_REG_WHOLE_ALLOC", "off"), ("CUDA_COPY_SYNC_MEMOPS", "no")];
 
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn each_kind_is_described_with_what_can_be_done_with_it() {
-    let gpu = Gpu::open(&[("CUDA_COPY_REG_WHOLE_ALLOC", "off")]);
+    let gpu = Gpu::open(&PLAINLY);
     let pci = gpu.copy.devices().unwrap()[0].pci;
     for (kind, flags) in [
         (MemoryKind::PLAIN, MemoryFlags::EXPORTABLE),
@@ -57,7 +60,7 @@ fn memory_from_a_driver_that_is_loaded_later_is_detected_and_gets_sync_memops() 
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn vmm_memory_is_described_chunk_by_chunk() {
     use_device(0);
-    let gpu = Gpu::open(&[("CUDA_COPY_REG_WHOLE_ALLOC", "off")]);
+    let gpu = Gpu::open(&PLAINLY);
     let base = get("cuMemAddressReserve", &[8 * CHUNK]);
     map_chunk(base, CHUNK, false, true);
     map_chunk(base + CHUNK, 2 * CHUNK, false, false);

@@ -188,7 +188,8 @@ fn a_driver_that_has_shut_down_is_left_in_silence() {
         gpu.post(&pieces, CopyFlags::KERNEL, 1);
         log::set_logger(&Strict).unwrap();
         log::set_max_level(log::LevelFilter::Warn);
-        for function in [c"cuCtxPushCurrent", c"cuEventDestroy", c"cuDeviceGet"] {
+        let events = [c"cuEventQuery", c"cuEventSynchronize", c"cuEventDestroy"];
+        for function in [c"cuCtxPushCurrent", c"cuDeviceGet"].into_iter().chain(events) {
             fail(function, 4, -1);
         }
         assert_eq!(gpu.outcomes(1)[0].1.as_ref().unwrap_err().kind(), ErrorKind::Closed);

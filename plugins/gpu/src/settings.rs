@@ -13,7 +13,8 @@ macro_rules! settings {
     ($vendor:literal $(, $alias:literal)?) => {
         $crate::settings!(@each $vendor [$($alias)?]
             "COPY_DEVICES" "COPY_DEFAULT_DEVICE" "COPY_MAX_STREAMS" "COPY_BLOCKING_STREAMS"
-            "COPY_KERNEL" "COPY_REG_WHOLE_ALLOC" "COPY_MAX_REG_RATIO" "COPY_DMABUF" "IPC_CACHE")
+            "COPY_KERNEL" "COPY_REG_WHOLE_ALLOC" "COPY_MAX_REG_RATIO" "COPY_DMABUF"
+            "COPY_SYNC_MEMOPS" "IPC_CACHE")
     };
     (@each $vendor:literal $alias:tt $($name:literal)*) => {
         $crate::Settings::named([$($crate::settings!(@one $vendor $alias $name)),*])
@@ -34,13 +35,15 @@ pub struct Settings {
     pub(crate) register_whole: Setting<Ternary>,
     pub(crate) max_register_ratio: Setting<f64>,
     pub(crate) dmabuf: Setting<bool>,
+    pub(crate) sync_memops: Setting<bool>,
     pub(crate) ipc_cache: Setting<bool>,
 }
 
 impl Settings {
     #[doc(hidden)]
-    pub const fn named(names: [(&'static str, &'static [&'static str]); 9]) -> Self {
-        let [devices, default, streams, blocking, kernel, whole, ratio, dmabuf, cache] = names;
+    pub const fn named(names: [(&'static str, &'static [&'static str]); 10]) -> Self {
+        let [devices, default, streams, blocking, kernel, whole, ratio, dmabuf, memops, cache] =
+            names;
         Self {
             devices: Setting::new(
                 devices.0,
@@ -104,6 +107,15 @@ impl Settings {
                  supports that.",
             )
             .or(dmabuf.1),
+            sync_memops: Setting::new(
+                memops.0,
+                "yes",
+                parse::switch,
+                "Whether a transfer comes after every memcpy and memset of GPU memory whose call \
+                 has returned. With no, the application must synchronise, or name a stream or an \
+                 event.",
+            )
+            .or(memops.1),
             ipc_cache: Setting::new(
                 cache.0,
                 "yes",
@@ -115,7 +127,7 @@ impl Settings {
     }
 
     /// The kernel's comes last, so that a vendor without one can leave it out.
-    pub(crate) const fn of_copy(&self) -> [Declaration; 8] {
+    pub(crate) const fn of_copy(&self) -> [Declaration; 9] {
         [
             self.devices.declaration(),
             self.default_device.declaration(),
@@ -124,6 +136,7 @@ impl Settings {
             self.register_whole.declaration(),
             self.max_register_ratio.declaration(),
             self.dmabuf.declaration(),
+            self.sync_memops.declaration(),
             self.kernel.declaration(),
         ]
     }

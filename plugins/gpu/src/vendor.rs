@@ -23,6 +23,8 @@ pub trait Vendor: Send + Sync + 'static {
     const KINDS: &[MemoryKind];
     /// Whether its driver has [`crate::driver::Work::gather`].
     const GATHERS: bool;
+    /// Whether its driver can have [`crate::driver::Memory::sync_memops`].
+    const SYNCS_MEMOPS: bool;
     /// Its settings, from [`crate::settings!`].
     const SETTINGS: Settings;
     /// What its operations take.

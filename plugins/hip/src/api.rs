@@ -42,6 +42,7 @@ uct_gpu::functions! {
 
         hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint);
         hipStreamDestroy(stream: hipStream_t);
+        hipStreamIsCapturing(stream: hipStream_t, status: *mut c_uint);
         hipStreamQuery(stream: hipStream_t);
         hipStreamSynchronize(stream: hipStream_t);
         hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
@@ -49,6 +50,7 @@ uct_gpu::functions! {
         hipEventCreateWithFlags(event: *mut hipEvent_t, flags: c_uint);
         hipEventDestroy(event: hipEvent_t);
         hipEventRecord(event: hipEvent_t, stream: hipStream_t);
+        hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, stop: hipEvent_t);
         hipEventQuery(event: hipEvent_t);
         hipEventSynchronize(event: hipEvent_t);
 
@@ -73,6 +75,8 @@ uct_gpu::functions! {
     optional {
         hipGetDeviceProperties(properties: *mut c_void, ordinal: c_int);
         hipGetDevicePropertiesR0600(properties: *mut c_void, ordinal: c_int);
+        hipDevicePrimaryCtxGetState(device: hipDevice_t, flags: *mut c_uint, active: *mut c_int);
+        hipThreadExchangeStreamCaptureMode(mode: *mut c_uint);
         hipDeviceGetUuid(uuid: *mut hipUUID, device: hipDevice_t);
         hipMemGetHandleForAddressRange(handle: *mut c_void, address: *mut c_void, length: usize, kind: c_uint, flags: u64);
     }

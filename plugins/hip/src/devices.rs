@@ -91,9 +91,21 @@ impl Devices for Hip {
         unsafe { self.hipGetDevice(&mut ordinal) }.ok().map(|()| ordinal as u32)
     }
 
-    /// The runtime does not say which devices the application uses.
-    fn is_active(&self, _: u32) -> bool {
-        false
+    /// Device 0 counts as chosen unless the process has given work only to others.
+    fn current_context(&self) -> Option<ContextHandle> {
+        let ordinal = self.current_device()?;
+        let others = || (1..self.device_count().unwrap_or(0)).any(|other| self.is_active(other));
+        let by_default = ordinal == 0 && !self.is_active(0) && others();
+        self.retain_context(ordinal).ok().filter(|_| !by_default)
+    }
+
+    /// Whether a stream of the device has had work. Early releases say that none has.
+    fn is_active(&self, ordinal: u32) -> bool {
+        let (mut flags, mut active) = (0, 0);
+        // SAFETY: the outputs are valid. A `hipDevice_t` is the ordinal.
+        unsafe { self.hipDevicePrimaryCtxGetState(ordinal as c_int, &mut flags, &mut active) }
+            .is_ok()
+            && active != 0
     }
 
     fn retain_context(&self, ordinal: u32) -> Result<ContextHandle> {

@@ -26,6 +26,8 @@ impl Vendor for Amd {
     const KINDS: &[MemoryKind] = &[MemoryKind::PLAIN, MemoryKind::PINNED, MemoryKind::MANAGED];
     // A kernel would need a code object for every gfx architecture.
     const GATHERS: bool = false;
+    // HIP's switch holds for a copy only if both sides have it, and we never meet the other side.
+    const SYNCS_MEMOPS: bool = false;
     const SETTINGS: Settings = uct_gpu::settings!("HIP", "ROCM");
     // Estimates for a data-centre card on PCIe 4, not measurements.
     const COSTS: Costs = Costs {

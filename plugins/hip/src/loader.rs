@@ -26,7 +26,7 @@ static HIP: LazyLibrary<Hip> = LazyLibrary::new(open);
 /// The loaded runtime.
 pub struct Hip {
     api: Api,
-    generation: OnceLock<Generation>,
+    version: OnceLock<c_int>,
     /// Streams that were given up while they had work.
     pub retired: Mutex<Vec<Stream>>,
 }
@@ -41,19 +41,29 @@ impl Deref for Hip {
 
 impl Hip {
     pub fn generation(&self) -> Result<Generation> {
-        if let Some(&known) = self.generation.get() {
+        Generation::of(self.version()?).map_err(|major| {
+            Error::new(
+                ErrorKind::NoDevice,
+                format!("ROCm {major} is too old: 5 or later is needed"),
+            )
+        })
+    }
+
+    /// Whether `hipEventQuery` and `hipEventSynchronize` may ignore the thread's capture mode, and
+    /// so invalidate another thread's capture. ROCm 7 began that, and 7.2.1 mended it.
+    pub fn event_queries_break_captures(&self) -> bool {
+        // The version does not tell 7.2.1 from 7.2.0.
+        self.version().is_ok_and(|version| (70_000_000..70_300_000).contains(&version))
+    }
+
+    fn version(&self) -> Result<c_int> {
+        if let Some(&known) = self.version.get() {
             return Ok(known);
         }
         let mut version = 0;
         // SAFETY: the output is valid.
         unsafe { self.hipRuntimeGetVersion(&mut version)? };
-        let generation = Generation::of(version).map_err(|major| {
-            Error::new(
-                ErrorKind::NoDevice,
-                format!("ROCm {major} is too old: 5 or later is needed"),
-            )
-        })?;
-        Ok(*self.generation.get_or_init(|| generation))
+        Ok(*self.version.get_or_init(|| version))
     }
 }
 
@@ -90,7 +100,7 @@ fn open(flags: c_int) -> Result<Hip> {
         // functions have the declared types.
         match unsafe { Library::open(Some(&path), flags).and_then(|library| Api::bind(library)) } {
             Ok(api) => {
-                return Ok(Hip { api, generation: OnceLock::new(), retired: Mutex::default() });
+                return Ok(Hip { api, version: OnceLock::new(), retired: Mutex::default() });
             }
             // A library that is there but unusable is what the user needs to hear of.
             Err(cause) => {

@@ -105,9 +105,6 @@ unsafe impl Memory for Hip {
         Ok(memory)
     }
 
-    /// The switch is missing from early ROCm 5, and in beta since.
-    fn synchronize_copies(&self, _: &MemoryInfo) {}
-
     fn allocate(&self, kind: MemoryKind, _: u32, length: usize, _: &Stream) -> Result<Span> {
         let mut address = ptr::null_mut();
         // SAFETY: the output is valid.

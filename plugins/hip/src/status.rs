@@ -41,6 +41,13 @@ impl<'a> Failure<'a> {
         self.status == Some(status as Status)
     }
 
+    /// Whether it was a graph capture that forbade the call.
+    pub fn is_from_capture(self) -> bool {
+        let all =
+            hipErrorStreamCaptureUnsupported as Status..=hipErrorStreamCaptureWrongThread as Status;
+        self.status.is_some_and(|status| all.contains(&status))
+    }
+
     fn kind(self) -> ErrorKind {
         [
             (hipErrorInvalidValue, ErrorKind::Invalid),

@@ -1,22 +1,44 @@
 //! Streams, events and copies.
 
 use std::ffi::c_void;
-use std::ptr;
+use std::{ptr, thread};
 
-use hip_sys::hiprt::hipError_t::hipErrorNotReady;
+use hip_sys::hiprt::hipError_t::{hipErrorNotReady, hipErrorStreamCaptureImplicit};
 use hip_sys::hiprt::hipMemcpyKind::hipMemcpyDefault;
 use hip_sys::hiprt::{
     hipEventDisableTiming, hipEventReleaseToSystem, hipStream_t, hipStreamDefault,
     hipStreamNonBlocking,
 };
 use uct::{Error, ErrorKind, Piece, Result};
-use uct_gpu::driver::{Callback, ContextHandle, Devices, Event, Stream, Work};
+use uct_gpu::driver::{
+    Callback, CaptureMode, CaptureStatus, ContextHandle, Devices, Event, Stream, Work,
+};
 
 use crate::loader::Hip;
 use crate::status::{Failure, Status};
 
 // SAFETY: these are the runtime's own promises.
 unsafe impl Work for Hip {
+    fn exchange_capture_mode(&self, CaptureMode(mut mode): CaptureMode) -> CaptureMode {
+        // A runtime that lacks the function has no modes.
+        // SAFETY: the argument is valid.
+        let _ = unsafe { self.hipThreadExchangeStreamCaptureMode(&mut mode) };
+        CaptureMode(mode)
+    }
+
+    fn capture_status(&self, stream: &Stream) -> Result<CaptureStatus> {
+        let mut status = 0;
+        // SAFETY: the handle and the output are valid.
+        match unsafe { self.hipStreamIsCapturing(stream.raw() as _, &mut status) } {
+            Ok(()) if status == 0 => Ok(CaptureStatus::None),
+            Ok(()) => Ok(CaptureStatus::Active),
+            Err(failure) if failure.is(hipErrorStreamCaptureImplicit) => {
+                Ok(CaptureStatus::Implicit)
+            }
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
     fn create_stream(&self, blocking: bool) -> Result<Stream> {
         let flags = if blocking { hipStreamDefault } else { hipStreamNonBlocking };
         let mut stream = ptr::null_mut();
@@ -32,8 +54,13 @@ unsafe impl Work for Hip {
         let mut retired = self.retired.lock();
         // SAFETY: the caller gives the stream up.
         retired.push(unsafe { Stream::new(stream.raw()) });
+        // Querying a stream that has joined a graph capture would invalidate that.
+        let is_over = |stream: &mut Stream| {
+            self.capture_status(stream) != Ok(CaptureStatus::Active)
+                && self.is_idle(stream) != Ok(false)
+        };
         let mut first = Ok(());
-        for idle in retired.extract_if(.., |stream| self.is_idle(stream) != Ok(false)) {
+        for idle in retired.extract_if(.., is_over) {
             // SAFETY: the list was its only owner.
             first = first.and(unsafe { self.hipStreamDestroy(idle.raw() as _) });
         }
@@ -52,7 +79,8 @@ unsafe impl Work for Hip {
 
     fn create_event(&self) -> Result<Event> {
         // Without the release, the CPU need not see what was copied into non-coherent host memory.
-        let flags = hipEventDisableTiming | hipEventReleaseToSystem;
+        let timing = if self.event_queries_break_captures() { 0 } else { hipEventDisableTiming };
+        let flags = timing | hipEventReleaseToSystem;
         let mut event = ptr::null_mut();
         // SAFETY: the output is valid, and the event lives until it is destroyed.
         unsafe {
@@ -79,11 +107,24 @@ unsafe impl Work for Hip {
     }
 
     fn is_done(&self, event: &Event) -> Result<bool> {
-        // SAFETY: the handle is valid.
-        readiness(unsafe { self.hipEventQuery(event.raw() as _) })
+        let event = event.raw() as _;
+        // SAFETY: the handle and the output are valid.
+        readiness(unsafe {
+            match self.event_queries_break_captures() {
+                // This fails with "not ready" just as a query does, and ignores captures.
+                true => self.hipEventElapsedTime(&mut 0.0, event, event),
+                false => self.hipEventQuery(event),
+            }
+        })
     }
 
     fn wait(&self, event: &Event) -> Result<()> {
+        if self.event_queries_break_captures() {
+            while !self.is_done(event)? {
+                thread::yield_now();
+            }
+            return Ok(());
+        }
         // SAFETY: the handle is valid.
         Ok(unsafe { self.hipEventSynchronize(event.raw() as _) }?)
     }
@@ -122,7 +163,7 @@ unsafe impl Work for Hip {
 fn readiness(query: Result<(), Failure<'_>>) -> Result<bool> {
     match query {
         Ok(()) => Ok(true),
-        Err(failure) if failure.is(hipErrorNotReady) => Ok(false),
+        Err(failure) if failure.is(hipErrorNotReady) || failure.is_from_capture() => Ok(false),
         Err(failure) => Err(failure.into()),
     }
 }

@@ -3,13 +3,16 @@
 //! `empty`, `lists`, `matrix` and `mixes` allocate through Ucxide alone, so they suit any vendor.
 
 mod cancelling;
+mod capture;
 mod chaos;
+mod default_stream;
 mod empty;
 mod foreign;
 mod forking;
 mod leaving;
 mod lists;
 mod matrix;
+mod memcpy;
 mod mixes;
 mod modules;
 mod one_process;

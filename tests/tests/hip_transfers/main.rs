@@ -1,5 +1,6 @@
 //! Transfers that only a HIP runtime can show. Those that suit any vendor are in `gpu_transfers`.
 
 mod allocated;
+mod default_stream;
 mod foreign;
 mod mixed;

@@ -1,7 +1,9 @@
 //! Two GPUs.
 
-use ucxide::{Memory, MemoryKind};
-use ucxide_tests::cuda::trial::{carry, zeros};
+use std::thread;
+
+use ucxide::{After, ErrorKind, Memory, MemoryKind, MemoryType};
+use ucxide_tests::cuda::trial::{carry, send_after_default_stream, zeros};
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
 use ucxide_tests::model::Game;
 
@@ -72,4 +74,46 @@ fn random_operations_on_two_devices_agree_with_the_model() {
     for transports in ["sm", "tcp"] {
         pair().over(transports).run(|rank| game.play(rank, 500));
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_default_stream_is_that_of_the_buffers_gpu() {
+    over_shm().run(|rank| {
+        let [first, second] = [0, 1].map(DriverContext::primary);
+        for (handle, kind) in
+            [MemoryKind::PLAIN, MemoryKind::VMM, MemoryKind::POOL].iter().enumerate()
+        {
+            for poster in [None, Some(first)] {
+                let buffer = zeros(rank, Memory::CUDA.with_kind(*kind).on_device(1), LONG);
+                send_after_default_stream(rank, second, poster, handle, buffer);
+            }
+        }
+        // A kernel of the posting thread's GPU may be writing another GPU's memory.
+        let buffer = zeros(rank, Memory::CUDA.on_device(1), LONG);
+        send_after_default_stream(rank, first, Some(first), 0, buffer);
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn the_default_stream_for_a_host_buffer_is_refused_if_it_could_be_either_gpus() {
+    over_shm().run(|rank| {
+        let second = DriverContext::primary(1);
+        send_after_default_stream(
+            rank,
+            second,
+            None,
+            0,
+            zeros(rank, Memory::CUDA.with_kind(MemoryKind::PINNED), LONG),
+        );
+
+        DriverContext::primary(0);
+        let endpoint = rank.endpoint();
+        // SAFETY: a default stream is always valid.
+        let send = || endpoint.send(0, &unsafe { After::stream(MemoryType::CUDA, 0 as _, [7]) });
+        let error = thread::scope(|scope| scope.spawn(send).join().unwrap()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        assert!(error.to_string().contains("default stream"), "{error}");
+    });
 }

@@ -5,6 +5,7 @@ mod devices;
 mod exhaustion;
 mod faults;
 mod launches;
+mod old_driver;
 mod stalls;
 
 use ucxide_tests::Job;

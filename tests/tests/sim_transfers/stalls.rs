@@ -1,13 +1,16 @@
 //! A GPU that stops working ends its transfers, and keeps the memory that it may still touch.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use ucxide::{Context, ErrorKind, Memory};
-use ucxide_tests::cuda::simulator::hold;
+use ucxide_tests::cuda::simulator::{fail, hold};
+use ucxide_tests::cuda::trial::zeros;
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
 use ucxide_tests::pattern;
 
-use crate::{LONG, pair};
+use crate::{LONG, over_shm, pair};
 
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
@@ -80,4 +83,44 @@ fn eager_messages_into_gpu_memory_hold_up_no_others_and_outlast_their_sender() {
             }
         },
     );
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_query_or_a_wait_that_fails_is_not_taken_for_the_end_of_a_copy() {
+    const REFUSED_BY_A_CAPTURE: usize = 900;
+    const UNKNOWN: usize = 999;
+    let failures = [
+        (c"cuEventQuery", REFUSED_BY_A_CAPTURE, 50),
+        (c"cuEventQuery", UNKNOWN, 1),
+        (c"cuStreamSynchronize", REFUSED_BY_A_CAPTURE, -1),
+        (c"cuStreamSynchronize", UNKNOWN, 1),
+    ];
+    over_shm().run(|rank| {
+        // No peer can map pool memory, so it is this side that copies.
+        let mut buffer = zeros(rank, Memory::CUDA.with_kind(ucxide::MemoryKind::POOL), LONG);
+        for (seed, (function, status, times)) in (1..).zip(failures) {
+            if rank.index() == 1 {
+                rank.endpoint().send(seed, &pattern::bytes(seed, LONG)).unwrap();
+                continue;
+            }
+            fail(function, status, times);
+            hold(true);
+            let releaser = thread::spawn(|| {
+                thread::sleep(Duration::from_millis(30));
+                hold(false);
+            });
+            // The first polls an event, and the second waits for a stream.
+            if function == c"cuEventQuery" {
+                rank.endpoint().recv(seed, &mut buffer).unwrap();
+            } else {
+                buffer.write(0, &pattern::bytes(seed, LONG)).unwrap();
+                rank.endpoint().recv(seed, &mut vec![0; LONG]).unwrap();
+            }
+            pattern::check_buffer(seed, &buffer);
+            releaser.join().unwrap();
+            fail(function, 0, 0);
+        }
+        assert_eq!(rank.endpoint().counters().fallbacks, 0);
+    });
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ucs::memory::MemoryType;
+use ucs::memory::{MemoryFlags, MemoryType};
 use ucs::volatile::VolatileSlice;
-use uct::{Direction, Posted, Precedent, Span};
+use uct::{Direction, Posted, Span};
 
 use super::ports::PortId;
 use super::timers::now;
@@ -37,8 +37,8 @@ impl Engine {
         })
     }
 
-    /// Makes an operation, having checked that its memory can be moved. If it has a gate, `resume`
-    /// is called once that opens.
+    /// Makes an operation, having checked that its memory can be moved. If it must wait for GPU work,
+    /// `resume` is called once that is done.
     #[inline(always)]
     pub(super) fn new_op(
         &mut self,
@@ -46,33 +46,52 @@ impl Engine {
         gate: Gate,
         resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
     ) -> Result<OpId> {
-        if !layout.is_host() {
-            self.copier(layout.class().memory_type)?;
+        if layout.is_host() && gate.is_none() {
+            return Ok(self.ops.insert(layout));
         }
-        match gate {
-            None => Ok(self.ops.insert(layout)),
-            Some((vendor, precedent)) => {
-                let followed = self.follow(vendor, precedent)?;
-                let op = self.ops.insert(layout);
-                self.gate(op, followed, resume);
-                Ok(op)
-            }
+        let followed = self.follow(&layout, gate)?;
+        let op = self.ops.insert(layout);
+        if let Some(port) = followed {
+            self.gate(op, port, resume);
         }
+        Ok(op)
     }
 
-    #[cold]
-    fn follow(&mut self, vendor: MemoryType, precedent: Precedent) -> Result<(PortId, Posted)> {
-        let (port, token) = (self.copier(vendor)?, self.tokens.next());
+    /// Has a copier follow the GPU work that an operation on `layout` must wait for: that of its
+    /// gate, and the application's queued copies. Gives the copier, if there is anything to wait for.
+    #[inline(never)]
+    pub(super) fn follow(&mut self, layout: &Layout, gate: Gate) -> Result<Option<PortId>> {
+        let mut memory = layout.gpu_memory();
+        let own = memory.map(|memory| self.copier(memory.memory_type)).transpose()?;
+        let queued = memory.is_some_and(|it| it.flags.contains(MemoryFlags::QUEUED_COPIES));
+        let port = match (gate, own) {
+            (Some((vendor, _)), _) => self.copier(vendor)?,
+            (None, Some(own)) if queued => own,
+            (None, _) => return Ok(None),
+        };
+        // One vendor's copier cannot follow another's copies.
+        if let Some(others) = memory.take_if(|_| own != Some(port)) {
+            self.resources.memory.wait_for_queued_copies(others)?;
+        }
+        let (precedent, token) = (gate.map(|(_, precedent)| precedent), self.tokens.next());
+        let copier = self.ports[port].interface()?;
         // SAFETY: whoever made the gate vouched for its handle.
-        Ok((port, unsafe { self.ports[port].interface()?.follow(precedent, token) }?))
+        let posted = unsafe {
+            match (memory, precedent) {
+                (Some(memory), _) => copier.follow_for(memory, precedent, token)?,
+                (None, Some(precedent)) => copier.follow(precedent, token)?,
+                (None, None) => Posted::Done,
+            }
+        };
+        Ok((posted == Posted::Pending).then_some(port))
     }
 
     /// Holds `op` back until what [`Engine::follow`] has just posted is done.
     #[cold]
-    fn gate(
+    pub(super) fn gate(
         &mut self,
         op: OpId,
-        (port, posted): (PortId, Posted),
+        port: PortId,
         resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
     ) {
         self.ops[op].gated = true;
@@ -84,7 +103,7 @@ impl Engine {
                 resume(engine, op);
             }
         });
-        self.proceed_when_done(Site::Copier(port), Ok(posted), open);
+        self.proceed_when_done(Site::Copier(port), Ok(Posted::Pending), open);
     }
 
     /// A pinnable, shareable buffer for staging memory of `class`.

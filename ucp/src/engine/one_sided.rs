@@ -11,7 +11,7 @@ use super::grants::Grant;
 use super::order::Work;
 use super::peer::{Session, State};
 use super::{Engine, Envelope, OpId, PeerKey, PeerRef, Started};
-use crate::memory::{Class, Gate, Layout, RemoteKey, Targets, bounded};
+use crate::memory::{Class, Gate, Layout, RemoteKey, Targets, Traits, bounded};
 use crate::protocols::direct::{self, Move};
 use crate::protocols::{ProtocolId, ProtocolSet};
 use crate::select::Situation;
@@ -193,7 +193,8 @@ impl Engine {
         let Some(class) = grants.iter().map(|grant| grant.remote.class).reduce(Class::and) else {
             return Ok(None);
         };
-        if grants.iter().any(|grant| grant.remote.class.memory_type != class.memory_type) {
+        let unfit = |of: Class| of.memory_type != class.memory_type || of.has(Traits::ASYNC_MEMOPS);
+        if grants.iter().any(|grant| unfit(grant.remote.class)) {
             return Ok(None);
         }
         // Only a key that may be read can be checked. Otherwise the owner checks the list.

@@ -38,6 +38,32 @@ impl Engine {
         op
     }
 
+    /// Holds a peer's access back until the application's queued copies of the region have run. It
+    /// has an error if that cannot be done.
+    fn follow_queued_copies(
+        &mut self,
+        key: PeerKey,
+        op: OpId,
+        resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
+    ) {
+        let layout = self.ops[op].layout;
+        if layout.is_host() {
+            return;
+        }
+        let room = self.peers.open(key).and_then(|session| session.flow.check_serving());
+        match room.and_then(|()| self.follow(&layout, None)) {
+            Ok(None) => {}
+            Ok(Some(port)) => {
+                self.peers.session(key).into_iter().for_each(|session| session.flow.serving += 1);
+                self.gate(op, port, move |engine, op| {
+                    engine.peers.session(key).into_iter().for_each(|it| it.flow.serving -= 1);
+                    resume(engine, op);
+                });
+            }
+            Err(error) => self.ops.blame(op, error),
+        }
+    }
+
     /// The receive for a put of `length` bytes. An eager put has a cookie to answer.
     #[inline(never)]
     pub(super) fn open_put(
@@ -56,6 +82,7 @@ impl Engine {
                 engine.post(key, Frame::answer(cookie, &result.map(|()| 0)));
             }
         });
+        self.follow_queued_copies(key, op, Self::resume_receive);
         if cookie.is_some() || self.ops[op].error.is_some() {
             return Ok(op);
         }
@@ -72,12 +99,22 @@ impl Engine {
     }
 
     pub(super) fn on_get(&mut self, key: PeerKey, cookie: u64, blocks: &[u8]) -> Result<()> {
-        let unread = self.peers.open(key)?.outbox.answers();
+        self.peers.open(key)?;
         let op = self.op_for_blocks(&read_blocks(blocks)?, Access::Read, move |engine, result| {
             if let Err(error) = result {
                 engine.post(key, Frame::answer(cookie, &Err(error)));
             }
         });
+        self.follow_queued_copies(key, op, move |engine, op| engine.reply(key, op, cookie));
+        if !self.ops[op].gated {
+            self.reply(key, op, cookie);
+        }
+        Ok(())
+    }
+
+    /// Sends the bytes that a get has asked for, or else its error.
+    fn reply(&mut self, key: PeerKey, op: OpId, cookie: u64) {
+        let unread = self.peers.session(key).map_or(0, |session| session.outbox.answers());
         let envelope = Envelope::new(Channel::Reply, cookie, &[]);
         if self.ops[op].error.is_some() {
             self.release(op);
@@ -86,7 +123,6 @@ impl Engine {
         } else if let Err(error) = self.offer(key, op, &envelope) {
             self.release_with(op, Err(error));
         }
-        Ok(())
     }
 
     pub(super) fn on_atomic(&mut self, key: PeerKey, cookie: u64, atomic: &heads::Atomic) {

@@ -23,6 +23,13 @@ pub struct After<B> {
 impl<B> After<B> {
     /// `buffer`, once a stream of the vendor of `memory_type` has done its work.
     ///
+    /// A default stream (null, legacy or per-thread) is that of the buffer's GPU and context. If the
+    /// posting thread is in another context, the transfer waits for that one's too. For a host
+    /// buffer it is the posting thread's, or else that of the only GPU in use.
+    ///
+    /// The transfer fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) if that leaves the
+    /// GPU open, or if the stream is capturing a graph.
+    ///
     /// # Safety
     /// `stream`, such as a `CUstream`, is valid in each thread that posts a transfer with the
     /// result, when it does so.
@@ -31,6 +38,9 @@ impl<B> After<B> {
     }
 
     /// `buffer`, once an event of the vendor of `memory_type` has happened.
+    ///
+    /// The transfer fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) if the event was
+    /// recorded in a graph capture that is still under way.
     ///
     /// # Safety
     /// `event`, such as a `CUevent`, is valid whenever a transfer is posted with the result.

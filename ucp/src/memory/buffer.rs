@@ -35,6 +35,8 @@ pub(super) struct Storage {
     backing: Backing,
     memory: Memory,
     pub class: Class,
+    /// Its first allocation, if that is on a GPU.
+    pub gpu: Option<MemoryInfo>,
     /// The process that owns it, unless it is ordinary memory that `fork` copies.
     birth: Option<Birth>,
     manager: Option<Arc<MemoryManager>>,
@@ -108,6 +110,7 @@ impl Buffer {
             backing,
             memory,
             class,
+            gpu: (!class.is_host()).then_some(*info),
             birth: Some(Birth::now()),
             manager: Some(Arc::clone(manager)),
         };
@@ -119,6 +122,7 @@ impl Buffer {
             backing,
             memory: Memory::HEAP,
             class: Class::HEAP,
+            gpu: None,
             birth: None,
             manager: None,
         };
@@ -243,6 +247,7 @@ impl Buffer {
         unsafe {
             match (job.vendor(), &self.storage.manager) {
                 (Some(vendor), Some(manager)) if job.length > 0 => {
+                    self.wait_for_queued_copies()?;
                     return manager.copy_now(vendor, job);
                 }
                 _ => {
@@ -255,6 +260,14 @@ impl Buffer {
             }
         }
         Ok(())
+    }
+
+    /// Blocks until the application's copies of it, whose calls have returned, have run.
+    pub(super) fn wait_for_queued_copies(&self) -> Result<()> {
+        match (&self.storage.gpu, &self.storage.manager) {
+            (Some(memory), Some(manager)) => manager.wait_for_queued_copies(memory),
+            _ => Ok(()),
+        }
     }
 
     /// Its memory type and device, as a transfer sees them. All blocks of a list agree in this.

@@ -26,6 +26,8 @@ bitflags::bitflags! {
         const UNREGISTERED = 1 << 6;
         /// It is of a kind that has no IPC, so there is no setting or flag to warn about.
         const NEVER_EXPORTABLE = 1 << 7;
+        /// Its owner's `memcpy` calls may return early, so only the owner knows when an access is safe.
+        const ASYNC_MEMOPS = 1 << 8;
     }
 }
 
@@ -47,6 +49,7 @@ impl Class {
         let host = info.flags.contains(MemoryFlags::CPU);
         let mut traits = Traits::KEEPABLE;
         traits.set(Traits::PINNABLE, host);
+        traits.set(Traits::ASYNC_MEMOPS, info.flags.contains(MemoryFlags::ASYNC_MEMOPS));
         if info.flags.contains(MemoryFlags::EXPORTABLE) {
             traits |= Traits::EXPORTABLE;
             traits.set(Traits::PLAIN_KEY, !info.flags.contains(MemoryFlags::EXPORTS_DESCRIPTOR));

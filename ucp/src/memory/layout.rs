@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use ucs::memory::MemoryType;
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType};
 use uct::{Precedent, Span};
 
 use super::buffer::Storage;
@@ -137,6 +137,23 @@ impl Layout {
                 Shape::Heap => Class::HEAP,
                 Shape::Buffer(storage) => storage.as_ref().class,
                 Shape::OneRun(runs) | Shape::List(runs) => runs.as_ref().class,
+            }
+        }
+    }
+
+    /// One of its allocations, if it is on a GPU: one that may have queued copies, if any may.
+    #[inline]
+    pub(crate) fn gpu_memory(&self) -> Option<&MemoryInfo> {
+        match self.shape {
+            _ if self.on_host => None,
+            Shape::Heap => None,
+            // SAFETY: the storage outlives the operation.
+            Shape::Buffer(storage) => unsafe { storage.as_ref() }.gpu.as_ref(),
+            Shape::OneRun(runs) | Shape::List(runs) => {
+                // SAFETY: so do the runs.
+                let mut all = unsafe { runs.as_ref() }.allocations.iter().map(|one| one.info());
+                let first = all.clone().next();
+                all.find(|info| info.flags.contains(MemoryFlags::QUEUED_COPIES)).or(first)
             }
         }
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use ucs::memory::{MemoryInfo, MemoryKind, MemoryType};
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
 use ucs::memtype_cache::MemtypeCache;
-use uct::{Capabilities, Domain, Interface, Span};
+use uct::{Capabilities, Domain, Interface, Span, Token};
 use zerocopy::FromZeros;
 
 use super::buffer::Backing;
@@ -211,6 +211,25 @@ impl MemoryManager {
     /// # Safety
     /// Both sides are alive, and no reference to the destination exists.
     pub unsafe fn copy_now(&self, vendor: MemoryType, job: CopyJob<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for the memory.
+        self.with_copier(vendor, |copier| unsafe { job.for_device(copier.domain()).finish(copier) })
+    }
+
+    /// Blocks until the application's copies of `memory`, whose calls have returned, have run.
+    pub fn wait_for_queued_copies(&self, memory: &MemoryInfo) -> Result<()> {
+        if !memory.flags.contains(MemoryFlags::QUEUED_COPIES) {
+            return Ok(());
+        }
+        // SAFETY: no handle is passed.
+        let wait = |copier: &mut Interface| unsafe { copier.follow_for(memory, None, Token::NONE) };
+        self.with_copier(memory.memory_type, |copier| Ok(wait(copier).map(drop)?))
+    }
+
+    fn with_copier(
+        &self,
+        vendor: MemoryType,
+        action: impl FnOnce(&mut Interface) -> Result<()>,
+    ) -> Result<()> {
         let domain = self.domains.find(Capabilities::COPY, vendor)?;
         let idle = {
             let mut copiers = self.copiers.lock();
@@ -220,8 +239,7 @@ impl MemoryManager {
                 .map(|index| copiers.swap_remove(index))
         };
         let mut copier = idle.map_or_else(|| domain.interface(), Ok)?;
-        // SAFETY: the caller vouches for the memory.
-        let result = unsafe { job.for_device(domain).finish(&mut copier) };
+        let result = action(&mut copier);
         self.copiers.lock().push(copier);
         result
     }

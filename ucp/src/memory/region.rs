@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ucs::fork::Birth;
 
-use super::{Access, Buffer, Directory, Exposed, Layout, Memory, RemoteKey, Runs};
+use super::{Access, Buffer, Directory, Exposed, Layout, Memory, RemoteKey, Runs, Traits};
 use crate::{Error, ErrorKind, Result};
 
 /// A buffer that peers may reach through its [`RemoteKey`], and that [`Blocks`](crate::Blocks) can
@@ -45,6 +45,11 @@ impl Region {
     pub(crate) fn new(directory: &Arc<Directory>, buffer: Buffer, access: Access) -> Result<Self> {
         if access.check(Access::Write).is_ok() {
             buffer.check_writable()?;
+        }
+        // Peers will reach it without asking, unless it is memory for which they always must.
+        if access != Access::Local && !buffer.parts().0.class.has(Traits::ASYNC_MEMOPS) {
+            buffer.parts().0.check_process()?;
+            buffer.wait_for_queued_copies()?;
         }
         let exposed = directory.insert(buffer, access)?;
         Ok(Self(Arc::new(Registered {

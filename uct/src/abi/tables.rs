@@ -236,6 +236,18 @@ pub struct InterfaceTable {
     pub flush: Option<unsafe extern "C" fn(This) -> bool>,
     /// Writes its address for peers that come to one IP address, of 4 or 16 bytes in network order.
     pub address_at: Option<unsafe extern "C" fn(This, ip: Bytes, address: Output)>,
+    /// As `follow`, for an operation on some memory. `handle` is null if only the memory's queued
+    /// copies are to be waited for.
+    pub follow_for: Option<
+        unsafe extern "C" fn(
+            This,
+            *const MemoryInfo,
+            handle: *const usize,
+            is_event: bool,
+            Token,
+            reason: Output,
+        ) -> Status,
+    >,
 }
 
 /// What an interface reports during `progress`.

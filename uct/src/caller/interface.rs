@@ -229,10 +229,32 @@ impl Interface {
     /// As for [`crate::plugin::DeviceCopy::follow`].
     pub unsafe fn follow(&mut self, precedent: Precedent, token: Token) -> Result<Posted> {
         let follow = entry(self.table.follow)?;
-        let (Precedent::Stream(handle) | Precedent::Event(handle)) = precedent;
-        let is_event = matches!(precedent, Precedent::Event(_));
+        let (handle, is_event) = precedent.to_abi();
         // SAFETY: the interface is open, and the caller vouches for the handle.
         self.reason.call(|reason| unsafe { follow(self.this, handle, is_event, token, reason) })
+    }
+
+    /// Completes when the application's work on `memory` is done.
+    ///
+    /// # Safety
+    /// As for [`crate::plugin::DeviceCopy::follow_for`].
+    pub unsafe fn follow_for(
+        &mut self,
+        memory: &ucs::memory::MemoryInfo,
+        precedent: Option<Precedent>,
+        token: Token,
+    ) -> Result<Posted> {
+        let Some(follow_for) = self.table.follow_for else {
+            // SAFETY: the contract is the same.
+            return precedent.map_or(Ok(Posted::Done), |it| unsafe { self.follow(it, token) });
+        };
+        let named = precedent.map(Precedent::to_abi);
+        let (handle, is_event) =
+            named.as_ref().map_or((std::ptr::null(), false), |it| (&raw const it.0, it.1));
+        // SAFETY: the interface is open, and the caller vouches for the handle.
+        self.reason.call(|reason| unsafe {
+            follow_for(self.this, memory, handle, is_event, token, reason)
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
+use ucs::memory::MemoryInfo;
+
 use super::Events;
 use crate::{
     Access, ConnectionId, CopyFlags, Error, Link, Piece, Posted, Precedent, RemoteAtomic, Result,
@@ -211,4 +213,21 @@ pub unsafe trait DeviceCopy {
     /// # Safety
     /// The handle is valid in the calling thread during the call.
     unsafe fn follow(&mut self, precedent: Precedent, token: Token) -> Result<Posted>;
+
+    /// As [`DeviceCopy::follow`], for an operation on `memory`, which is on one of this domain's
+    /// devices. A default stream is that device's. If the memory has `MemoryFlags::QUEUED_COPIES`,
+    /// this also waits for those, with or without a `precedent`. With [`Token::NONE`] and no
+    /// `precedent` it blocks, and is never `Pending`.
+    ///
+    /// # Safety
+    /// As for [`DeviceCopy::follow`].
+    unsafe fn follow_for(
+        &mut self,
+        _memory: &MemoryInfo,
+        precedent: Option<Precedent>,
+        token: Token,
+    ) -> Result<Posted> {
+        // SAFETY: the contract is the same.
+        precedent.map_or(Ok(Posted::Done), |precedent| unsafe { self.follow(precedent, token) })
+    }
 }

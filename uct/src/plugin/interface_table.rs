@@ -7,6 +7,8 @@ use std::ffi::c_void;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use ucs::memory::{MemoryInfo, MemoryType};
+
 use super::guard::{fallible, infallible, posting, role};
 use super::{Events, Interface, domain_table};
 use crate::abi::{self, Array, Output, Status, read_versioned};
@@ -33,6 +35,7 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         follow: Some(follow::<I>),
         flush: Some(flush::<I>),
         address_at: Some(address_at::<I>),
+        follow_for: Some(follow_for::<I>),
     }
 }
 
@@ -232,9 +235,27 @@ unsafe extern "C" fn follow<I: Interface>(
     token: Token,
     reason: Output,
 ) -> Status {
-    let precedent = if is_event { Precedent::Event(handle) } else { Precedent::Stream(handle) };
+    let precedent = Precedent::from_abi(handle, is_event);
     // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
     unsafe {
         posting(reason, || role(interface::<I>(this).device_copy())?.follow(precedent, token))
+    }
+}
+
+unsafe extern "C" fn follow_for<I: Interface>(
+    this: *mut c_void,
+    memory: *const MemoryInfo,
+    handle: *const usize,
+    is_event: bool,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules; the caller upholds the operation's own contract.
+    unsafe {
+        let memory = read_versioned(memory, MemoryInfo::new(MemoryType::HOST, 0, 0, 0));
+        let precedent = handle.as_ref().map(|&handle| Precedent::from_abi(handle, is_event));
+        posting(reason, || {
+            role(interface::<I>(this).device_copy())?.follow_for(&memory, precedent, token)
+        })
     }
 }

@@ -15,9 +15,10 @@ use uct::{
 };
 
 use super::CopyInterface;
+use super::memops::{Memops, Origin};
 use super::pins::Pin;
 use crate::Vendor;
-use crate::driver::{Driver, Properties};
+use crate::driver::{Driver, Properties, Relaxed};
 use crate::runtime::Buffer;
 use crate::vendor::LazyRuntime;
 
@@ -35,6 +36,8 @@ pub struct CopyDomain<V> {
     max_register_ratio: f64,
     dmabuf: bool,
     kernel: bool,
+    sync_memops: bool,
+    memops: Arc<Memops>,
     runtime: Arc<LazyRuntime<V>>,
 }
 
@@ -56,6 +59,8 @@ impl<V: Vendor> Domain for CopyDomain<V> {
             max_register_ratio: settings.max_register_ratio.get(services)?,
             dmabuf: settings.dmabuf.get(services)?,
             kernel: V::GATHERS && settings.kernel.get(services)?,
+            sync_memops: settings.sync_memops.get(services)?,
+            memops: Arc::default(),
             runtime: Arc::new(LazyRuntime::new(settings.options(services)?)),
         })
     }
@@ -82,7 +87,7 @@ impl<V: Vendor> Domain for CopyDomain<V> {
     }
 
     fn interface(&self) -> Result<Self::Interface> {
-        CopyInterface::new(Arc::clone(&self.runtime), self.kernel)
+        CopyInterface::new(Arc::clone(&self.runtime), Arc::clone(&self.memops), self.kernel)
     }
 
     fn detector(&self) -> Option<&dyn Detector> {
@@ -99,6 +104,32 @@ impl<V: Vendor> Domain for CopyDomain<V> {
 }
 
 impl<V: Vendor> CopyDomain<V> {
+    /// Describes an allocation that is about to be used, and orders its uses after its copies.
+    fn meet(&self, address: usize, origin: Origin) -> Result<MemoryInfo> {
+        let (driver, mut memory) = self.inspect(address)?;
+        if self.sync_memops {
+            let _relaxed = Relaxed::new(driver);
+            memory.flags |= self.memops.meet(driver, &self.runtime, &memory, origin);
+        }
+        Ok(memory)
+    }
+
+    fn inspect(&self, address: usize) -> Result<(&'static dyn Driver, MemoryInfo)> {
+        let driver = V::loaded().ok_or_else(|| {
+            let reason = format!("{address:#x} is not {} memory", V::MEMORY_TYPE);
+            Error::new(ErrorKind::Invalid, reason + ": the process has not loaded that driver")
+        })?;
+        let _relaxed = Relaxed::new(driver);
+        let mut memory = driver.describe(address)?;
+        let device = self.properties(driver, memory.device)?;
+        memory.pci = device.pci;
+        memory.flags.set(MemoryFlags::REGISTER_WHOLE, self.registers_whole(&memory, &device));
+        if memory.kind == MemoryKind::PINNED && !device.kernels_reach_host {
+            memory.flags.remove(MemoryFlags::KERNEL);
+        }
+        Ok((driver, memory))
+    }
+
     fn properties(&self, driver: &dyn Driver, ordinal: u32) -> Result<Arc<Properties>> {
         let mut known = self.properties.lock();
         if let Some(properties) = known.get(&ordinal) {
@@ -130,19 +161,7 @@ unsafe impl<V: Vendor> Detector for CopyDomain<V> {
     }
 
     fn describe(&self, address: usize) -> Result<MemoryInfo> {
-        let driver = V::loaded().ok_or_else(|| {
-            let reason = format!("{address:#x} is not {} memory", V::MEMORY_TYPE);
-            Error::new(ErrorKind::Invalid, reason + ": the process has not loaded that driver")
-        })?;
-        let mut memory = driver.describe(address)?;
-        let device = self.properties(driver, memory.device)?;
-        memory.pci = device.pci;
-        memory.flags.set(MemoryFlags::REGISTER_WHOLE, self.registers_whole(&memory, &device));
-        if memory.kind == MemoryKind::PINNED && !device.kernels_reach_host {
-            memory.flags.remove(MemoryFlags::KERNEL);
-        }
-        driver.synchronize_copies(&memory);
-        Ok(memory)
+        self.meet(address, Origin::Application)
     }
 
     fn export_dmabuf(&self, span: Span) -> Result<Dmabuf> {
@@ -151,7 +170,7 @@ unsafe impl<V: Vendor> Detector for CopyDomain<V> {
             let setting = V::SETTINGS.dmabuf.declaration().name;
             return unsupported(format!("{setting} turns dma-buf export off"));
         }
-        let memory = self.describe(span.address)?;
+        let memory = self.inspect(span.address)?.1;
         if !is_on_device(&memory) {
             return unsupported(format!("{} memory cannot be a dma-buf", memory.kind));
         }
@@ -178,7 +197,7 @@ unsafe impl<V: Vendor> Allocator for CopyDomain<V> {
         let runtime = self.runtime.get()?;
         let device = device.map_or_else(|| runtime.default_device(), |one| runtime.device(one))?;
         let buffer = device.allocate(kind, length)?;
-        let memory = self.describe(buffer.span().address)?;
+        let memory = self.meet(buffer.span().address, Origin::Library)?;
         self.buffers.lock().insert(memory.base, buffer);
         Ok(memory)
     }

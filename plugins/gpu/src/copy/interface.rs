@@ -2,34 +2,46 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::task::Poll;
 
+use ucs::memory::MemoryInfo;
 use uct::plugin::{DeviceCopy, Events, Interface};
 use uct::{CopyFlags, Piece, Posted, Precedent, Result, Token};
 
+use super::follow::Followers;
 use super::gather;
 use super::lane::Lane;
+use super::marker::Marker;
+use super::memops::Memops;
 use super::route::Route;
-use super::signal::{Signal, Watched};
+use super::signal::Signal;
 use crate::Vendor;
-use crate::driver::{Event, Stream, released};
-use crate::runtime::{Completion, Device, Runtime};
 use crate::vendor::LazyRuntime;
 
 /// The interface of a [`crate::CopyDomain`]. It touches no driver before its first operation.
 pub struct CopyInterface<V> {
     lanes: Vec<Lane>,
-    /// The application's work that is being followed. It ends in any order.
-    followed: Vec<(Token, Arc<Device>, Watched)>,
+    followers: Followers,
     signal: Signal,
     kernel_allowed: bool,
+    memops: Arc<Memops>,
     runtime: Arc<LazyRuntime<V>>,
 }
 
 impl<V: Vendor> CopyInterface<V> {
-    pub(super) fn new(runtime: Arc<LazyRuntime<V>>, kernel_allowed: bool) -> Result<Self> {
+    pub(super) fn new(
+        runtime: Arc<LazyRuntime<V>>,
+        memops: Arc<Memops>,
+        kernel_allowed: bool,
+    ) -> Result<Self> {
         let signal = Signal::new()?;
-        Ok(Self { lanes: Vec::new(), followed: Vec::new(), signal, kernel_allowed, runtime })
+        Ok(Self {
+            lanes: Vec::new(),
+            followers: Followers::default(),
+            signal,
+            kernel_allowed,
+            memops,
+            runtime,
+        })
     }
 }
 
@@ -45,19 +57,12 @@ impl<V: Vendor> Interface for CopyInterface<V> {
         for lane in &mut self.lanes {
             lane.progress(events);
         }
-        self.followed.retain(|(token, _, work)| match work.completion.poll() {
-            Poll::Ready(outcome) => {
-                events.completed(*token, outcome);
-                false
-            }
-            Poll::Pending => true,
-        });
+        self.followers.progress(events);
         Ok(())
     }
 
     fn arm(&mut self) -> bool {
-        self.lanes.iter_mut().all(|lane| lane.arm(&self.signal))
-            && self.followed.iter_mut().all(|(_, device, work)| work.arm(device, &self.signal))
+        self.lanes.iter_mut().all(|lane| lane.arm(&self.signal)) && self.followers.arm(&self.signal)
     }
 
     fn device_copy(&mut self) -> Option<&mut dyn DeviceCopy> {
@@ -102,33 +107,27 @@ unsafe impl<V: Vendor> DeviceCopy for CopyInterface<V> {
     }
 
     unsafe fn follow(&mut self, precedent: Precedent, token: Token) -> Result<Posted> {
-        let runtime = self.runtime.get()?;
-        let (device, completion) = match precedent {
-            // SAFETY: the handle is valid during this call, and is not kept.
-            Precedent::Stream(raw) => follow_stream(runtime, &unsafe { Stream::new(raw) })?,
-            Precedent::Event(raw) => {
-                let device = runtime.any_device()?;
-                // SAFETY: the handle is valid during this call, and is not kept.
-                (device, device.follow(&unsafe { Event::new(raw) })?)
-            }
-        };
-        self.followed.push((token, Arc::clone(device), Watched::new(completion)));
-        Ok(Posted::Pending)
+        // SAFETY: the handle is valid during this call.
+        let markers = unsafe { Marker::all_for(self.runtime.get()?, precedent, None)? };
+        Ok(self.followers.push(token, markers))
     }
-}
 
-fn follow_stream<'a>(
-    runtime: &'a Runtime,
-    stream: &Stream,
-) -> Result<(&'a Arc<Device>, Completion)> {
-    let driver = runtime.driver();
-    let (event, ordinal) = match driver.current_device() {
-        Some(_) => driver.capture(stream)?,
-        // A default stream means nothing without a context.
-        None => runtime.any_device()?.context().run(|driver| driver.capture(stream))?,
-    };
-    let followed = runtime.device(ordinal).and_then(|device| Ok((device, device.follow(&event)?)));
-    // SAFETY: the event is ours, and is not used again.
-    released(unsafe { driver.destroy_event(&event) });
-    followed
+    unsafe fn follow_for(
+        &mut self,
+        memory: &MemoryInfo,
+        precedent: Option<Precedent>,
+        token: Token,
+    ) -> Result<Posted> {
+        let mut markers = self.memops.markers(&self.runtime, memory)?;
+        match precedent {
+            // SAFETY: the handle is valid during this call.
+            Some(precedent) => markers
+                .extend(unsafe { Marker::all_for(self.runtime.get()?, precedent, Some(memory))? }),
+            None if token == Token::NONE => {
+                markers.drain(..).try_for_each(|marker| marker.completion.wait())?
+            }
+            None => {}
+        }
+        Ok(self.followers.push(token, markers))
+    }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use ucs::memory::{MemoryKind, MemoryType};
 use uct::{Result, Span};
 
-use crate::driver::released;
+use crate::driver::{Relaxed, released};
 use crate::runtime::{Context, Runtime};
 
 /// Every range that we pinned. Pins are made and dropped under this lock.
@@ -27,6 +27,7 @@ impl Pin {
     /// # Safety
     /// The span stays mapped until the pin is dropped, and by then no device uses it.
     pub unsafe fn new(runtime: &Runtime, memory_type: MemoryType, span: Span) -> Result<Self> {
+        let _relaxed = Relaxed::new(runtime.driver());
         let mut ranges = RANGES.lock();
         let ours = (ranges.iter())
             .filter(|(owner, pinned, _)| *owner == memory_type && covers(*pinned, span))

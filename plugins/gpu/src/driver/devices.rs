@@ -62,6 +62,10 @@ pub trait Devices {
     /// The calling thread's device, if it has chosen one.
     fn current_device(&self) -> Option<u32>;
 
+    /// The context that the application has chosen for the calling thread, for use during this call
+    /// of the application's.
+    fn current_context(&self) -> Option<ContextHandle>;
+
     /// Whether the process has a context on this device already.
     fn is_active(&self, ordinal: u32) -> bool;
 

@@ -139,6 +139,10 @@ impl Devices for Fake {
         (CURRENT.get() as u32).checked_sub(1)
     }
 
+    fn current_context(&self) -> Option<ContextHandle> {
+        (CURRENT.get() != 0).then(|| ContextHandle(CURRENT.get()))
+    }
+
     fn is_active(&self, ordinal: u32) -> bool {
         self.state.lock().references[ordinal as usize] > 0
     }
@@ -165,6 +169,14 @@ impl Devices for Fake {
 
 // SAFETY: its work touches no memory.
 unsafe impl Work for Fake {
+    fn exchange_capture_mode(&self, _: CaptureMode) -> CaptureMode {
+        CaptureMode::RELAXED
+    }
+
+    fn capture_status(&self, _: &Stream) -> Result<CaptureStatus> {
+        Ok(CaptureStatus::None)
+    }
+
     fn create_stream(&self, _: bool) -> Result<Stream> {
         Ok(Stream(self.create()))
     }
@@ -230,8 +242,6 @@ unsafe impl Memory for Fake {
     fn allocation_id(&self, _: usize) -> Option<u64> {
         None
     }
-
-    fn synchronize_copies(&self, _: &MemoryInfo) {}
 
     fn allocate(&self, kind: MemoryKind, _: u32, length: usize, _: &Stream) -> Result<Span> {
         assert_eq!(kind, MemoryKind::PLAIN);

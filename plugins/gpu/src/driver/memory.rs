@@ -5,10 +5,21 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use ucs::memory::{MemoryInfo, MemoryKind};
 use uct::{Dmabuf, Result, Span};
 
-use super::{Stream, lacks};
+use super::{ContextHandle, Stream, lacks};
 
 /// The driver's name for an allocation, which another process can open.
 pub type IpcHandle = [u8; 64];
+
+/// What became of a request that a context's synchronous copies finish before they return.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncMemops {
+    /// They did already.
+    WasOn,
+    /// They do from now on. Earlier ones may still be queued.
+    TurnedOn,
+    /// The driver cannot do that.
+    Unsupported,
+}
 
 /// Recognises, allocates and pins memory.
 ///
@@ -23,9 +34,22 @@ pub unsafe trait Memory {
     /// `REGISTER_WHOLE`. This needs no context and makes none.
     fn describe(&self, address: usize) -> Result<MemoryInfo>;
 
-    /// Makes the application's synchronous copies into this allocation finish before they return,
-    /// where the driver has such a switch. This needs no context.
-    fn synchronize_copies(&self, memory: &MemoryInfo);
+    /// The context that an allocation belongs to, unless it is just its device's. The handle is good
+    /// while the allocation lives. This needs no context.
+    fn owner(&self, _memory: &MemoryInfo) -> Option<ContextHandle> {
+        None
+    }
+
+    /// Makes the application's later synchronous copies and fills of this allocation finish before
+    /// they return, and says whether the driver could. This needs no context.
+    fn sync_memops_of(&self, _memory: &MemoryInfo) -> bool {
+        false
+    }
+
+    /// The same for all that are made in the current context. If that is so already, this is cheap.
+    fn sync_memops(&self) -> SyncMemops {
+        SyncMemops::Unsupported
+    }
 
     /// Allocates at least `length` bytes on the current device, which is `ordinal`. They may be
     /// used in `stream` at once, and anywhere once that has been synchronised.
@@ -104,5 +128,5 @@ pub unsafe trait Sharing {
     fn can_reach(&self, ordinal: u32, peer: u32) -> bool;
 
     /// Lets the current context address the plain allocations of another.
-    fn enable_peer(&self, peer: &super::ContextHandle) -> Result<()>;
+    fn enable_peer(&self, peer: &ContextHandle) -> Result<()>;
 }

@@ -1,38 +1,66 @@
 //! The calls that a vendor's binding supplies.
 //!
 //! A call needs a context to be entered unless its trait or its own text says otherwise. Once the
-//! driver has shut down at process exit, calls fail with [`uct::ErrorKind::Closed`].
+//! driver has shut down at process exit, calls fail with [`uct::ErrorKind::Closed`]. A call that does
+//! more than look something up is made under a [`Relaxed`] guard, which entering a context includes.
 
 mod devices;
 #[cfg(test)]
 pub(crate) mod fake;
+mod guards;
 mod library;
 mod memory;
 mod work;
 
+use std::thread;
+use std::time::Duration;
+
 pub use devices::{Devices, Properties, printable};
+pub use guards::{Entered, Relaxed};
 pub use library::LazyLibrary;
-pub use memory::{IpcHandle, Memory, Sharing};
+pub use memory::{IpcHandle, Memory, Sharing, SyncMemops};
 use uct::{Error, ErrorKind, Result};
-pub use work::{Callback, Work};
+pub use work::{Callback, CaptureMode, CaptureStatus, Work};
+
+/// The pause before a wait that the driver refused is tried again.
+const RETRY: Duration = Duration::from_micros(20);
 
 /// A vendor's driver. It lives as long as the process.
 pub trait Driver: Devices + Work + Memory + Sharing + Send + Sync {
-    /// Makes an event for all that is in a stream of the application, which may belong to any
-    /// context, and gives that stream's device. A default stream is the current context's.
-    fn capture(&self, stream: &Stream) -> Result<(Event, u32)> {
-        // An event can be recorded only in a stream of its own context.
-        let previous = self.enter(&self.context_of(stream)?)?;
-        let no_device = || Error::new(ErrorKind::Invalid, "the stream belongs to no device");
-        let captured = self.current_device().ok_or_else(no_device).and_then(|ordinal| {
-            let event = self.create_event()?;
-            self.record(&event, stream).inspect_err(|_| {
-                // SAFETY: the event is not used again.
-                let _ = unsafe { self.destroy_event(&event) };
-            })?;
-            Ok((event, ordinal))
-        });
-        self.leave(previous).and(captured)
+    /// Blocks until the event's work has ended.
+    ///
+    /// A call can fail while the work goes on, as it does during a graph capture. So a failure counts
+    /// only if waiting and asking both give one, as they do once a fault has stopped the context.
+    fn finish(&self, event: &Event) -> Result<()> {
+        while self.wait(event).is_err() && !self.is_done(event)? {
+            thread::sleep(RETRY);
+        }
+        Ok(())
+    }
+
+    /// Blocks until the stream's work has ended, with the same care as [`Driver::finish`].
+    fn drain(&self, stream: &Stream) -> Result<()> {
+        while self.synchronize(stream).is_err() && !self.is_idle(stream)? {
+            // Some runtimes refuse both calls for as long as a capture lasts, but not an event's.
+            match self.with_event(stream, &mut |event| self.finish(event)) {
+                Ok(()) => break,
+                Err(_) => thread::sleep(RETRY),
+            }
+        }
+        Ok(())
+    }
+
+    /// Lends `action` an event for all that is in a stream of the current context.
+    fn with_event(
+        &self,
+        stream: &Stream,
+        action: &mut dyn FnMut(&Event) -> Result<()>,
+    ) -> Result<()> {
+        let event = self.create_event()?;
+        let outcome = self.record(&event, stream).and_then(|()| action(&event));
+        // SAFETY: the event is not used again.
+        released(unsafe { self.destroy_event(&event) });
+        outcome
     }
 }
 
@@ -41,7 +69,7 @@ impl<T: Devices + Work + Memory + Sharing + Send + Sync> Driver for T {}
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
-        #[derive(Debug)]
+        #[derive(Debug, PartialEq, Eq)]
         pub struct $name(usize);
 
         impl $name {
@@ -72,6 +100,22 @@ handles! {
     Module,
     /// The gather kernel within a [`Module`].
     Kernel,
+}
+
+impl Stream {
+    /// The current context's default stream, which is ordered with all its blocking streams.
+    pub const LEGACY: Self = Self(0);
+
+    /// Whether the handle names a stream of whichever context is current. CUDA and HIP both have
+    /// three such: null, legacy and per-thread.
+    pub fn is_default(&self) -> bool {
+        self.0 <= 2
+    }
+
+    /// Whether it is the null handle or the legacy one, which name the same stream.
+    pub fn is_legacy(&self) -> bool {
+        self.0 <= 1
+    }
 }
 
 /// The error of a call that a vendor's binding leaves out.

@@ -7,12 +7,39 @@ use super::{ContextHandle, Event, Kernel, Module, Stream, lacks};
 /// What a driver's thread runs on reaching a point in a stream. It must not call the driver.
 pub type Callback = Box<dyn FnOnce() + Send>;
 
+/// Which graph captures restrict a thread's calls. CUDA and HIP number the modes alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CaptureMode(pub u32);
+
+impl CaptureMode {
+    /// None does.
+    pub const RELAXED: Self = Self(2);
+}
+
+/// What graph capture means for a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CaptureStatus {
+    /// Its work runs.
+    None,
+    /// Its work goes into a graph, and does not run.
+    Active,
+    /// It is the legacy stream, and using it would invalidate the capture of a blocking stream.
+    Implicit,
+}
+
 /// Queues work and tracks it.
 ///
 /// # Safety
 /// Work touches only the memory that it was given. What was queued before an event touches nothing
-/// once that event is reported as done or failed, and likewise once `synchronize` has returned.
+/// once the event is reported as done, or once both `wait` and `is_done` have failed. The same goes
+/// for a stream, with `synchronize` and `is_idle`.
 pub unsafe trait Work {
+    /// Sets the calling thread's capture mode, and gives the previous one. This needs no context.
+    fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode;
+
+    /// Whether a graph capture involves the stream. Asking never invalidates one.
+    fn capture_status(&self, stream: &Stream) -> Result<CaptureStatus>;
+
     /// Makes a stream. A `blocking` one is ordered with the application's default stream.
     fn create_stream(&self, blocking: bool) -> Result<Stream>;
 
@@ -22,13 +49,13 @@ pub unsafe trait Work {
     /// It is not used again.
     unsafe fn destroy_stream(&self, stream: &Stream) -> Result<()>;
 
-    /// Whether all the stream's work is done.
+    /// Whether all the stream's work is done. If a graph capture forbids asking, it is not.
     fn is_idle(&self, stream: &Stream) -> Result<bool>;
 
-    /// Blocks until all the stream's work is done.
+    /// Blocks until all the stream's work is done, unless it fails. See [`super::Driver::drain`].
     fn synchronize(&self, stream: &Stream) -> Result<()>;
 
-    /// Makes an event that keeps no time.
+    /// Makes an event.
     fn create_event(&self) -> Result<Event>;
 
     /// Destroys an event, in any context or none. Streams that wait for it go on waiting.
@@ -40,14 +67,14 @@ pub unsafe trait Work {
     /// Makes the event stand for all that is in the stream now.
     fn record(&self, event: &Event, stream: &Stream) -> Result<()>;
 
-    /// The context of a stream of the application, for use while that stream lives. A default
-    /// stream's is the current one, and any other needs none to be entered.
+    /// The context of a stream that the application has created, for use while that stream lives.
+    /// This needs no context.
     fn context_of(&self, stream: &Stream) -> Result<ContextHandle>;
 
-    /// Whether the event's work is done.
+    /// Whether the event's work is done. If a graph capture forbids asking, it is not.
     fn is_done(&self, event: &Event) -> Result<bool>;
 
-    /// Blocks until the event's work is done.
+    /// Blocks until the event's work is done, unless it fails. See [`super::Driver::finish`].
     fn wait(&self, event: &Event) -> Result<()>;
 
     /// Holds the stream's later work until the event's is done. The event may be of any context.

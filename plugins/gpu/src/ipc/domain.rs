@@ -13,6 +13,7 @@ use zerocopy::IntoBytes;
 use super::key::Key;
 use super::mapping::Mapping;
 use crate::Vendor;
+use crate::driver::Relaxed;
 use crate::vendor::LazyRuntime;
 
 /// Maps the device memory of the vendor `V` between the processes of one host. It caches nothing.
@@ -62,6 +63,7 @@ unsafe impl<V: Vendor> Mapper for IpcDomain<V> {
             return Err(Error::new(ErrorKind::Unsupported, reason));
         }
         let runtime = self.runtime.get()?;
+        let _relaxed = Relaxed::new(runtime.driver());
         if runtime.driver().allocation_id(memory.base) != Some(memory.id) {
             return Err(Error::new(ErrorKind::Invalid, "the GPU memory to export has been freed"));
         }

@@ -7,7 +7,7 @@ use ucs::memory::{MemoryFlags, MemoryInfo};
 use uct::{Error, ErrorKind, Result, Span};
 
 use super::key::Key;
-use crate::driver::{IpcHandle, released};
+use crate::driver::{IpcHandle, Relaxed, released};
 use crate::runtime::{Context, Runtime};
 
 /// An imported allocation.
@@ -31,6 +31,7 @@ impl Mapping {
         descriptor: Option<BorrowedFd<'_>>,
         device: Option<u32>,
     ) -> Result<Self> {
+        let _relaxed = Relaxed::new(runtime.driver());
         let holder = runtime.ordinal_of(key.gpu);
         let ordinal = device.or(holder).ok_or_else(|| {
             unreachable("the GPU that holds the memory is not visible to this process".into())

@@ -37,7 +37,9 @@ impl Completion {
         if let Some(known) = outcome.get() {
             return Poll::Ready(known.clone());
         }
-        match context.run(|driver| driver.is_done(event)) {
+        let asked = context
+            .ask(|driver| driver.is_done(event).or_else(|_| driver.finish(event).map(|()| true)));
+        match asked {
             Ok(false) => Poll::Pending,
             ended => Poll::Ready(outcome.get_or_init(|| ended.map(drop)).clone()),
         }
@@ -49,7 +51,7 @@ impl Completion {
         if let Some(known) = outcome.get() {
             return known.clone();
         }
-        let ended = context.run(|driver| driver.wait(event));
+        let ended = context.ask(|driver| driver.finish(event));
         outcome.get_or_init(|| ended).clone()
     }
 
@@ -63,7 +65,7 @@ impl Completion {
         self.0.outcome.get().is_some()
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -1,12 +1,11 @@
-//! A device's context, and the guard that makes it current.
+//! A device's context.
 
-use std::marker::PhantomData;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use uct::Result;
 
-use crate::driver::{ContextHandle, Driver, Event, released};
+use crate::driver::{ContextHandle, Driver, Entered, Event, Relaxed, released};
 
 /// A reference to a device's context. All that was made in the context keeps this alive.
 pub struct Context {
@@ -19,6 +18,7 @@ pub struct Context {
 
 impl Context {
     pub(super) fn retain(driver: &'static dyn Driver, ordinal: u32) -> Result<Self> {
+        let _relaxed = Relaxed::new(driver);
         let handle = ucs::signals::blocked(|| driver.retain_context(ordinal))?;
         Ok(Self { driver, ordinal, handle, spare_events: Mutex::default(), allocations: 0.into() })
     }
@@ -34,9 +34,15 @@ impl Context {
     }
 
     /// Makes it current in this thread until the guard is dropped.
-    pub fn enter(&self) -> Result<Guard<'_>> {
-        let previous = self.driver.enter(&self.handle)?;
-        Ok(Guard { context: self, previous, same_thread: PhantomData })
+    pub fn enter(&self) -> Result<Entered<'_>> {
+        Entered::new(self.driver, &self.handle)
+    }
+
+    /// Asks about an event or a stream, even if the context cannot be entered: that failure would say
+    /// nothing about their work.
+    pub(super) fn ask<T>(&self, question: impl FnOnce(&dyn Driver) -> T) -> T {
+        let _guard = self.enter().map_err(|_| Relaxed::new(self.driver));
+        question(self.driver)
     }
 
     /// Makes driver calls in this context.
@@ -47,31 +53,18 @@ impl Context {
 
     /// How many [`super::Buffer`]s exist in it.
     pub fn live_allocations(&self) -> usize {
-        self.allocations.load(Relaxed)
+        self.allocations.load(Ordering::Relaxed)
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
+        let _relaxed = Relaxed::new(self.driver);
         for event in self.spare_events.get_mut() {
             // SAFETY: a spare event has no user, and the list goes with `self`.
             released(unsafe { self.driver.destroy_event(event) });
         }
         // SAFETY: whatever was made in the context held `self`, so it is gone.
         released(unsafe { self.driver.release_context(self.ordinal) });
-    }
-}
-
-/// Keeps a context current, and then restores the caller's device and context, or lack of one.
-#[must_use]
-pub struct Guard<'a> {
-    context: &'a Context,
-    previous: usize,
-    same_thread: PhantomData<*const ()>,
-}
-
-impl Drop for Guard<'_> {
-    fn drop(&mut self) {
-        released(self.context.driver.leave(self.previous));
     }
 }

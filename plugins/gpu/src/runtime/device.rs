@@ -10,7 +10,7 @@ use uct::{Error, ErrorKind, Result};
 
 use super::relays::Relays;
 use super::{Buffer, Completion, Context, Options, Sizes, StreamPool};
-use crate::driver::{Callback, Driver, Event, Properties};
+use crate::driver::{Callback, CaptureStatus, Driver, Event, Properties};
 
 /// A device that is in use.
 pub struct Device {
@@ -88,6 +88,12 @@ impl Device {
     pub fn follow(&self, event: &Event) -> Result<Completion> {
         self.relays.run(|driver, stream| {
             driver.hold(stream, event)?;
+            // No call tells this of an event without invalidating the capture.
+            if driver.capture_status(stream)? == CaptureStatus::Active {
+                let reason = "the event was recorded while a graph is being captured, so its work \
+                              does not run now: follow the stream that launches the graph instead";
+                return Err(Error::new(ErrorKind::Invalid, reason));
+            }
             Completion::record(&self.context, stream)
         })
     }

@@ -15,13 +15,14 @@ use std::sync::{Arc, OnceLock};
 
 pub use buffer::Buffer;
 pub use completion::Completion;
-pub use context::{Context, Guard};
+pub use context::Context;
 pub use device::Device;
 use parking_lot::Mutex;
 pub use pool::{Counts, Lease, StreamPool, Ticket};
 pub(crate) use sizes::Sizes;
 use uct::{Error, ErrorKind, Result};
 
+pub use crate::driver::Entered as Guard;
 use crate::driver::{Driver, Properties};
 
 /// Which devices a [`Runtime`] uses, and how.

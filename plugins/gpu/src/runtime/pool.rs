@@ -224,7 +224,7 @@ impl Lease<'_> {
 
     /// Blocks until all that is in the stream has ended.
     pub fn drain(&self) -> Result<()> {
-        self.context().run(|driver| driver.synchronize(self.stream()))
+        self.context().ask(|driver| driver.drain(self.stream()))
     }
 
     /// Waits for the stream's work, and gives the stream back.

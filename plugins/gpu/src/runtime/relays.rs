@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use uct::Result;
 
 use super::Context;
-use crate::driver::{Driver, Stream, released};
+use crate::driver::{CaptureStatus, Driver, Stream, released};
 
 pub(super) struct Relays {
     context: Arc<Context>,
@@ -30,7 +30,11 @@ impl Relays {
     pub fn run<T>(&self, queue: impl FnOnce(&dyn Driver, &Stream) -> Result<T>) -> Result<T> {
         self.context.run(|driver| {
             let mut kept = self.kept.lock();
-            let idle = kept.iter().position(|stream| driver.is_idle(stream) == Ok(true));
+            // One that has waited for a captured event is part of that capture until it ends.
+            let idle = kept.iter().position(|stream| {
+                driver.capture_status(stream) == Ok(CaptureStatus::None)
+                    && driver.is_idle(stream) == Ok(true)
+            });
             let reused = idle.and_then(|index| kept.remove(index));
             let create = || ucs::signals::blocked(|| driver.create_stream(false));
             let stream = reused.map_or_else(create, Ok)?;
