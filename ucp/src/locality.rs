@@ -32,10 +32,16 @@ impl Witness for Procfs {
         let Ok(file) = open(theirs, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
             return false;
         };
+        // A file of any owner can be given any path in somebody's own mount namespace. So it must
+        // also lie where memfds do, which nobody can mount.
+        let is_users_memfd = || {
+            let (its, ours) = (fstat(&file)?, fstat(memfd_create("ucxide", MemfdFlags::CLOEXEC)?)?);
+            rustix::io::Result::Ok((its.st_dev, its.st_uid) == (ours.st_dev, ours.st_uid))
+        };
         let expected = format!("/memfd:{} (deleted)", name(token));
         read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
             .is_ok_and(|path| path.as_os_str() == &*expected)
-            && fstat(&file).is_ok_and(|stat| stat.st_uid == rustix::process::geteuid().as_raw())
+            && is_users_memfd() == Ok(true)
     }
 }
 

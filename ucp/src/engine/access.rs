@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use uct::{
     Access, Capabilities, ConnectionId, Direction, Domain, Interface, Link, Posted, RemoteAtomic,
     Rights, Token,
@@ -145,12 +146,13 @@ impl Engine {
         let posts = registered.map(Arc::new).and_then(|registrations| {
             let groups =
                 pair_by_owners(local.list.slice(here), remote.list.slice(there), direction);
+            let remote_keys: FxHashMap<u64, &[u8]> = remote.each_key().collect();
             let post = |((own, theirs), pieces)| {
                 let handle = registrations.of(own).map(|registration| registration.handle());
                 let keys = (
                     Some(Arc::clone(&registrations)),
                     handle.ok_or_else(no_key)?,
-                    remote.key(theirs).ok_or_else(no_key)?.to_vec(),
+                    remote_keys.get(&theirs).ok_or_else(no_key)?.to_vec(),
                 );
                 Ok(poster(direction, pieces, Some(keys)))
             };

@@ -136,7 +136,7 @@ impl ByNic {
         let address = word & !7;
         if !word.is_multiple_of(atomic.width as usize)
             || address < region.span.address
-            || address + 8 > region.span.range().end
+            || region.span.range().end - address < 8
         {
             return Err(Error::invalid(format!(
                 "a NIC's atomic at offset {} is not within 8 aligned bytes of the region",

@@ -187,7 +187,7 @@ impl Engine {
             Kind::Retract => self.on_retract(key, word, body.value()?),
             Kind::Fetch => self.on_fetch(key, header, body)?,
             Kind::Staged => shared_staging::on_staged(self, key, header, body)?,
-            Kind::Unstaged => pipeline::free(self, key, word)?,
+            Kind::Unstaged => pipeline::on_unstaged(self, key, word)?,
             Kind::Supplied => {
                 self.on_supplied(IntakeId::from_wire(key, word), body.outcome(header.detail))?
             }

@@ -148,6 +148,7 @@ impl Engine {
             let head = heads::Grant { allocation: 0, address: 0, stamp: 0, access: access as u64 };
             return Ok(remote.append_to(Frame::new(Kind::Grant, region).with(&head)));
         }
+        lanes.leases().map_err(|_| refused())?;
         let lease = exposed
             .lease(self.lease_words.take(&self.resources.memory.domains, size_of::<u64>())?)?;
         if !self

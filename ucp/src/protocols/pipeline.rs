@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::{Engine, PeerKey, Supply};
 use crate::memory::{CopyJob, Slot};
@@ -36,6 +36,8 @@ pub(crate) struct Pipeline {
     filling: VecDeque<(Piece, Option<Result<()>>)>,
     /// The buffers that are filled and not yet free.
     filled: FxHashMap<u64, Slot>,
+    /// Those of them that the peer reads by itself, and gives back. The others a transport is sending.
+    pub(super) lent: FxHashSet<u64>,
     in_use: usize,
     next_number: u64,
 }
@@ -122,21 +124,26 @@ fn filled(engine: &mut Engine, peer: PeerKey, number: u64, slot: Slot, result: R
         // After this report the receiver ignores the intake's other pieces.
         if let Err(error) = outcome.and_then(|()| (piece.hand_on)(engine, &piece)) {
             engine.report_supply(peer, piece.intake, Some(&error));
-            drop(free(engine, peer, piece.number));
+            free(engine, peer, piece.number);
         }
     }
 }
 
-/// Takes a staging buffer back into use.
-pub(crate) fn free(engine: &mut Engine, peer: PeerKey, number: u64) -> Result<()> {
-    let pipeline = &mut engine.peers.open(peer)?.pipeline;
-    let handed_on = pipeline.filling.front().is_none_or(|(piece, _)| number < piece.number);
-    if !handed_on || pipeline.filled.remove(&number).is_none() {
+/// Takes back a staging buffer that the peer has emptied.
+pub(crate) fn on_unstaged(engine: &mut Engine, peer: PeerKey, number: u64) -> Result<()> {
+    if !engine.peers.open(peer)?.pipeline.lent.remove(&number) {
         return Err(Error::violation("it freed a staging buffer that it did not hold"));
     }
-    pipeline.in_use -= 1;
+    free(engine, peer, number);
+    Ok(())
+}
+
+/// Takes a staging buffer that was handed on back into use.
+pub(super) fn free(engine: &mut Engine, peer: PeerKey, number: u64) {
+    let Ok(session) = engine.peers.open(peer) else { return };
+    let pipeline = &mut session.pipeline;
+    pipeline.in_use -= usize::from(pipeline.filled.remove(&number).is_some());
     if !pipeline.supplies.is_empty() {
         engine.defer(move |engine| fill_next(engine, peer));
     }
-    Ok(())
 }

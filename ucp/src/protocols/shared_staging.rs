@@ -49,6 +49,7 @@ fn hand_on(engine: &mut Engine, piece: &Piece) -> Result<()> {
             "a staging buffer cannot be shared with the peer",
         ));
     }
+    engine.peers.open(piece.peer)?.pipeline.lent.insert(piece.number);
     engine.post(
         piece.peer,
         buffer.append_to(Frame::new(Kind::Staged, piece.intake).with(&piece.number)),

@@ -115,7 +115,7 @@ fn serve(engine: &mut Engine, mut supply: Supply, bulk: bool) {
 fn hand_on(engine: &mut Engine, piece: &Piece) -> Result<()> {
     let (peer, number, runs) = (piece.peer, piece.number, Arc::new(piece.runs.clone()));
     // The pipeline keeps the buffer until then, or hands it to the connection's remnant.
-    let then = Then::call(move |engine, _| drop(pipeline::free(engine, peer, number)));
+    let then = Then::call(move |engine, _| pipeline::free(engine, peer, number));
     engine.enqueue(peer, Outgoing::data(piece.intake, runs, 0..piece.runs.len(), true, then));
     Ok(())
 }

@@ -5,7 +5,7 @@ mod wire;
 
 use ucxide::{Access, Address, ErrorKind, Tags};
 use ucxide_tests::model::dice::Dice;
-use ucxide_tests::{Job, Rank};
+use ucxide_tests::{Job, Rank, machine};
 
 use self::wire::{Claims, Evidence, Frame, Rogue, kind, memory, words};
 use crate::fixture::*;
@@ -184,7 +184,7 @@ fn a_peer_cannot_have_the_worker_write_its_own_memory_by_any_protocol() {
 }
 
 #[test]
-fn a_get_reads_its_region_and_nothing_beside_it() {
+fn a_remote_peer_gets_a_regions_bytes_but_no_others_and_not_its_address() {
     job().sides(serve, |rank| {
         let (victim, length) = (Victim::new(rank), LENGTH as u64);
         victim.visit(&claims(Evidence::None, &[]), |rogue, _| {
@@ -197,33 +197,52 @@ fn a_get_reads_its_region_and_nothing_beside_it() {
                 let refusal = answer(offset, length);
                 assert!(refusal.kind == kind::ANSWER && refusal.detail != 0, "{refusal:?}");
             }
+            rogue.send(&Frame::new(kind::RESOLVE, victim.region, &[]));
+            let grant = rogue.settle().remove(0);
+            assert!(grant.detail != 0 && grant.body.is_empty(), "{grant:?}");
         });
     });
 }
 
+/// A frame that names private bytes, or else one of any kind, and perhaps with a word changed.
+fn hostile_frame(dice: &mut Dice, victim: &Victim<'_>, offer: u64) -> Frame {
+    let length = dice.pick(&[8, 64, LENGTH as u64]);
+    // The worker's first name for a receive is that of its first send.
+    let values = [0, 1, 8, length, offer, victim.private, victim.region, !0];
+    let private = memory(dice.below(256) as u32, victim.private, length);
+    let mut frame = match dice.below(6) {
+        0 => Frame::new(kind::ANNOUNCE, INBOUND, &[&words(&[5, 0]), &private]),
+        1 => Frame::new(kind::FETCH, offer, &[&words(&[1, 0, length, !0]), &private]),
+        2 => Frame::new(kind::STAGED, offer, &[&words(&[0]), &private]),
+        3 => Frame::new(kind::GET, 1, &[&words(&[victim.region, victim.private, length])]),
+        _ => {
+            let body: Vec<u64> = (0..dice.below(6)).map(|_| dice.pick(&values)).collect();
+            let kind = kind::BYE + 1 + dice.below((kind::LAST - kind::BYE).into()) as u8;
+            Frame {
+                extra: dice.pick(&[0, 8, 24]),
+                ..Frame::new(kind, dice.pick(&values), &[&words(&body)])
+            }
+        }
+    };
+    if frame.kind == kind::FETCH || dice.one_in(3) {
+        frame.detail = dice.below(10) as u8;
+    }
+    if frame.body.len() >= 8 && dice.one_in(3) {
+        let at = 4 * dice.below(frame.body.len() / 4 - 1);
+        frame.body[at..at + 8].copy_from_slice(&dice.pick(&values).to_le_bytes());
+    }
+    frame
+}
+
 #[test]
-fn no_frame_of_any_kind_reaches_private_bytes() {
+fn no_frames_of_any_kinds_reach_private_bytes() {
     job().sides(serve, |rank| {
         let (victim, mut dice) = (Victim::new(rank), Dice(1));
-        for claims in victim.false_claims().iter().cycle().take(600) {
+        for claims in victim.false_claims().iter().cycle().take(machine::count(450)) {
             victim.visit(claims, |rogue, offer| {
-                let length = LENGTH as u64;
-                // The worker's first name for a receive is that of its first send.
-                let values = [0, 0, 1, 8, 64, length, offer, victim.private, victim.region, !0];
                 for _ in 0..4 {
-                    let mut body = Vec::new();
-                    (0..dice.below(6)).for_each(|_| body.extend(words(&[dice.pick(&values)])));
-                    if dice.below(2) == 0 {
-                        let traits = dice.below(256) as u32;
-                        body.extend(memory(traits, victim.private, dice.pick(&[8, 64, length])));
-                    }
-                    rogue.send(&Frame {
-                        kind: kind::BYE + 1 + dice.below((kind::LAST - kind::BYE).into()) as u8,
-                        detail: dice.pick(&[0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7]),
-                        extra: dice.pick(&[0, 0, 8, 24]),
-                        word: dice.pick(&values),
-                        body,
-                    });
+                    rogue.send(&hostile_frame(&mut dice, &victim, offer));
+                    rogue.settle();
                 }
             });
         }

@@ -21,10 +21,12 @@ pub mod kind {
     pub const ANNOUNCE_RUN: u8 = 10;
     pub const FETCH: u8 = 12;
     pub const DATA: u8 = 13;
+    pub const STAGED: u8 = 14;
     pub const SUPPLIED: u8 = 16;
     pub const ECHO: u8 = 19;
     pub const ANSWER: u8 = 20;
     pub const GET: u8 = 23;
+    pub const RESOLVE: u8 = 25;
     pub const LAST: u8 = 28;
 }
 
@@ -77,6 +79,8 @@ pub struct Claims {
 
 pub struct Rogue {
     socket: TcpStream,
+    /// Whether the worker has given up on it.
+    is_cut_off: bool,
     /// All that it has written and read.
     pub said: Vec<u8>,
     pub heard: Vec<u8>,
@@ -91,7 +95,13 @@ impl Rogue {
         let socket = TcpStream::connect(door).unwrap();
         socket.set_read_timeout(Some(patience())).unwrap();
         socket.set_nodelay(true).unwrap();
-        let mut rogue = Self { socket, said: Vec::new(), heard: Vec::new(), welcome: Vec::new() };
+        let mut rogue = Self {
+            socket,
+            is_cut_off: false,
+            said: Vec::new(),
+            heard: Vec::new(),
+            welcome: Vec::new(),
+        };
         rogue.write(&opening);
         rogue.read(12)?;
 
@@ -157,11 +167,11 @@ impl Rogue {
         // An answer can overtake the work that the frames before it have left.
         for cookie in [u64::MAX - 1, u64::MAX] {
             self.send(&Frame::new(kind::ECHO, cookie, &[]));
-            loop {
+            while !self.is_cut_off {
                 match self.receive() {
                     Some(frame) if (frame.kind, frame.word) == (kind::ANSWER, cookie) => break,
                     Some(frame) if frame.kind != kind::BYE => frames.push(frame),
-                    _ => return frames,
+                    _ => self.is_cut_off = true,
                 }
             }
         }
