@@ -2,6 +2,7 @@
 
 use ucxide::{Endpoint, ErrorKind, Listener, Tags, Worker};
 use ucxide_tests::Job;
+use ucxide_tests::usage::Usage;
 
 use crate::fixture::*;
 
@@ -98,5 +99,43 @@ fn the_id_of_a_peer_that_has_gone_leads_to_what_it_left() {
         leave(&visit(&client, &server.listen("127.0.0.1:0").unwrap(), b"old"));
         assert_eq!(take_one_of_each(&server.endpoint(client.id())), [b"old"; 3]);
         assert_eq!(server.endpoint(client.id()).recv(2, &mut [0; 3]).unwrap().len(), 3);
+    });
+}
+
+#[test]
+fn connecting_to_a_peer_that_has_been_and_gone_unseen_gives_what_it_sent_and_then_connects_anew() {
+    Job::new(1).unconnected().run(|rank| {
+        let (late, early) = (rank.worker(), rank.context().worker().unwrap());
+        let endpoint = early.connect(&late.address()).unwrap();
+        endpoint.write(b"old").and_then(|()| endpoint.send(1, b"old")).unwrap();
+        endpoint.send_active(1, b"old", &[]).and_then(|()| endpoint.send(2, b"old")).unwrap();
+        endpoint.close().unwrap();
+        let address = early.address();
+        // This waits for the other side's goodbye.
+        drop((endpoint, early));
+
+        let first = late.connect(&address).unwrap();
+        assert_eq!(take_one_of_each(&first), [b"old"; 3]);
+        assert_eq!(first.read(&mut [0; 3]).unwrap(), 0);
+        let second = late.connect(&address).and_then(|it| it.recv(2, &mut [0; 3]));
+        fails(second, ErrorKind::Unreachable);
+    });
+}
+
+#[test]
+fn bytes_that_no_endpoint_can_read_any_more_are_freed() {
+    Job::new(1).once().unconnected().set("UCX_RNDV_THRESH", "inf").run(|rank| {
+        let (server, client) = (rank.worker(), rank.context().worker().unwrap());
+        let (listener, bytes) = (server.listen("127.0.0.1:0").unwrap(), vec![1; 1 << 18]);
+        let heap_after_visits = |visits| {
+            for _ in 0..visits {
+                let to_server = client.connect_to(listener.local_addr()).unwrap();
+                to_server.write(&bytes).unwrap();
+                leave(&[to_server, listener.accept().unwrap()]);
+            }
+            Usage::now().heap_kib
+        };
+        let (before, after) = (heap_after_visits(4), heap_after_visits(20));
+        assert!(after < before + 2048, "the heap went from {before} to {after} KiB");
     });
 }

@@ -16,7 +16,8 @@ use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
 /// # Errors
 /// An access writes no byte if it leaves its region ([`OutOfBounds`](crate::ErrorKind::OutOfBounds)),
 /// lacks the right ([`Forbidden`](crate::ErrorKind::Forbidden)), or names a region that has gone
-/// ([`DeadKey`](crate::ErrorKind::DeadKey)).
+/// ([`DeadKey`](crate::ErrorKind::DeadKey)). Over RDMA, one that is under way when its region goes
+/// fails in that way too, and part of it may have been done.
 impl Endpoint {
     /// Writes `data` to `target`, and waits until the bytes are there.
     #[inline]

@@ -78,7 +78,8 @@ impl Worker {
     ///
     /// It returns at once and connects meanwhile, by the best transport that works. If none does,
     /// operations fail with the reason for each; [`Endpoint::flush`] waits to find out. Only one side
-    /// needs to connect, and if both do they share one connection.
+    /// needs to connect, and if both do they share one connection. That holds even if the peer has
+    /// connected, sent and left before this call: it then gives that ended endpoint, with the messages.
     pub fn connect(&self, address: &Address) -> Result<Endpoint> {
         let peer = self.0.lock()?.connect(address)?;
         Ok(Endpoint::draining(&self.0, peer))

@@ -128,7 +128,9 @@ impl Engine {
 
     /// The peer at `address`, which is dialled unless it is known already.
     pub fn connect(&mut self, address: &Address) -> Result<PeerRef> {
-        if let Some(key) = self.peers.find(address.worker) {
+        // A peer that connects too may have come and gone already, and this is the endpoint that it used.
+        if let Some(key) = self.peers.find(address.worker).or(self.leftovers.unseen(address.worker))
+        {
             return Ok(self.endpoint_at(key, address.worker));
         }
         let domains = &self.resources.memory.domains;
@@ -162,23 +164,6 @@ impl Engine {
         self.finish_call();
         self.peers.live(&handle)?;
         Ok(handle)
-    }
-
-    /// The endpoint to a peer that is connected. For one that is not any more, it leads to what that
-    /// has left unreceived.
-    pub fn endpoint_to(&self, id: WorkerId) -> PeerRef {
-        let left_messages = || {
-            let mut queued = self.tagged.messages().chain(self.active.messages());
-            queued.find(|arrival| arrival.sender == id).map(|arrival| arrival.origin)
-        };
-        let key = self.peers.find(id).or_else(|| Some(self.streams.left_by(id)?.key));
-        self.endpoint_at(key.or_else(left_messages).unwrap_or_default(), id)
-    }
-
-    /// The endpoint of one connection to the worker `id`, which may have ended.
-    pub fn endpoint_at(&self, key: PeerKey, id: WorkerId) -> PeerRef {
-        let known = self.peers.handle(key).or_else(|| self.streams.endpoint(key));
-        known.cloned().unwrap_or_else(|| PeerRef::gone(key, id))
     }
 
     fn dialling(&mut self, key: PeerKey) -> Option<&mut Dial> {
@@ -363,7 +348,7 @@ impl Engine {
                     self.lose_peer(
                         peer,
                         Error::new(
-                            ErrorKind::Closed,
+                            ErrorKind::PeerLost,
                             format!("worker {} has connected anew", dialler.worker),
                         ),
                     );
@@ -421,7 +406,7 @@ impl Engine {
             None => self.peers.insert(theirs.worker, State::Open(session)),
         };
         self.ports.assign(route, Holder::Peer(key));
-        self.streams.supersede(theirs.worker);
+        self.supersede(theirs.worker);
         if let Some(welcome) = welcome {
             self.post(key, welcome);
         }

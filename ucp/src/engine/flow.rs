@@ -110,6 +110,11 @@ impl Flow {
         plain
     }
 
+    /// The eager credit and the announcements' weight of all that waits for a receive, added up.
+    pub(super) fn unreceived(&self) -> usize {
+        self.window - self.granted - self.freed + self.announced
+    }
+
     pub(super) fn admit_announcement(&mut self, weight: usize) -> Result<()> {
         if self.announced >= self.max_announcements {
             return Err(Error::violation("it announced more than UCX_MAX_ANNOUNCEMENTS allows"));

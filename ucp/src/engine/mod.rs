@@ -19,6 +19,7 @@ mod dispatch;
 mod flow;
 mod grants;
 mod intake;
+mod leftovers;
 mod limits;
 mod listeners;
 mod loans;
@@ -95,6 +96,7 @@ pub(crate) struct Engine {
     spare_arrival: Option<Box<Arrival>>,
     streams: streams::Streams,
     sequences: sequence::Sequences,
+    leftovers: leftovers::Leftovers,
 
     selector: Selector,
     staging: Pool,
@@ -136,6 +138,7 @@ impl Engine {
             spare_arrival: None,
             streams: Default::default(),
             sequences: Default::default(),
+            leftovers: Default::default(),
             selector: Selector::default(),
             staging: Pool::default(),
             lease_words: Pool::default(),

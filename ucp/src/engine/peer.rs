@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -52,14 +53,16 @@ impl From<PeerKey> for Origin {
 pub(crate) struct PeerRef {
     pub key: PeerKey,
     pub id: WorkerId,
-    outcome: Arc<Outcome>,
+    common: Arc<Common>,
 }
 
+/// What the clones of a handle share.
 #[derive(Debug, Default)]
-struct Outcome {
+struct Common {
     fate: OnceLock<Fate>,
     /// What every read of the stream gives, once bytes of it have been lost.
     read_error: OnceLock<Error>,
+    was_given_out: AtomicBool,
 }
 
 /// How a peer ended.
@@ -74,28 +77,38 @@ pub(crate) struct Fate {
 impl PeerRef {
     /// A handle on a connection that has ended or never was, of which no more is known.
     pub fn gone(key: PeerKey, id: WorkerId) -> Self {
-        Self { key, id, outcome: Arc::default() }
+        Self { key, id, common: Arc::default() }
     }
 
     pub fn fate(&self) -> Option<&Fate> {
-        self.outcome.fate.get()
+        self.common.fate.get()
     }
 
     pub(super) fn seal(&self, fate: Fate) {
-        self.outcome.fate.get_or_init(|| fate);
+        self.common.fate.get_or_init(|| fate);
     }
 
-    /// Whether it has a clone.
-    pub(super) fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.outcome) > 1
+    /// A clone for the application.
+    pub(super) fn give_out(&self) -> Self {
+        self.common.was_given_out.store(true, Relaxed);
+        self.clone()
+    }
+
+    pub(super) fn was_given_out(&self) -> bool {
+        self.common.was_given_out.load(Relaxed)
+    }
+
+    /// How many there are, this one included.
+    pub(super) fn clones(&self) -> usize {
+        Arc::strong_count(&self.common)
     }
 
     pub(super) fn read_error(&self) -> Option<&Error> {
-        self.outcome.read_error.get()
+        self.common.read_error.get()
     }
 
     pub(super) fn set_read_error(&self, error: Error) {
-        self.outcome.read_error.get_or_init(|| error);
+        self.common.read_error.get_or_init(|| error);
     }
 
     /// How a read ends for which no more bytes can come. As with a socket, one that need not fill
@@ -254,7 +267,7 @@ pub(crate) struct Peers {
 impl Peers {
     pub(super) fn insert(&mut self, id: WorkerId, state: State) -> PeerKey {
         let key = self.peers.insert_with_key(|key| Peer {
-            handle: PeerRef { key, id, outcome: Arc::default() },
+            handle: PeerRef { key, id, common: Arc::default() },
             order: Order::default(),
             state,
         });

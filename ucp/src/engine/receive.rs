@@ -319,14 +319,15 @@ impl Engine {
 
     /// Accounts for a message that no longer waits for a receive.
     pub(super) fn left_queue(&mut self, arrival: &Arrival) {
-        if let Body::Eager { channel, bytes, .. } = &arrival.body {
-            self.matched_eager(
-                self.peers.twin(arrival.origin),
-                channel.charge(bytes.len()),
-                arrival.cookie(),
-            );
-        } else if let Some(session) = self.peers.session(self.peers.twin(arrival.origin)) {
-            session.flow.free_announcement(arrival.body.weight());
+        let key = self.peers.twin(arrival.origin);
+        let eager_charge = match &arrival.body {
+            Body::Eager { channel, bytes, .. } => Some(channel.charge(bytes.len())),
+            _ => None,
+        };
+        match (self.peers.session(key), eager_charge) {
+            (Some(_), Some(charge)) => self.matched_eager(key, charge, arrival.cookie()),
+            (Some(session), None) => session.flow.free_announcement(arrival.body.weight()),
+            (None, charge) => self.leftovers.release(key, charge.unwrap_or(arrival.body.weight())),
         }
     }
 

@@ -151,7 +151,9 @@ impl Engine {
     #[cold]
     fn drop_followers(&mut self, origin: PeerKey, queue: Queue, tags: Tags) {
         if self.sequences.dropped.replace((origin, queue, tags)) != Some((origin, queue, tags)) {
-            self.matcher(queue).drop_messages(filter(tags, Some(origin)));
+            for follower in self.matcher(queue).take_messages(filter(tags, Some(origin))) {
+                self.left_queue(&follower);
+            }
         }
     }
 }

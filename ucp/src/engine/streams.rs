@@ -15,17 +15,11 @@ use crate::matching::{Line, Ticket};
 use crate::memory::{Gate, Layout};
 use crate::protocols::ProtocolId;
 use crate::wire::{Frame, Kind};
-use crate::{Error, ErrorKind, Result, WorkerId};
+use crate::{Error, ErrorKind, Result};
 
 /// The incoming streams that are in use or have unread bytes.
 #[derive(Default)]
-pub(super) struct Streams {
-    by_endpoint: FxHashMap<PeerKey, Stream>,
-    /// Those with unread bytes whose connections have ended: by peer if that was its latest one, and
-    /// else in a list. The latter can be read only through handles that exist already.
-    left_by: FxHashMap<WorkerId, PeerKey>,
-    superseded: Vec<PeerKey>,
-}
+pub(super) struct Streams(FxHashMap<PeerKey, Stream>);
 
 struct Stream {
     endpoint: PeerRef,
@@ -40,7 +34,7 @@ struct Stream {
 
 impl Streams {
     fn of(&mut self, endpoint: &PeerRef) -> &mut Stream {
-        self.by_endpoint.entry(endpoint.key).or_insert_with(|| Stream {
+        self.0.entry(endpoint.key).or_insert_with(|| Stream {
             endpoint: endpoint.clone(),
             arrivals: VecDeque::new(),
             consumed: 0,
@@ -49,26 +43,9 @@ impl Streams {
         })
     }
 
-    pub fn endpoint(&self, key: PeerKey) -> Option<&PeerRef> {
-        self.by_endpoint.get(&key).map(|stream| &stream.endpoint)
-    }
-
-    /// The endpoint of a peer's latest connection, if that has ended and left bytes unread.
-    pub fn left_by(&self, peer: WorkerId) -> Option<&PeerRef> {
-        self.endpoint(*self.left_by.get(&peer)?)
-    }
-
-    /// Notes that a peer has connected again, and frees the bytes that nobody can read any more.
-    pub fn supersede(&mut self, peer: WorkerId) {
-        let Some(key) = self.left_by.remove(&peer) else { return };
-        self.superseded.push(key);
-        self.superseded.retain(|key| {
-            let is_held = self.by_endpoint.get(key).is_some_and(|it| it.endpoint.is_shared());
-            if !is_held {
-                self.by_endpoint.remove(key);
-            }
-            is_held
-        });
+    /// Whether a read waits at an endpoint's stream, if it has one.
+    pub fn has_readers(&self, key: PeerKey) -> Option<bool> {
+        self.0.get(&key).map(|stream| !stream.readers.is_empty())
     }
 }
 
@@ -143,7 +120,7 @@ impl Engine {
 
     /// Gives the readers what has arrived, and ends those for whom nothing more can come.
     pub(super) fn feed_readers(&mut self, key: PeerKey) {
-        let Some(mut stream) = self.streams.by_endpoint.remove(&key) else { return };
+        let Some(mut stream) = self.streams.0.remove(&key) else { return };
         let is_connected = self.peers.get(key).is_some();
         loop {
             if let Some(error) = stream.reset.take_if(|_| stream.arrivals.is_empty()) {
@@ -158,19 +135,8 @@ impl Engine {
                 break;
             }
         }
-        let peer = stream.endpoint.id;
         if is_connected || !stream.arrivals.is_empty() {
-            self.streams.by_endpoint.insert(key, stream);
-        } else if self.streams.left_by.get(&peer) == Some(&key) {
-            self.streams.left_by.remove(&peer);
-        }
-    }
-
-    /// Fails the readers that an ended connection cannot serve, and keeps its unread bytes.
-    pub(super) fn end_stream(&mut self, endpoint: &PeerRef) {
-        self.feed_readers(endpoint.key);
-        if self.streams.endpoint(endpoint.key).is_some() {
-            self.streams.left_by.insert(endpoint.id, endpoint.key);
+            self.streams.0.insert(key, stream);
         }
     }
 
@@ -239,7 +205,7 @@ impl Engine {
 
     /// Cancels a read. One that has bytes already ends with those, so that none is lost.
     pub(super) fn stop_reading(&mut self, key: PeerKey, ticket: Ticket, op: OpId) {
-        let Some(stream) = self.streams.by_endpoint.get_mut(&key) else { return };
+        let Some(stream) = self.streams.0.get_mut(&key) else { return };
         stream.readers.remove(ticket);
         let result = if self.ops[op].report.length == 0 { Err(cancelled()) } else { Ok(()) };
         let endpoint = stream.endpoint.clone();
@@ -250,8 +216,15 @@ impl Engine {
 
     /// Drops what nobody has read, and gives its senders `error`.
     pub(super) fn discard_streams(&mut self, error: &Error) {
-        for (_, mut stream) in std::mem::take(&mut self.streams).by_endpoint {
+        for (_, mut stream) in std::mem::take(&mut self.streams).0 {
             self.discard_arrivals(&mut stream, error);
+        }
+    }
+
+    /// Drops what is unread of the stream of a connection that has ended.
+    pub(super) fn discard_stream(&mut self, key: PeerKey) {
+        for arrival in self.streams.0.remove(&key).into_iter().flat_map(|stream| stream.arrivals) {
+            self.left_queue(&arrival);
         }
     }
 

@@ -186,7 +186,11 @@ impl Engine {
         let mut flushes: Vec<OpId> = flushes.collect();
         failed.extend(self.tagged.withdraw_naming(key.into()));
         failed.extend(self.active.withdraw_naming(key.into()));
-        self.end_stream(&handle);
+        // What a worker sends itself is charged to the connection's other end, and is not tracked.
+        if let (State::Open(session), false) = (&state, handle.id == self.id()) {
+            self.leftovers.insert(&handle, session.flow.unreceived());
+        }
+        self.feed_readers(key);
         match state {
             State::Dialling(dial) => {
                 dial.greeting.into_iter().for_each(|greeting| self.hang_up(greeting))

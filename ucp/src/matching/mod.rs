@@ -215,22 +215,15 @@ impl<R: Copy, M: Labelled> Matcher<R, M> {
         self.unexpected.remove(ticket).map(|message| message.0)
     }
 
-    /// Drops every message that `filter` accepts.
-    pub fn drop_messages(&mut self, filter: Filter) {
+    /// Takes every message that `filter` accepts.
+    pub fn take_messages(&mut self, filter: Filter) -> Vec<M> {
         if filter.exact_tag().is_some() {
-            while self.take_message(filter).is_some() {}
-            return;
+            return std::iter::from_fn(|| self.take_message(filter)).collect();
         }
         let accepted =
             self.unexpected.iter().filter(|(_, it)| filter.accepts(it.0.tag(), it.0.origin()));
-        for ticket in accepted.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
-            self.unexpected.remove(ticket);
-        }
-    }
-
-    /// The queued messages, oldest first.
-    pub fn messages(&self) -> impl Iterator<Item = &M> {
-        self.unexpected.iter().map(|(_, message)| &message.0)
+        let tickets: Vec<Ticket> = accepted.map(|(ticket, _)| ticket).collect();
+        tickets.into_iter().filter_map(|ticket| Some(self.unexpected.remove(ticket)?.0)).collect()
     }
 
     /// Takes the message with this label and name.

@@ -26,7 +26,8 @@ pub trait Interface: Send + 'static {
 
     /// As [`Interface::address`], for a program that listens on `ip` alone. From this call on the
     /// interface listens on that address of the host, and the result names no other. The unspecified
-    /// address never comes here. An empty result says that the settings rule out `ip`.
+    /// address never comes here. If the settings rule out `ip`, it is as [`Interface::address`], except
+    /// that for a loopback address the result is then empty.
     ///
     /// A transport that listens on IP addresses must implement this.
     fn address_at(&self, _ip: IpAddr) -> Vec<u8> {

@@ -39,7 +39,8 @@ impl Listeners {
         self.everywhere.clone().ok_or_else(nowhere)
     }
 
-    /// The same for `ip` alone. There is no route if the settings rule it out.
+    /// The same for `ip` alone. Settings that rule it out say that side channels go by other devices,
+    /// but they never take one that was asked for on loopback further.
     pub fn at(
         &mut self,
         ip: IpAddr,
@@ -50,7 +51,9 @@ impl Listeners {
         // The loopback device has all of 127.0.0.0/8, though it lists one address.
         let covers = |own: IpAddr| own == ip || own.is_loopback() && ip.is_loopback();
         if !allowed(options)?.into_iter().any(covers) {
-            return Ok(Vec::new());
+            let is_own = |found: Vec<if_addrs::Interface>| found.iter().any(|it| it.ip() == ip);
+            let elsewhere = !ip.is_loopback() && if_addrs::get_if_addrs().is_ok_and(is_own);
+            return if elsewhere { self.everywhere(options, serve) } else { Ok(Vec::new()) };
         }
         Ok(vec![self.listen(ip, options, serve).ok_or_else(nowhere)?])
     }
