@@ -58,7 +58,7 @@ pub fn install(workspace: &Workspace, profile: &str, prefix: &Path) -> Result<()
     }
 
     let documents = prefix.join(DOCUMENTS);
-    for file in ["README.md", "CONTRIBUTING.md", "LICENSE-APACHE", "LICENSE-MIT"] {
+    for file in ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE-APACHE", "LICENSE-MIT"] {
         copy(&workspace.root.join(file), &documents.join(file), DATA_MODE)?;
     }
     for page in fs::read_dir(workspace.root.join("docs"))? {
