@@ -1,4 +1,4 @@
-//! Turning a cache or the gather kernel off changes no result.
+//! Turning a cache, the gather kernel or shared memory off changes no result.
 
 use ucxide::Memory;
 use ucxide_tests::Rank;
@@ -8,7 +8,7 @@ use ucxide_tests::machine::gpu;
 use ucxide_tests::model::Game;
 
 use crate::lists::hand_over_a_cache;
-use crate::{LONG, over_shm};
+use crate::{LONG, over_shm, pair};
 
 /// `GPU` in `setting` stands for the vendor.
 fn without(setting: &str, check: impl Fn(&Rank)) {
@@ -63,4 +63,13 @@ fn host_buffers_are_staged_without_the_registration_cache() {
 #[ignore = "needs a GPU driver: run cargo xtask test"]
 fn lists_move_without_the_gather_kernel() {
     without("UCX_GPU_COPY_KERNEL", |rank| hand_over_a_cache(rank, [gpu(); 2]));
+}
+
+#[test]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
+fn peers_on_one_host_that_talk_by_tcp_still_use_ipc() {
+    pair(true).over("tcp").run(|rank| {
+        let protocol = carry(rank, 0, 1, &mut zeros(rank, gpu(), LONG));
+        assert!(protocol.starts_with("mapped"), "{protocol}");
+    });
 }
