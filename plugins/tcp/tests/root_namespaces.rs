@@ -65,7 +65,11 @@ impl Host {
     /// A worker on `devices`. Each host's first worker gets the same port.
     fn worker(&self, devices: &str) -> Worker {
         self.enter();
-        Worker::open(&[("NET_DEVICES", devices), ("TCP_PORT_RANGE", "7000-7009")]).unwrap()
+        let values = [("NET_DEVICES", devices), ("TCP_PORT_RANGE", "7000-7009")];
+        let worker = Worker::open(&values).unwrap();
+        // It listens from now on, though nobody may ever dial it on purpose.
+        worker.interface.address();
+        worker
     }
 }
 

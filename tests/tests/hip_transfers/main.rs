@@ -3,4 +3,5 @@
 mod allocated;
 mod default_stream;
 mod foreign;
+mod losses;
 mod mixed;

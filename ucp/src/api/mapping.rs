@@ -8,7 +8,7 @@ use crate::{RemoteKey, Result};
 
 /// A peer's [`Region`](crate::Region), for this side's own loads and stores or those of its kernels.
 ///
-/// Its addresses stay mapped until it is dropped, even if the peer dies. They are the *region's*
+/// If the peer is another process, its addresses stay mapped until it is dropped, even if that dies. They are the *region's*
 /// only while the peer keeps the region and the endpoint stays open: nothing checks the key at an
 /// access, and the peer may then reuse the memory. So whoever follows the pointer must know that
 /// both hold, keep to the key's rights, and make no reference to bytes that others may write.

@@ -29,6 +29,7 @@ mod one_sided;
 mod ops;
 mod order;
 mod outbox;
+mod parked;
 mod payload;
 mod peer;
 mod pickup;

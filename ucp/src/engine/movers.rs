@@ -52,6 +52,7 @@ impl Engine {
         let followed = self.follow(&layout, gate)?;
         let op = self.ops.insert(layout);
         if let Some(port) = followed {
+            self.ops[op].gate_is_named = gate.is_some();
             self.gate(op, port, resume);
         }
         Ok(op)

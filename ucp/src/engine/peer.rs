@@ -20,6 +20,7 @@ use super::loans::Loans;
 use super::offer::{Offer, OfferKey};
 use super::order::Order;
 use super::outbox::Outbox;
+use super::parked::Parked;
 use super::pickup::Pickup;
 use super::ports::Route;
 use super::sharing::{Exports, Imports};
@@ -170,6 +171,7 @@ pub(crate) struct Session {
     pub(super) offers: SlotMap<OfferKey, Offer>,
     pub(super) intakes: SlotMap<IntakeKey, Intake>,
     pub(super) pickups: VecDeque<Pickup>,
+    pub(super) parked: Parked,
     pub pipeline: Pipeline,
     pub(super) exports: Exports,
     pub(super) imports: Imports,
@@ -208,6 +210,7 @@ impl Session {
             offers: SlotMap::default(),
             intakes: SlotMap::default(),
             pickups: VecDeque::new(),
+            parked: Parked::default(),
             pipeline: Pipeline::default(),
             exports: Exports::default(),
             imports: Imports::default(),

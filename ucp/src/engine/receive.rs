@@ -125,6 +125,7 @@ impl Engine {
 
     pub(super) fn resume_receive(&mut self, op: OpId) {
         if let Some(arrival) = self.ops[op].arrival.take() {
+            self.unpark(self.peers.twin(arrival.origin), op);
             self.deliver(op, *arrival);
         }
     }
@@ -372,6 +373,13 @@ impl Engine {
     pub(super) fn deliver(&mut self, op: OpId, arrival: Arrival) {
         let (receive, report) = (&mut self.ops[op], arrival.report());
         (receive.stage, receive.report) = (Stage::Moving, report);
+        if receive.gated && arrival.offer().is_some() {
+            match self.peers.session(self.peers.twin(arrival.origin)) {
+                Some(session) => session.parked.add_receive(op),
+                // The message is lost, so there is nothing to wait for.
+                None => receive.gated = false,
+            }
+        }
         if receive.gated || receive.claims {
             receive.arrival = Some(Box::new(arrival));
             if receive.claims {

@@ -82,8 +82,8 @@ impl Engine {
         let (receive, origin) = (&self.ops[op], arrival.origin);
         if receive.claims {
             self.on_claimed(queue, receive.tags, arrival);
-        } else if receive.gated {
-            // The application's GPU work, for which it waits, could in turn wait for a later receive.
+        } else if receive.gated && receive.gate_is_named {
+            // The work that it was told to wait for could in turn wait for a later receive.
             self.watch_for_loss(op, arrival);
         } else if arrival.offer().is_some() {
             self.join_sequence(op, (origin, Sequence::Messages(queue, arrival.tag)), None);

@@ -39,24 +39,28 @@ impl Engine {
     }
 
     /// Holds a peer's access back until the application's queued copies of the region have run. It
-    /// has an error if that cannot be done.
+    /// keeps `payload` bytes meanwhile, and has an error if that cannot be done.
     fn follow_queued_copies(
         &mut self,
         key: PeerKey,
         op: OpId,
+        payload: usize,
         resume: impl FnOnce(&mut Self, OpId) + Send + 'static,
     ) {
         let layout = self.ops[op].layout;
         if layout.is_host() {
             return;
         }
-        let room = self.peers.open(key).and_then(|session| session.flow.check_serving());
+        let room = self.peers.open(key).and_then(|session| session.parked.check_room());
         match room.and_then(|()| self.follow(&layout, None)) {
             Ok(None) => {}
             Ok(Some(port)) => {
-                self.peers.session(key).into_iter().for_each(|session| session.flow.serving += 1);
+                self.peers
+                    .session(key)
+                    .into_iter()
+                    .for_each(|it| it.parked.add_access(op, payload));
                 self.gate(op, port, move |engine, op| {
-                    engine.peers.session(key).into_iter().for_each(|it| it.flow.serving -= 1);
+                    engine.unpark(key, op);
                     resume(engine, op);
                 });
             }
@@ -82,19 +86,19 @@ impl Engine {
                 engine.post(key, Frame::answer(cookie, &result.map(|()| 0)));
             }
         });
-        self.follow_queued_copies(key, op, Self::resume_receive);
-        if cookie.is_some() || self.ops[op].error.is_some() {
-            return Ok(op);
+        if cookie.is_none() && self.ops[op].error.is_none() {
+            let flow = &mut self.peers.open(key)?.flow;
+            if let Err(error) = flow.check_serving() {
+                self.ops.blame(op, error);
+                return Ok(op);
+            }
+            flow.serving += 1;
+            self.ops.then(op, move |engine, _| {
+                engine.peers.session(key).into_iter().for_each(|it| it.flow.serving -= 1);
+            });
         }
-        let flow = &mut self.peers.open(key)?.flow;
-        if let Err(error) = flow.check_serving() {
-            self.ops.blame(op, error);
-            return Ok(op);
-        }
-        flow.serving += 1;
-        self.ops.then(op, move |engine, _| {
-            engine.peers.session(key).into_iter().for_each(|session| session.flow.serving -= 1);
-        });
+        let payload = if cookie.is_some() { length } else { 0 };
+        self.follow_queued_copies(key, op, payload, Self::resume_receive);
         Ok(op)
     }
 
@@ -105,7 +109,7 @@ impl Engine {
                 engine.post(key, Frame::answer(cookie, &Err(error)));
             }
         });
-        self.follow_queued_copies(key, op, move |engine, op| engine.reply(key, op, cookie));
+        self.follow_queued_copies(key, op, 0, move |engine, op| engine.reply(key, op, cookie));
         if !self.ops[op].gated {
             self.reply(key, op, cookie);
         }

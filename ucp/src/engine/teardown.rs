@@ -223,6 +223,10 @@ impl Engine {
             .chain(session.assembly.and_then(|assembly| assembly.op()))
             .chain(session.pickups.iter().map(|pickup| pickup.op))
             .collect();
+        for op in session.parked.into_ops() {
+            (self.ops[op].arrival, self.ops[op].gated) = (None, false);
+            failed.push(op);
+        }
         let offers = session.offers.values().map(|offer| (offer.op, offer.lent));
         let mut lent = Vec::new();
         for (op, is_lent) in

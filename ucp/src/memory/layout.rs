@@ -151,9 +151,11 @@ impl Layout {
             Shape::Buffer(storage) => unsafe { storage.as_ref() }.gpu.as_ref(),
             Shape::OneRun(runs) | Shape::List(runs) => {
                 // SAFETY: so do the runs.
-                let mut all = unsafe { runs.as_ref() }.allocations.iter().map(|one| one.info());
-                let first = all.clone().next();
-                all.find(|info| info.flags.contains(MemoryFlags::QUEUED_COPIES)).or(first)
+                let all = unsafe { runs.as_ref() }.allocations.iter().map(|one| one.info());
+                // The one that needs the most waiting stands for all.
+                [MemoryFlags::ASYNC_MEMOPS, MemoryFlags::QUEUED_COPIES, MemoryFlags::empty()]
+                    .into_iter()
+                    .find_map(|flag| all.clone().find(|info| info.flags.contains(flag)))
             }
         }
     }

@@ -67,10 +67,10 @@ impl Memops {
         let primary = (owner.is_none() && driver.is_active(memory.device))
             .then(|| driver.retain_context(memory.device).ok())
             .flatten();
-        let synchronous = owner.iter().chain(&primary).all(|own| meet_in(own) == Ok(true));
+        let mut synchronous = owner.iter().chain(&primary).all(|own| meet_in(own) == Ok(true));
         if let Some(current) = driver.current_context() {
             // A context that cannot be used copies nothing either.
-            let _ = meet_in(&current);
+            synchronous &= meet_in(&current) != Ok(false);
         }
         if primary.is_some() {
             // SAFETY: the reference was taken above, and a marker holds one of its own.
@@ -95,15 +95,21 @@ impl Memops {
         }
         let mut state = self.0.lock();
         // The thread may be in a context that is new to us, or whose flags were set anew.
+        let mut has_switch = true;
         if let Some(current) = driver.current_context() {
-            state.switch(driver, runtime, &current)?;
+            has_switch = state.switch(driver, runtime, &current)?;
         }
-        // Such memory can be met before its device has a context.
-        if [MemoryKind::VMM, MemoryKind::POOL].contains(&memory.kind)
-            && let primary = started.device(memory.device)?.context()
-            && !state.switched.contains(&primary.handle().raw())
-        {
-            primary.run(|driver| state.switch(driver, runtime, primary.handle()))?;
+        // Such memory has no switch of its own, and can be met before its device has a context.
+        if [MemoryKind::VMM, MemoryKind::POOL].contains(&memory.kind) {
+            let primary = started.device(memory.device)?.context();
+            if !state.switched.contains(&primary.handle().raw()) {
+                has_switch &=
+                    primary.run(|driver| state.switch(driver, runtime, primary.handle()))?;
+            }
+            if !has_switch {
+                drop(state);
+                return unfinished_work(started, memory);
+            }
         }
         state.earlier.retain(|marker| marker.completion.poll().is_pending());
         Ok(state.earlier.clone())

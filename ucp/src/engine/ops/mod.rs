@@ -45,6 +45,8 @@ pub(crate) struct Op {
     given_up: bool,
     /// Whether it waits for GPU work of the application.
     pub gated: bool,
+    /// If so, whether the application has named that work.
+    pub gate_is_named: bool,
     /// Whether it takes a message whole, for the application to receive later, or a peer.
     pub claims: bool,
     /// Whether it is a get, whose layout the peer's reply may fill.
@@ -232,6 +234,7 @@ impl Ops {
             set_aside: 0,
             given_up: false,
             gated: false,
+            gate_is_named: false,
             claims: false,
             awaits_reply: false,
             is_plain: false,
