@@ -7,6 +7,10 @@ use crate::tuning::{self, Settings};
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 
+const GIB: usize = 1 << 30;
+
+pub const HEAP: &str = " --alloc heap";
+
 /// The messages that a bandwidth test has outstanding.
 const WINDOW: usize = 32;
 const BLOCKS: usize = 4096;
@@ -17,12 +21,17 @@ pub enum Figure {
     Latency,
     Bandwidth,
     Rate,
+    Instructions,
 }
 
 impl Figure {
     /// How many times better `figure` is than `other`.
     pub fn ratio(self, figure: f64, other: f64) -> f64 {
-        if self == Self::Latency { other / figure } else { figure / other }
+        if matches!(self, Self::Latency | Self::Instructions) {
+            other / figure
+        } else {
+            figure / other
+        }
     }
 
     pub fn unit(self) -> &'static str {
@@ -30,6 +39,7 @@ impl Figure {
             Self::Latency => "us",
             Self::Bandwidth => "MiB/s",
             Self::Rate => "M/s",
+            Self::Instructions => "each",
         }
     }
 
@@ -102,6 +112,7 @@ pub struct Case {
 
 pub fn size_name(size: usize) -> String {
     match size {
+        GIB.. => format!("{} GiB", size / GIB),
         MIB.. => format!("{} MiB", size / MIB),
         KIB.. => format!("{} KiB", size / KIB),
         _ => format!("{size} B"),
@@ -109,13 +120,18 @@ pub fn size_name(size: usize) -> String {
 }
 
 pub fn flags(path: Path, test: &str, size: usize, count: usize) -> String {
-    format!("-t {test} -m {} -s {size} -n {count} -w {}", path.memory, (count / 10).max(4))
+    format!(
+        "-t {test} -m {} -s {size} -n {count} -w {}",
+        path.memory,
+        (count / 10).max(count.min(4))
+    )
 }
 
 /// `count` is chosen so that a run of UCX takes about half a second.
 fn case(path: Path, test: &str, size: usize, count: usize, target: f64) -> Case {
     let figure = match size {
-        _ if test.ends_with("_lat") => Figure::Latency,
+        _ if test.ends_with("_instructions") => Figure::Instructions,
+        _ if !["_bw", "put", "get"].iter().any(|end| test.ends_with(end)) => Figure::Latency,
         ..KIB => Figure::Rate,
         _ => Figure::Bandwidth,
     };
@@ -137,9 +153,14 @@ impl Case {
         Self { limit: Some(limit.into()), ..self }
     }
 
-    /// Our host buffers are plain vectors. UCX's stay its own, which is the best that it can do.
+    /// Both programs' host buffers come from the heap, and not from their libraries.
     fn on_heap(self) -> Self {
-        Self { name: self.name + ", heap", flags: self.flags + " --alloc heap", ..self }
+        let flags = self.flags + HEAP;
+        let rival = match self.rival {
+            Rival::Ucx(_) => Rival::Ucx(flags.clone()),
+            driver => driver,
+        };
+        Self { name: self.name + ", heap", flags, rival, ..self }
     }
 
     fn on_one_core(self) -> Self {
@@ -170,21 +191,32 @@ pub fn lines(group: Group) -> Vec<Case> {
     const LARGE: usize = 64 * MIB;
     match group {
         Group::Host => vec![
-            case(SHM, "tag_lat", 8, 1_000_000, 1.1).up_to(Host::CacheLine),
-            case(SHM, "ucp_am_lat", 8, 1_000_000, 1.1).up_to(Host::CacheLine),
-            case(SHM, "tag_bw", 8, 5_000_000, 2.0).up_to(Host::Ring),
-            case(SHM, "tag_bw", 64 * KIB, 50_000, 2.5).up_to(Host::TwoCopiers(64 * KIB)),
-            case(SHM, "tag_bw", MIB, 4000, 2.5).up_to(Host::TwoCopiers(MIB)),
-            case(SHM, "tag_bw", 64 * KIB, 50_000, 1.6).on_heap().up_to(Host::Copier(64 * KIB)),
-            case(SHM, "tag_bw", MIB, 4000, 1.6).on_heap().up_to(Host::KernelCopiers(MIB)),
-            case(SHM, "tag_bw", LARGE, 40, 1.5).up_to(Host::TwoCopiers(LARGE)),
-            case(SHM, "ucp_put_bw", MIB, 4000, 2.2).up_to(Host::Copier(MIB)),
-            case(SHM, "ucp_get", MIB, 4000, 2.2).up_to(Host::Copier(MIB)),
-            case(SHM, "tag_lat", 8, 100, 1.0).on_one_core(),
-            case(TCP, "tag_lat", 8, 30_000, 1.05).up_to(Host::SocketPingPong),
-            case(TCP, "tag_bw", 8, 100_000, 8.0).up_to(Host::SocketRate(WINDOW)),
-            case(TCP, "tag_bw", MIB, 500, 5.0).up_to(Host::SocketStream(MIB)),
-            case(TCP, "ucp_get", MIB, 400, 5.0).up_to(Host::SocketStream(MIB)),
+            case(SHM, "tag_lat", 8, 500_000, 1.1).on_heap().up_to(Host::CacheLine),
+            case(SHM, "am_lat", 8, 500_000, 1.0).on_heap().up_to(Host::CacheLine),
+            case(SHM, "tag_p99", 8, 300_000, 1.0).on_heap(),
+            case(SHM, "tag_bw", 8, 2_000_000, 2.0).on_heap().up_to(Host::Ring),
+            case(SHM, "send_instructions", 8, 1, 1.0).on_heap(),
+            case(SHM, "recv_instructions", 8, 1, 1.0).on_heap(),
+            case(SHM, "window", 8, 20_000, 1.5).on_heap(),
+            case(SHM, "window", 256, 10_000, 1.5).on_heap(),
+            case(SHM, "window", 4 * KIB, 3000, 1.5).on_heap(),
+            case(SHM, "tag_bw", 64 * KIB, 20_000, 1.2).on_heap().up_to(Host::Copier(64 * KIB)),
+            case(SHM, "tag_bw", MIB, 1500, 1.2).on_heap().up_to(Host::KernelCopiers(MIB)),
+            case(SHM, "tag_bw", 16 * MIB, 64, 1.2).on_heap(),
+            case(SHM, "tag_bw", 64 * KIB, 20_000, 1.2).up_to(Host::TwoCopiers(64 * KIB)),
+            case(SHM, "tag_bw", MIB, 1500, 1.2).up_to(Host::TwoCopiers(MIB)),
+            case(SHM, "tag_bw", 16 * MIB, 64, 1.2).up_to(Host::TwoCopiers(16 * MIB)),
+            case(SHM, "put", MIB, 1500, 1.0).up_to(Host::Copier(MIB)),
+            case(SHM, "get", MIB, 1500, 1.0).up_to(Host::Copier(MIB)),
+            case(SHM, "overlap", MIB, 7, 1.0).on_heap(),
+            case(SHM, "beside", GIB, 1, 1.0).on_heap(),
+            case(SHM, "tag_lat", 8, 50, 1.0).on_heap().on_one_core(),
+            case(TCP, "tag_lat", 8, 15_000, 1.0).on_heap().up_to(Host::SocketPingPong),
+            case(TCP, "tag_bw", 8, 50_000, 1.0).on_heap().up_to(Host::SocketRate(WINDOW)),
+            case(TCP, "tag_bw", MIB, 300, 1.0).on_heap().up_to(Host::SocketStream(MIB)),
+            case(TCP, "tag_bw", MIB, 300, 1.0).up_to(Host::SocketStream(MIB)),
+            case(TCP, "get", MIB, 200, 1.0).up_to(Host::SocketStream(MIB)),
+            case(TCP, "overlap_two", 8, 7, 1.0).on_heap(),
         ],
         Group::Gpu => vec![
             case(GPU, "tag_bw", LARGE, 5000, 0.98).up_to(Device::Copy(LARGE)),

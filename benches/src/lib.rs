@@ -20,6 +20,11 @@ impl Spread {
         f64::midpoint(self.0[(self.0.len() - 1) / 2], self.0[self.0.len() / 2])
     }
 
+    /// The value that this many in a hundred lie below.
+    pub fn percentile(&self, percent: usize) -> f64 {
+        self.0[(self.0.len() - 1) * percent / 100]
+    }
+
     /// The bounds of the middle half.
     pub fn quartiles(&self) -> (f64, f64) {
         let quarter = self.0.len() / 4;

@@ -1,4 +1,4 @@
-//! Runs UCX's perftest and Ucxide's in turns, on the same work, and prints how they compare.
+//! Runs UCX and Ucxide in turns, on the same work, and prints how they compare.
 
 mod cases;
 mod distance;
@@ -9,28 +9,32 @@ mod plot;
 mod rounds;
 mod sweep;
 mod table;
+mod traffic;
 mod tuning;
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 use cases::Group;
 use distance::Distance;
 use machine::Machine;
-use perftest::Perftest;
+use perftest::{LIBUCP, Perftest};
 
 /// Compares Ucxide with UCX. Nothing else should be running.
 #[derive(Parser)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, args_conflicts_with_subcommands = true)]
 struct Options {
-    /// UCX's ucx_perftest. `cargo xtask bench` finds or installs one
+    #[command(subcommand)]
+    part: Option<Part>,
+    /// UCX's ucx_perftest, in a folder beside its libraries. `cargo xtask bench` finds or installs one
     #[arg(long, value_name = "PATH", default_value = "ucx_perftest")]
     ucx: PathBuf,
-    /// The ucxide program [default: the one beside this]
+    /// The ucxide program, for the GPU and RDMA lines [default: the one beside this]
     #[arg(long, value_name = "PATH")]
     ucxide: Option<PathBuf>,
     /// Run the GPU lines instead of the host lines
@@ -58,6 +62,13 @@ struct Options {
     words: Vec<String>,
 }
 
+#[derive(Subcommand)]
+enum Part {
+    /// Be one side of a host line. The comparison starts these itself
+    #[command(hide = true)]
+    Traffic(traffic::Options),
+}
+
 /// The two programs, and how they are run.
 struct Bench {
     machine: Machine,
@@ -79,8 +90,11 @@ impl Bench {
 }
 
 fn main() -> Result<()> {
-    let Options { ucx, ucxide, gpu, rdma, rounds, untuned, distance, sweep, forced, words } =
+    let Options { part, ucx, ucxide, gpu, rdma, rounds, untuned, distance, sweep, forced, words } =
         Options::parse();
+    if let Some(Part::Traffic(options)) = part {
+        return traffic::run(&options);
+    }
     let (group, devices) = match rdma.as_deref() {
         Some(ports) => (
             Group::Rdma,
@@ -88,16 +102,31 @@ fn main() -> Result<()> {
         ),
         None => (if gpu { Group::Gpu } else { Group::Host }, ("lo", "lo")),
     };
-    let perftest = |program, subcommand| Perftest {
+    let (this, libraries) = (env::current_exe()?, ucx.with_file_name("../lib"));
+    let program = |program, subcommand: &[&OsStr], libraries| Perftest {
         program,
-        subcommand,
+        subcommand: subcommand.iter().map(Into::into).collect(),
+        format: if group == Group::Host { &[] } else { &["-f", "-v"] },
+        libraries,
         devices: <[&str; 2]>::from(devices).map(String::from),
     };
-    let beside = env::current_exe()?.with_file_name("ucxide");
+    let (ucx, ours) = if group == Group::Host {
+        let libucp = libraries.join(LIBUCP);
+        ensure!(
+            libucp.exists(),
+            "there is no {}: name a ucx_perftest with --ucx",
+            libucp.display()
+        );
+        let on_ucx = ["traffic".as_ref(), "--libucp".as_ref(), libucp.as_os_str()];
+        (program(this.clone(), &on_ucx, Some(libraries)), program(this, &on_ucx[..1], None))
+    } else {
+        let ucxide = ucxide.unwrap_or(this.with_file_name("ucxide"));
+        (program(ucx, &[], Some(libraries)), program(ucxide, &["perftest".as_ref()], None))
+    };
     let bench = Bench {
         machine: Machine::find()?,
-        ucx: perftest(ucx, None),
-        ours: perftest(ucxide.unwrap_or(beside), Some("perftest")),
+        ucx,
+        ours,
         rounds: rounds.into(),
         tune: !untuned,
         distance,

@@ -1,5 +1,6 @@
 //! One run of a perftest: a server and a client, pinned, on one host.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -9,18 +10,24 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::cases::Figure;
-use crate::tuning;
+use crate::cases::{Figure, MIB};
+use crate::{traffic, tuning};
 
 const POLL: Duration = Duration::from_millis(40);
 /// What a server gets to start listening, and what each test gets. Some settings make UCX hang.
 const PATIENCE: Duration = Duration::from_secs(20);
+pub const LIBUCP: &str = "libucp.so.0";
 const COPY_THREAD: &str = "ucxide-copy";
 
 /// A program that takes `ucx_perftest`'s command line.
 pub struct Perftest {
     pub program: PathBuf,
-    pub subcommand: Option<&'static str>,
+    /// What comes before that command line.
+    pub subcommand: Vec<OsString>,
+    /// For the client, what has it print rows that [`read`] knows.
+    pub format: &'static [&'static str],
+    /// The folder of the UCX libraries that it runs on, if it does.
+    pub libraries: Option<PathBuf>,
     /// The values of `UCX_NET_DEVICES` for the server and the client.
     pub devices: [String; 2],
 }
@@ -79,7 +86,7 @@ impl Perftest {
         let (mut server, began) = (start(0, &[], File::create("/dev/null")?)?, Instant::now());
         loop {
             thread::sleep(POLL);
-            let client = start(1, &["127.0.0.1", "-f", "-v"], File::create(&log)?)?;
+            let client = start(1, &[&["127.0.0.1"], self.format].concat(), File::create(&log)?)?;
             let (status, copy_threads) = watch(client, &server, batch.tests.len())?;
             let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
             let figures = read(&text, batch.figure);
@@ -96,8 +103,8 @@ impl Perftest {
 
     /// The version of the UCX libraries that this runs on, by the `ucx_info` beside it.
     pub fn ucx_version(&self) -> Option<String> {
-        let output =
-            self.sibling(&self.program.with_file_name("ucx_info")).arg("-v").output().ok()?;
+        let program = self.libraries.as_ref()?.join("../bin/ucx_info");
+        let output = self.sibling(&program).arg("-v").output().ok()?;
         let text = String::from_utf8_lossy(&output.stdout);
         Some(text.lines().next()?.rsplit(' ').next()?.to_owned())
     }
@@ -106,9 +113,8 @@ impl Perftest {
     /// of the system would silently stand in.
     fn sibling(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        let libraries = self.program.with_file_name("../lib");
-        if self.subcommand.is_none() && libraries.join("libucp.so.0").exists() {
-            let mut path = libraries.into_os_string();
+        if let Some(libraries) = self.libraries.as_ref().filter(|it| it.join(LIBUCP).exists()) {
+            let mut path = libraries.clone().into_os_string();
             path.extend(
                 env::var_os("LD_LIBRARY_PATH").into_iter().flat_map(|rest| [":".into(), rest]),
             );
@@ -126,7 +132,7 @@ impl Perftest {
         }
         command.env("UCX_TLS", batch.transports).env("UCX_NET_DEVICES", &self.devices[side]);
         command.envs(tuning::variables(batch.settings)).stdin(Stdio::null());
-        command.args(self.subcommand).args(["-c", &batch.cpus[side]]);
+        command.args(&self.subcommand).args(["-c", &batch.cpus[side]]);
         command
     }
 }
@@ -144,18 +150,20 @@ fn watch(mut client: Process, server: &Process, tests: usize) -> Result<(ExitSta
     }
 }
 
-/// Reads the overall figure from each row that `-f -v` prints.
+/// Reads the figure of each row: the overall one of those that `-f -v` prints, or that of `traffic`.
 fn read(output: &str, figure: Figure) -> Vec<f64> {
     let row = |line: &str| {
-        let fields = line.strip_prefix("test,")?.split(',').map(|field| field.trim().parse().ok());
-        let [_, _, _, latency, _, bandwidth, _, rate] = fields.collect::<Option<Vec<f64>>>()?[..]
-        else {
-            return None;
+        let fields = line.strip_prefix("test,").or(line.strip_prefix(traffic::RESULT))?;
+        let fields: Option<Vec<f64>> = fields.split(',').map(|it| it.trim().parse().ok()).collect();
+        let (cost, bandwidth, rate) = match fields?[..] {
+            [_, _, _, latency, _, bandwidth, _, rate] => (latency, bandwidth, rate / 1e6),
+            [cost, size] => (cost, size / MIB as f64 * 1e6 / cost, cost.recip()),
+            _ => return None,
         };
         Some(match figure {
-            Figure::Latency => latency,
+            Figure::Latency | Figure::Instructions => cost,
             Figure::Bandwidth => bandwidth,
-            Figure::Rate => rate / 1e6,
+            Figure::Rate => rate,
         })
     };
     output.lines().filter_map(row).collect()
@@ -172,5 +180,7 @@ mod tests {
             [Figure::Latency, Figure::Bandwidth, Figure::Rate].map(|figure| read(output, figure));
         assert_eq!(figures, [[3.0], [5.0], [7.0]]);
         assert_eq!(read("connect() failed", Figure::Rate), []);
+        let figures = [Figure::Latency, Figure::Bandwidth, Figure::Rate];
+        assert_eq!(figures.map(|it| read("cost,4,1048576", it)), [[4.0], [250_000.0], [0.25]]);
     }
 }

@@ -34,8 +34,8 @@ pub struct Curve {
     path: Path,
     test: &'static str,
     figure: Figure,
-    /// Flags for Ucxide alone.
-    ours: &'static str,
+    /// The flags that choose the kind of buffer.
+    buffers: &'static str,
     /// UCX's rough seconds for a message and bytes a second, from which each size gets its count.
     pace: (f64, f64),
     protocols: &'static [Settings],
@@ -47,10 +47,10 @@ fn curves_of(
     pace: (f64, f64),
     protocols: &'static [Settings],
 ) -> [Curve; 2] {
-    let (suffix, ours) = if heap { (", heap", " --alloc heap") } else { ("", "") };
+    let (suffix, buffers) = if heap { (", heap", cases::HEAP) } else { ("", "") };
     [("tag_lat", Figure::Latency), ("tag_bw", Figure::Rate)].map(|(test, figure)| {
         let name = format!("{} {test}{suffix}", path.name);
-        Curve { name, path, test, figure, ours, pace, protocols }
+        Curve { name, path, test, figure, buffers, pace, protocols }
     })
 }
 
@@ -82,11 +82,11 @@ impl Curve {
         &'a self,
         bench: &'a Bench,
         program: &'a Perftest,
-        (flags, settings): (&'a str, Settings),
+        settings: Settings,
     ) -> Contender<'a> {
         let test = |size: usize| {
             let count = SECONDS / (self.pace.0 + size as f64 / self.pace.1);
-            cases::flags(self.path, self.test, size, (count as usize).max(4)) + flags
+            cases::flags(self.path, self.test, size, (count as usize).max(4)) + self.buffers
         };
         let tests: Vec<String> = sizes().map(test).collect();
         Box::new(move || {
@@ -103,9 +103,9 @@ impl Curve {
 
     fn measure(&self, bench: &Bench, forced: bool) -> Result<Rounds> {
         let protocols = [""].iter().chain(self.protocols.iter().filter(|_| forced));
-        let ours = protocols.map(|&forced| self.contender(bench, &bench.ours, (self.ours, forced)));
+        let ours = protocols.map(|&forced| self.contender(bench, &bench.ours, forced));
         let contenders: Vec<Contender<'_>> =
-            [self.contender(bench, &bench.ucx, ("", ""))].into_iter().chain(ours).collect();
+            [self.contender(bench, &bench.ucx, "")].into_iter().chain(ours).collect();
         let mut rounds = Rounds::new(self.figure);
         (0..bench.rounds).try_for_each(|_| rounds.play(&contenders))?;
         Ok(rounds)

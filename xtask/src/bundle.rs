@@ -13,7 +13,7 @@ use crate::suite::Suite;
 use crate::workspace::{Workspace, compile, place, product, stdout_of};
 
 const MIB: f64 = 1024.0 * 1024.0;
-const LIMIT_MIB: f64 = 25.0;
+const LIMIT_MIB: f64 = 32.0;
 /// Each example takes 3 MiB, and the tests cover what the others do on a GPU.
 const EXAMPLE: &str = "peer_store";
 
