@@ -21,6 +21,12 @@ impl<'a> From<&'a [u8]> for VolatileSlice<'a> {
     }
 }
 
+impl<'a, const N: usize> From<&'a [u8; N]> for VolatileSlice<'a> {
+    fn from(bytes: &'a [u8; N]) -> Self {
+        bytes[..].into()
+    }
+}
+
 impl VolatileSlice<'_> {
     /// The `length` bytes at `start`.
     ///

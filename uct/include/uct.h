@@ -607,6 +607,13 @@ typedef struct UctInterfaceTable {
                           bool is_event,
                           UctToken,
                           struct UctOutput reason);
+  // As `send`, for a payload that others may write meanwhile. If null, `send` is given a copy.
+  UctStatus (*send_volatile)(UctThis,
+                             UctConnectionId,
+                             UctBytes header,
+                             UctBytes payload,
+                             UctToken,
+                             struct UctOutput reason);
 } UctInterfaceTable;
 
 // One transport.

@@ -169,7 +169,7 @@ impl Messaging for LoopbackInterface {
         payload: &[u8],
         _: Token,
     ) -> Result<Posted> {
-        ring::message_length(header, payload)?;
+        ring::message_length(header, payload.into())?;
         let peer = self.peer_of(connection)?;
         let written = peer.writer.write(&peer.ring, header, payload)?;
         Ok(if written { Posted::Done } else { Posted::Busy })

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
+use smallvec::SmallVec;
 use ucs::volatile::VolatileSlice;
 use uct::{ConnectionId, Flow, Handler, Link, Span, Token};
 
@@ -9,7 +10,7 @@ use super::ports::{Holder, PortId, Route};
 use super::tokens::Site;
 use super::{Engine, IntakeId, PeerKey};
 use crate::protocols::{pipeline, shared_staging, stream};
-use crate::wire::{Frame, Header, Kind, Reader, copy_of, cut_short};
+use crate::wire::{Frame, Header, Kind, Reader, append, cut_short};
 use crate::{Error, Result};
 
 /// The engine, while one port reports to it.
@@ -174,7 +175,11 @@ impl Engine {
         match header.kind()? {
             Kind::Eager => self.on_eager(key, header, body),
             Kind::Data => stream::on_data(self, key, header.word, body).map(|()| Flow::More),
-            _ => self.on_control(key, header, Reader(&copy_of::<128>(body))),
+            _ => {
+                let mut copy = SmallVec::<[u8; 128]>::new();
+                append(&mut copy, body);
+                self.on_control(key, header, Reader(&copy))
+            }
         }
     }
 

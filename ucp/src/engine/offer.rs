@@ -177,6 +177,7 @@ impl Engine {
         self.post(key, Frame::new(Kind::Supplied, intake).outcome(error));
     }
 
+    #[inline(always)]
     pub(super) fn on_taken(
         &mut self,
         key: PeerKey,

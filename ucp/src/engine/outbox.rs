@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use uct::{Capabilities, ConnectionId, Interface, Posted, Span, Token};
 use zerocopy::IntoBytes;
 
-use super::payload::with_slice;
+use super::payload::{Payload, gather, send_parts};
 use super::ports::{Ports, Route};
 use super::tokens::{Site, Tokens};
 use super::{Engine, PeerKey, Then};
@@ -111,11 +111,9 @@ impl Outgoing {
                     if range.start == 0 { frame.header } else { Header::new(Kind::More, 0) };
                 let last = range.end == total;
                 // SAFETY: the payload is valid until `then`.
-                let posted = unsafe {
-                    with_slice(&[payload], self.volatile, |payload| {
-                        send_parts(interface, connection, header, body, payload, token_if(last))
-                    })
-                }?;
+                let payload = unsafe { Payload::new(payload, self.volatile) };
+                let posted =
+                    send_parts(interface, connection, header, body, payload, token_if(last))?;
                 if posted != Posted::Busy {
                     *written = range.end;
                 }
@@ -143,12 +141,18 @@ impl Outgoing {
                     Header::new(Kind::Data, *intake).with_length(part.len()),
                     part.end == range.end,
                 );
+                let gathered;
                 // SAFETY: the source is valid until `then`.
-                let posted = unsafe {
-                    with_slice(&spans, self.volatile, |bytes| {
-                        interface.send(connection, header.as_bytes(), bytes, token_if(last))
-                    })
-                }?;
+                let payload = unsafe {
+                    if let [whole] = spans[..] {
+                        Payload::new(whole, self.volatile)
+                    } else {
+                        gathered = gather(&spans);
+                        Payload::Stable(&gathered)
+                    }
+                };
+                let posted =
+                    send_parts(interface, connection, header, &[], payload, token_if(last))?;
                 if posted != Posted::Busy {
                     range.start = part.end;
                 }
@@ -156,26 +160,6 @@ impl Outgoing {
             }
         }
     }
-}
-
-/// Sends one transport message of three parts.
-#[inline(always)]
-pub(super) fn send_parts(
-    interface: &mut Interface,
-    connection: ConnectionId,
-    header: Header,
-    body: &[u8],
-    payload: &[u8],
-    token: Token,
-) -> uct::Result<Posted> {
-    let words = header.words();
-    if body.is_empty() || payload.is_empty() {
-        let rest = if body.is_empty() { payload } else { body };
-        return interface.send(connection, words.as_bytes(), rest, token);
-    }
-    let mut joined = SmallVec::<[u8; 128]>::from_slice(words.as_bytes());
-    joined.extend_from_slice(body);
-    interface.send(connection, &joined, payload, token)
 }
 
 /// Frames and descriptors leave in order. Data goes only when none of those waits, so that a long
@@ -336,8 +320,14 @@ impl Engine {
             && session.outbox.is_clear()
             && size_of::<Header>() + body.len() <= session.max_message
             && let Some(interface) = &mut self.ports[session.route.port].interface
-            && let Ok(posted @ (Posted::Done | Posted::Pending)) =
-                send_parts(interface, session.route.connection, header, body, &[], Token::NONE)
+            && let Ok(posted @ (Posted::Done | Posted::Pending)) = send_parts(
+                interface,
+                session.route.connection,
+                header,
+                body,
+                Payload::EMPTY,
+                Token::NONE,
+            )
         {
             self.events += 1;
             self.held_back |= posted == Posted::Pending;

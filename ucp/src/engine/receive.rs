@@ -223,6 +223,7 @@ impl Engine {
     }
 
     /// As [`Engine::on_announce`], for the short form.
+    #[inline(always)]
     pub(super) fn on_announce_run(
         &mut self,
         key: PeerKey,

@@ -5,8 +5,7 @@ use uct::Posted;
 
 use super::limits::MAX_LENGTH;
 use super::order::Work;
-use super::outbox::send_parts;
-use super::payload::with_slice;
+use super::payload::{Payload, send_parts};
 use super::peer::{Peer, State};
 use super::tokens::Site;
 use super::{Engine, OpId, PeerKey, PeerRef, Then};
@@ -59,17 +58,9 @@ impl Engine {
         {
             let frame = Header::eager(channel, tag, header.len(), payload.length);
             // SAFETY: the caller lends the payload for this call, in which the transport copies it.
-            let sent = unsafe {
-                with_slice(
-                    &[payload],
-                    layout.is_volatile(),
-                    #[inline(always)]
-                    |payload| {
-                        let (connection, token) = (session.route.connection, self.tokens.next());
-                        send_parts(interface, connection, frame, header, payload, token)
-                    },
-                )
-            };
+            let bytes = unsafe { Payload::new(payload, layout.is_volatile()) };
+            let (connection, token) = (session.route.connection, self.tokens.next());
+            let sent = send_parts(interface, connection, frame, header, bytes, token);
             if let Ok(posted @ (Posted::Done | Posted::Pending)) = sent {
                 session.flow.spend(channel, length);
                 session.tally.sent(ProtocolId::EAGER, 1, payload.length);

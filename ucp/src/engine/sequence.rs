@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::receive::filter;
 use super::{Arrival, Engine, OpId, PeerKey, PeerRef, Queue, Stage};
+use crate::ErrorKind;
 use crate::matching::Tags;
-use crate::{Error, ErrorKind};
 
 /// What a run of receives on one connection has in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,7 +58,7 @@ impl Engine {
             return;
         }
         let member = Member { origin, sequence, successor: None, endpoint: endpoint.cloned() };
-        self.ops[op].member = Some(Box::new(member));
+        self.ops[op].member = Some(member);
         if let Some(last) = self.sequences.last.insert((origin, sequence), op)
             && let Some(predecessor) = &mut self.ops[last].member
         {
@@ -104,26 +104,18 @@ impl Engine {
         if let Some(queue) = arrival.announced_in() {
             let (origin, sequence) = (arrival.origin, Sequence::Messages(queue, arrival.tag));
             let member = Member { origin, sequence, successor: None, endpoint: None };
-            self.ops[op].member = Some(Box::new(member));
+            self.ops[op].member = Some(member);
         }
     }
 
     /// Lets the next member end, now that the outcome of `op` is known.
+    #[inline(never)]
     pub(super) fn leave_sequence(&mut self, op: OpId) {
         let Some(member) = self.ops[op].member.take() else { return };
-        let Member { origin, sequence, successor, endpoint } = *member;
-        // While its connection lasts, a message that fails is not lost unseen: its sender is told.
-        let loss: Option<Error> = self.ops[op].error.clone().filter(|error| {
-            sequence == Sequence::Stream
-                || (error.kind() != ErrorKind::Truncated && self.has_ended(origin))
-        });
-        match (&loss, sequence, endpoint) {
-            (Some(error), _, Some(endpoint)) => self.break_stream(&endpoint, error),
-            (Some(_), Sequence::Messages(queue, _), _) => {
-                self.drop_followers(origin, queue, self.ops[op].tags)
-            }
-            _ => {}
+        if self.ops[op].error.is_some() {
+            self.on_failed(op, &member);
         }
+        let Member { origin, sequence, successor, .. } = member;
         let Some(next) = successor else {
             if let Entry::Occupied(last) = self.sequences.last.entry((origin, sequence))
                 && *last.get() == op
@@ -132,14 +124,30 @@ impl Engine {
             }
             return;
         };
-        if loss.is_some() {
-            self.ops[next].error = loss;
-        }
         if self.ops[next].has_other_parts() {
             self.release(next);
         } else {
             // It ends with this, and so may a million behind it: too many for the stack.
             self.defer(move |engine| engine.release(next));
+        }
+    }
+
+    /// Passes the error of `op` on to all that is behind it, if its bytes are lost.
+    #[cold]
+    fn on_failed(&mut self, op: OpId, member: &Member) {
+        let Some(error) = self.ops[op].error.clone() else { return };
+        match (member.sequence, &member.endpoint) {
+            (_, Some(endpoint)) => self.break_stream(endpoint, &error),
+            (Sequence::Messages(queue, _), None)
+                if error.kind() != ErrorKind::Truncated && self.has_ended(member.origin) =>
+            {
+                self.drop_followers(member.origin, queue, self.ops[op].tags)
+            }
+            // While its connection lasts, a message that fails is not lost unseen: its sender is told.
+            _ => return,
+        }
+        if let Some(next) = member.successor {
+            self.ops[next].error = Some(error);
         }
     }
 

@@ -248,6 +248,17 @@ pub struct InterfaceTable {
             reason: Output,
         ) -> Status,
     >,
+    /// As `send`, for a payload that others may write meanwhile. If null, `send` is given a copy.
+    pub send_volatile: Option<
+        unsafe extern "C" fn(
+            This,
+            ConnectionId,
+            header: Bytes,
+            payload: Bytes,
+            Token,
+            reason: Output,
+        ) -> Status,
+    >,
 }
 
 /// What an interface reports during `progress`.

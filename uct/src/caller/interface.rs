@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::handler::Relay;
 use super::{Domain, Handler, entry};
 use crate::abi::{self, Array, Output, Reason};
+use crate::memory::VolatileSlice;
 use crate::{
     Access, ConnectionId, CopyFlags, Direction, Link, Piece, Posted, Precedent, RemoteAtomic,
     Result, Span, Token,
@@ -130,6 +131,28 @@ impl Interface {
             #[inline(always)]
             |reason| unsafe {
                 send(self.this, connection, Array::new(header), Array::new(payload), token, reason)
+            },
+        )
+    }
+
+    /// As [`Interface::send`], for a payload that others may write meanwhile.
+    #[inline(always)]
+    pub fn send_volatile(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: VolatileSlice<'_>,
+        token: Token,
+    ) -> Result<Posted> {
+        let Some(send) = self.table.send_volatile else {
+            return self.send(connection, header, &payload.to_vec(), token);
+        };
+        let payload = Array { data: payload.as_ptr(), count: payload.len() };
+        // SAFETY: the interface is open, and the arguments outlive the call.
+        self.reason.call(
+            #[inline(always)]
+            |reason| unsafe {
+                send(self.this, connection, Array::new(header), payload, token, reason)
             },
         )
     }

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use ucs::memory::MemoryInfo;
 
 use super::Events;
+use crate::memory::VolatileSlice;
 use crate::{
     Access, ConnectionId, CopyFlags, Error, Link, Piece, Posted, Precedent, RemoteAtomic, Result,
     Span, Token,
@@ -114,6 +115,18 @@ pub trait Messaging {
         payload: &[u8],
         token: Token,
     ) -> Result<Posted>;
+
+    /// As [`Messaging::send`], for a payload that another thread or process may write meanwhile. A
+    /// transport that only copies its payloads can spare the further copy that is made here.
+    fn send_volatile(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: VolatileSlice<'_>,
+        token: Token,
+    ) -> Result<Posted> {
+        self.send(connection, header, &payload.to_vec(), token)
+    }
 
     /// Lets the messages go that are held back, as far as `progress` would, and gives true. It has no
     /// events, so the caller can use it when it has no place for further arrivals. With false the

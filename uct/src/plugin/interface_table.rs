@@ -12,6 +12,7 @@ use ucs::memory::{MemoryInfo, MemoryType};
 use super::guard::{fallible, infallible, posting, role};
 use super::{Events, Interface, domain_table};
 use crate::abi::{self, Array, Output, Status, read_versioned};
+use crate::memory::VolatileSlice;
 use crate::{
     Access, ConnectionId, CopyFlags, Direction, Link, Piece, Precedent, RemoteAtomic, Span, Token,
 };
@@ -33,6 +34,7 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         atomic: Some(atomic::<I>),
         copy: Some(copy::<I>),
         follow: Some(follow::<I>),
+        send_volatile: Some(send_volatile::<I>),
         flush: Some(flush::<I>),
         address_at: Some(address_at::<I>),
         follow_for: Some(follow_for::<I>),
@@ -123,6 +125,28 @@ unsafe extern "C" fn send<I: Interface>(
                 connection,
                 header.get(),
                 payload.get(),
+                token,
+            )
+        })
+    }
+}
+
+unsafe extern "C" fn send_volatile<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    header: Array,
+    payload: Array,
+    token: Token,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules.
+    unsafe {
+        let payload = VolatileSlice::new(payload.data, payload.count);
+        posting(reason, || {
+            role(interface::<I>(this).messaging())?.send_volatile(
+                connection,
+                header.get(),
+                payload,
                 token,
             )
         })

@@ -25,6 +25,7 @@ use std::sync::atomic::AtomicU64;
 pub use flag::Flag;
 pub use pacer::Pacer;
 pub use reader::{Entry, Reader};
+use ucs::volatile::VolatileSlice;
 use uct::{Error, ErrorKind};
 pub use writer::{Manner, Writer};
 
@@ -136,7 +137,7 @@ impl From<Corrupt> for Error {
 
 /// The length of a message, if a ring carries it.
 #[inline]
-pub fn message_length(header: &[u8], payload: &[u8]) -> uct::Result<usize> {
+pub fn message_length(header: &[u8], payload: VolatileSlice<'_>) -> uct::Result<usize> {
     #[cold]
     fn refuse(length: usize) -> Error {
         let reason = format!("a message holds 1 to {MAX_MESSAGE} bytes, not {length}");

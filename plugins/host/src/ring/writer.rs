@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use bursts::{Bursts, DATA_AT_ONCE, SLOTS_AT_ONCE, touch_data, touch_slot};
 use stores::Stores;
 use ucs::bytes::{copy, copy_short};
+use ucs::volatile::VolatileSlice;
 
 use super::area::Area;
 use super::prefetch::{prefetch_for_read, prefetch_for_write};
@@ -61,7 +62,13 @@ impl Writer {
 
     /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.
     #[inline]
-    pub fn write(&mut self, ring: &Ring, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
+    pub fn write<'a>(
+        &mut self,
+        ring: &Ring,
+        header: &[u8],
+        payload: impl Into<VolatileSlice<'a>>,
+    ) -> Result<bool, Corrupt> {
+        let payload = payload.into();
         let length = header.len() + payload.len();
         if !self.has_slot(ring)? {
             return Ok(false);
@@ -74,7 +81,7 @@ impl Writer {
         // SAFETY: the two fit the slot, which the reader has given back.
         unsafe {
             copy_short(header, bytes);
-            copy_short(payload, bytes.add(header.len()));
+            payload.copy_to(bytes.add(header.len()));
         }
         self.publish(ring, length, 0);
         self.take_slots_ahead(ring)?;
@@ -82,7 +89,12 @@ impl Writer {
     }
 
     #[inline(never)]
-    fn write_long(&mut self, ring: &Ring, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
+    fn write_long(
+        &mut self,
+        ring: &Ring,
+        header: &[u8],
+        payload: VolatileSlice<'_>,
+    ) -> Result<bool, Corrupt> {
         let length = header.len() + payload.len();
         assert!(length <= MAX_MESSAGE);
         let padding =
@@ -105,7 +117,7 @@ impl Writer {
             let bytes = data.add(start + padding);
             copy(header, bytes);
             match is_short {
-                true => copy(payload, bytes.add(header.len())),
+                true => payload.copy_to(bytes.add(header.len())),
                 false => self.stores.copy(payload, bytes.add(header.len())),
             }
         }

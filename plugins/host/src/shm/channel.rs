@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::mm::{Advice, madvise};
+use ucs::volatile::VolatileSlice;
 use uct::plugin::Events;
 use uct::{ConnectionId, Error, Flow, Result};
 
@@ -82,7 +83,7 @@ impl Channel {
     /// Writes a message, or gives false for lack of room. A peer that polls sees it at once; one that
     /// does not needs [`Channel::alert_peer`].
     #[inline(always)]
-    pub fn write(&mut self, header: &[u8], payload: &[u8]) -> Result<bool, Corrupt> {
+    pub fn write(&mut self, header: &[u8], payload: VolatileSlice<'_>) -> Result<bool, Corrupt> {
         self.pacer.answered();
         self.writer.write(&self.rings[self.outgoing()], header, payload)
     }

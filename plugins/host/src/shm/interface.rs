@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use slab::Slab;
+use ucs::volatile::VolatileSlice;
 use uct::plugin::{Events, Interface, Messaging};
 use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
 
@@ -261,6 +262,17 @@ impl Messaging for ShmInterface {
         connection: ConnectionId,
         header: &[u8],
         payload: &[u8],
+        token: Token,
+    ) -> Result<Posted> {
+        self.send_volatile(connection, header, payload.into(), token)
+    }
+
+    #[inline(always)]
+    fn send_volatile(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: VolatileSlice<'_>,
         token: Token,
     ) -> Result<Posted> {
         let (index, length) = (connection.0 as usize, ring::message_length(header, payload)?);

@@ -33,7 +33,11 @@ impl Engine {
         }
         self.events += 1;
         op.stage = Stage::Moving;
-        if op.track.is_some() || op.waker.is_some() || op.unowned.is_some() || op.member.is_some() {
+        let is_followed = op.track.is_some() || op.waker.is_some() || op.unowned.is_some();
+        if op.member.is_some() {
+            self.leave_sequence(id);
+        }
+        if is_followed {
             self.end_op(id);
         }
     }
@@ -83,7 +87,6 @@ impl Engine {
             }
             self.leave_order(track);
         }
-        self.leave_sequence(id);
         self.ops.wake(id);
         if let Some(then) = then {
             self.defer(move |engine| then(engine, error.map_or(Ok(()), Err)));

@@ -62,7 +62,7 @@ pub(crate) struct Op {
     /// For a receive or a claim, the tags that it accepts.
     pub tags: Tags,
     /// Its place among the receives or reads that end in order.
-    pub member: Option<Box<Member>>,
+    pub member: Option<Member>,
     /// The peer whose next flush reports a failure that nobody collects.
     pub flushed_by: Option<PeerKey>,
     pub notification: Option<Box<Notification>>,

@@ -4,11 +4,11 @@
 //! taking each line from the reader and handing it back is less than half as fast as going through
 //! memory. Threads move, and so do virtual cores, so the writer times a copy now and then.
 
-use std::ptr;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use ucs::bytes::copy_past_caches;
+use ucs::volatile::VolatileSlice;
 
 /// Shorter payloads gain more from having their lines fetched ahead.
 pub const SHORTEST: usize = 8 << 10;
@@ -50,9 +50,9 @@ impl Stores {
     /// # Safety
     /// `to` is writable for the payload's length, and does not overlap it.
     #[inline]
-    pub unsafe fn copy(&mut self, payload: &[u8], to: *mut u8) {
+    pub unsafe fn copy(&mut self, payload: VolatileSlice<'_>, to: *mut u8) {
         // SAFETY: by this function's contract.
-        let through = || unsafe { ptr::copy_nonoverlapping(payload.as_ptr(), to, payload.len()) };
+        let through = || unsafe { payload.copy_to(to) };
         if !self.has_choice {
             return through();
         }
