@@ -145,10 +145,8 @@ impl Ucp {
     #[cold]
     fn fail(&self, status: Status) -> Result<()> {
         // SAFETY: every status has a constant text.
-        bail!(
-            "UCX: {}",
-            unsafe { CStr::from_ptr((self.ucs_status_string)(status)) }.to_string_lossy()
-        )
+        let text = unsafe { CStr::from_ptr((self.ucs_status_string)(status)) };
+        bail!("UCX: {}", text.to_string_lossy())
     }
 
     /// The request, or null if the operation is done.
