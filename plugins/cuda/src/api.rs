@@ -81,7 +81,6 @@ uct_gpu::functions! {
         cuIpcCloseMemHandle(address: CUdeviceptr);
     }
     optional {
-        cuCtxSetFlags(flags: c_uint);
         cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
         cuStreamAddCallback(stream: CUstream, callback: StreamCallback, data: *mut c_void, flags: c_uint);
         cuMemAllocAsync(address: *mut CUdeviceptr, length: usize, stream: CUstream);

@@ -12,7 +12,7 @@ use cuda_driver_sys::{
 };
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
 use uct::{Error, ErrorKind, Result, Span};
-use uct_gpu::driver::{ContextHandle, Memory, Relaxed, Stream, SyncMemops};
+use uct_gpu::driver::{ContextHandle, Memory, Stream};
 
 use crate::api::Cuda;
 use crate::status::Failure;
@@ -135,24 +135,17 @@ unsafe impl Memory for Cuda {
         let set = unsafe {
             self.cuPointerSetAttribute((&raw const on).cast(), attribute, memory.base as _)
         };
-        // VMM memory has no such switch, and NVIDIA does not say that a pool's has any effect.
+        // VMM memory has no such switch, and a pool's has no effect on copies.
         set.is_ok() && ![MemoryKind::VMM, MemoryKind::POOL].contains(&memory.kind)
     }
 
-    /// Drivers have this from CUDA 12.1.
-    fn sync_memops(&self) -> SyncMemops {
+    /// Drivers have this flag from CUDA 12.1. We must not set it: `cuCtxSetFlags` and
+    /// `cuDevicePrimaryCtxSetFlags` then wait for all the context's work, and invalidate its graph
+    /// captures whatever the capture modes. No call tells whether a context has a capture.
+    fn context_syncs_memops(&self) -> bool {
         let mut flags = 0;
         // SAFETY: the output is valid.
-        if unsafe { self.cuCtxGetFlags(&mut flags) }.is_err() {
-            return SyncMemops::Unsupported;
-        }
-        if flags & CU_CTX_SYNC_MEMOPS != 0 {
-            return SyncMemops::WasOn;
-        }
-        let _relaxed = Relaxed::new(self);
-        // SAFETY: the driver checks the flags.
-        unsafe { self.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS) }
-            .map_or(SyncMemops::Unsupported, |()| SyncMemops::TurnedOn)
+        unsafe { self.cuCtxGetFlags(&mut flags) }.is_ok() && flags & CU_CTX_SYNC_MEMOPS != 0
     }
 
     fn allocate(

@@ -23,7 +23,7 @@ pub trait Vendor: Send + Sync + 'static {
     const KINDS: &[MemoryKind];
     /// Whether its driver has [`crate::driver::Work::gather`].
     const GATHERS: bool;
-    /// Whether its driver can have [`crate::driver::Memory::sync_memops`].
+    /// Whether its driver has [`crate::driver::Memory::sync_memops_of`].
     const SYNCS_MEMOPS: bool;
     /// Its settings, from [`crate::settings!`].
     const SETTINGS: Settings;

@@ -138,10 +138,10 @@ impl DefaultStream {
         copy(destination.as_ptr() as usize, source.as_ptr() as usize, source.len(), 0);
     }
 
-    /// Clears the flags of the thread's CUDA context, so that it is as if Ucxide had not met it.
-    pub fn reset_flags() {
+    /// Sets or clears `CU_CTX_SYNC_MEMOPS` on the thread's CUDA context. HIP has no such flag.
+    pub fn set_sync_memops(on: bool) {
         if !is_hip() {
-            call("cuCtxSetFlags", &[0]);
+            call("cuCtxSetFlags", &[if on { 0x80 } else { 0 }]);
         }
     }
 }

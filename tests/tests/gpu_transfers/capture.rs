@@ -1,12 +1,12 @@
 //! Transfers while the application captures a graph.
 
-use ucxide::{Blocks, ErrorKind, Memory};
+use ucxide::{Blocks, Context, ErrorKind, Memory};
 use ucxide_tests::cuda::trial::{carry, contents, expose, warnings, zeros};
 use ucxide_tests::cuda::{Allocation, Capture, DriverContext, Kind, Stream};
 use ucxide_tests::machine::gpu;
-use ucxide_tests::{Rank, pattern};
+use ucxide_tests::{Job, Rank, pattern};
 
-use crate::{LONG, matrix, over_each, over_shm, pair};
+use crate::{LONG, matrix, one_process, over_each, over_shm, pair};
 
 /// Allocates, adopts, pins, maps, loads the kernel, copies, follows a stream, and frees. If that is
 /// a process's first use of the GPU, it makes every kind of driver call that Ucxide has.
@@ -59,6 +59,21 @@ fn the_capturing_thread_itself_can_transfer() {
         let captured = if rank.index() == 0 { Stream::blocking() } else { Stream::create() };
         let (foreign, other) = (Allocation::new(Kind::Device, LONG), Stream::create());
         Capture::on_this_thread(&captured, || use_everything(rank, &foreign, &other));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
+fn a_whole_context_can_open_transfer_and_close_during_a_capture() {
+    Job::new(1).over("all").unconnected().run(|rank| {
+        DriverContext::primary(0);
+        for captured in [Stream::create(), Stream::blocking()] {
+            Capture::on_another_thread(&captured, || {
+                let context = Context::new().unwrap();
+                let (memories, worker) = (matrix::memories(rank), context.worker().unwrap());
+                one_process::move_every_pair(&memories, [&context; 2], &worker, &worker);
+            });
+        }
     });
 }
 

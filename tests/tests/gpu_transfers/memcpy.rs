@@ -140,7 +140,6 @@ fn a_copy_into_adopted_memory_of_any_kind_comes_before_its_next_use() {
 fn a_copy_from_before_the_memory_was_adopted_comes_before_its_first_use() {
     for_each_use(kinds, |rank, kind, usage, length, new| {
         let memory = Allocation::holding(kind, &pattern::bytes(OLD, length));
-        DefaultStream::reset_flags();
         usage.write_late(memory.pointer(), length, new);
         usage.own_side(rank, lend(rank.context(), memory.pointer(), length), || ());
     });
@@ -156,9 +155,23 @@ fn a_copy_into_a_library_buffer_of_any_kind_comes_before_its_next_use() {
         memories
     };
     for_each_use(on_gpu, |rank, memory, usage, length, new| {
-        DefaultStream::reset_flags();
         let buffer = pattern::buffer(rank.context(), memory, OLD, length);
         let pointer = buffer.as_ptr();
         usage.own_side(rank, buffer, || usage.write_late(pointer, length, new));
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
+fn a_copy_comes_first_too_where_the_application_has_made_its_context_synchronous() {
+    for_each_use(kinds, |rank, kind, usage, length, new| {
+        DefaultStream::set_sync_memops(true);
+        let memory = Allocation::holding(kind, &pattern::bytes(OLD, length));
+        let buffer = lend(rank.context(), memory.pointer(), length);
+        usage.own_side(rank, buffer, || {
+            // The owner's own uses notice if it is cleared again.
+            DefaultStream::set_sync_memops(matches!(usage, Use::PeerGet | Use::PeerPut));
+            usage.write_late(memory.pointer(), length, new);
+        });
     });
 }

@@ -7,7 +7,7 @@ use ucxide_tests::{Job, pattern};
 use crate::{LONG, matrix};
 
 /// `receiver` serves by itself, or is `sender`.
-fn move_every_pair(
+pub fn move_every_pair(
     memories: &[Memory],
     contexts: [&Context; 2],
     sender: &Worker,

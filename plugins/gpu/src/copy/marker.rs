@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ucs::memory::MemoryInfo;
 use uct::{Error, ErrorKind, Precedent, Result};
 
-use crate::driver::{CaptureStatus, ContextHandle, Entered, Event, Stream, released};
+use crate::driver::{CaptureStatus, ContextHandle, Driver, Entered, Event, Stream, released};
 use crate::runtime::{Completion, Device, Runtime};
 
 /// The end of all that was in a stream or an event of the application at one moment.
@@ -100,8 +100,17 @@ impl Marker {
 pub(super) fn writers(runtime: &Runtime, memory: &MemoryInfo) -> Result<Vec<ContextHandle>> {
     let driver = runtime.driver();
     let own = driver.owner(memory).map_or_else(|| primary(runtime, memory.device), Ok)?;
-    let other = driver.current_context().filter(|current| *current != own);
+    let other = other_context(driver, Some(&own));
     Ok([own].into_iter().chain(other).collect())
+}
+
+/// The calling thread's context, unless that is `own` or has been destroyed.
+pub(super) fn other_context(
+    driver: &dyn Driver,
+    own: Option<&ContextHandle>,
+) -> Option<ContextHandle> {
+    let current = driver.current_context()?;
+    (Some(&current) != own && driver.current_device().is_some()).then_some(current)
 }
 
 /// The context that a default stream must mean if the memory is on no device.

@@ -3,17 +3,22 @@
 //! `cuMemcpy`, `cuMemset` and their HIP twins put their work in the default stream, and may return
 //! before it has run. A driver's `SYNC_MEMOPS` switch makes them wait, so that from then on a
 //! transfer need wait for nothing. Only what was queued before the switch needs a marker, once.
-//! Where there is no switch, each transfer needs one.
+//! Where there is no switch, or it is off, each transfer needs one.
+//!
+//! We turn on an allocation's switch, which is trusted for the calls of its own context. A context's
+//! switch covers all memory, but only the application knows when it is safe to turn that on.
 
 use parking_lot::Mutex;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind};
 use uct::Result;
 
-use super::marker::{Marker, writers};
+use super::marker::{Marker, other_context, writers};
 use crate::Vendor;
-use crate::driver::{CaptureStatus, ContextHandle, Driver, Entered, Stream, SyncMemops, released};
-use crate::runtime::Runtime;
+use crate::driver::{CaptureStatus, ContextHandle, Driver, Entered, Stream, released};
 use crate::vendor::LazyRuntime;
+
+/// The kinds of memory for which only a context's switch works.
+const NO_SWITCH: [MemoryKind; 2] = [MemoryKind::VMM, MemoryKind::POOL];
 
 /// Who allocated some memory.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,12 +36,12 @@ pub(super) struct Memops(Mutex<State>);
 struct State {
     /// The contexts whose switch is on, and whose earlier work has ended or is among `earlier`.
     switched: Vec<usize>,
-    /// The work that was queued before a switch, until it has ended.
-    earlier: Vec<Marker>,
+    /// For each context, the work that was queued before the latest switch, until it has ended.
+    earlier: Vec<(usize, Marker)>,
 }
 
 impl Memops {
-    /// Turns on the switches for newly met memory, and gives the flags that tell its users what is
+    /// Turns on the switch of newly met memory, and gives the flags that tell its users what is
     /// left to do. It makes no context unless there is work to wait for.
     pub fn meet<V: Vendor>(
         &self,
@@ -56,8 +61,7 @@ impl Memops {
         }
         let mut state = self.0.lock();
         let mut meet_in = |context: &ContextHandle| -> Result<bool> {
-            let _entered = Entered::new(driver, context)?;
-            let by_context = state.switch(driver, runtime, context)?;
+            let by_context = state.is_switched(driver, runtime, context)?;
             if by_allocation && !by_context {
                 state.mark_earlier_work(driver, runtime, context)?;
             }
@@ -67,8 +71,9 @@ impl Memops {
         let primary = (owner.is_none() && driver.is_active(memory.device))
             .then(|| driver.retain_context(memory.device).ok())
             .flatten();
-        let mut synchronous = owner.iter().chain(&primary).all(|own| meet_in(own) == Ok(true));
-        if let Some(current) = driver.current_context() {
+        let own = owner.as_ref().or(primary.as_ref());
+        let mut synchronous = own.map_or(by_allocation, |own| meet_in(own) == Ok(true));
+        if let Some(current) = other_context(driver, own) {
             // A context that cannot be used copies nothing either.
             synchronous &= meet_in(&current) != Ok(false);
         }
@@ -88,51 +93,63 @@ impl Memops {
         if !memory.flags.contains(MemoryFlags::QUEUED_COPIES) {
             return Ok(Vec::new());
         }
+        // A transfer has no other path to fall back on here, so one failed call must not end it.
+        self.mark(runtime, memory).or_else(|_| self.mark(runtime, memory))
+    }
+
+    fn mark<V: Vendor>(
+        &self,
+        runtime: &LazyRuntime<V>,
+        memory: &MemoryInfo,
+    ) -> Result<Vec<Marker>> {
         let started = runtime.get()?;
         let driver = started.driver();
-        if memory.flags.contains(MemoryFlags::ASYNC_MEMOPS) {
-            return unfinished_work(started, memory);
+        let always_async = memory.flags.contains(MemoryFlags::ASYNC_MEMOPS);
+        let mut contexts = if always_async || NO_SWITCH.contains(&memory.kind) {
+            writers(started, memory)?
+        } else {
+            // The allocation's switch suffices for its own context.
+            Vec::from_iter(other_context(driver, driver.owner(memory).as_ref()))
+        };
+        let mut markers = Vec::new();
+        if !always_async {
+            // The thread may be in a context that is new to us, and any switch may be off again.
+            let mut state = self.0.lock();
+            contexts.retain(|context| state.is_switched(driver, runtime, context) != Ok(true));
+            state.forget_ended_work();
+            markers.extend(state.earlier.iter().map(|(_, marker)| marker.clone()));
         }
-        let mut state = self.0.lock();
-        // The thread may be in a context that is new to us, or whose flags were set anew.
-        let mut has_switch = true;
-        if let Some(current) = driver.current_context() {
-            has_switch = state.switch(driver, runtime, &current)?;
-        }
-        // Such memory has no switch of its own, and can be met before its device has a context.
-        if [MemoryKind::VMM, MemoryKind::POOL].contains(&memory.kind) {
-            let primary = started.device(memory.device)?.context();
-            if !state.switched.contains(&primary.handle().raw()) {
-                has_switch &=
-                    primary.run(|driver| state.switch(driver, runtime, primary.handle()))?;
+        for context in &contexts {
+            if !is_quiet(driver, context)? {
+                markers.push(Marker::in_stream(started, context, &Stream::LEGACY)?);
             }
-            if !has_switch {
-                drop(state);
-                return unfinished_work(started, memory);
-            }
         }
-        state.earlier.retain(|marker| marker.completion.poll().is_pending());
-        Ok(state.earlier.clone())
+        Ok(markers)
     }
 }
 
 impl State {
-    /// Turns on the switch of `context`, which is current, and says whether it has one.
-    fn switch<V: Vendor>(
+    /// Whether the switch of `context` is on. The first time that it is, this marks the earlier work.
+    fn is_switched<V: Vendor>(
         &mut self,
         driver: &dyn Driver,
         runtime: &LazyRuntime<V>,
         context: &ContextHandle,
     ) -> Result<bool> {
-        match driver.sync_memops() {
-            SyncMemops::Unsupported => return Ok(false),
-            SyncMemops::WasOn if self.switched.contains(&context.raw()) => return Ok(true),
-            SyncMemops::WasOn | SyncMemops::TurnedOn => {}
+        let _entered = Entered::new(driver, context)?;
+        if !driver.context_syncs_memops() {
+            self.switched.retain(|&known| known != context.raw());
+            return Ok(false);
         }
-        self.switched.retain(|&known| known != context.raw());
-        self.mark_earlier_work(driver, runtime, context)?;
-        self.switched.push(context.raw());
+        if !self.switched.contains(&context.raw()) {
+            self.mark_earlier_work(driver, runtime, context)?;
+            self.switched.push(context.raw());
+        }
         Ok(true)
+    }
+
+    fn forget_ended_work(&mut self) {
+        self.earlier.retain(|(_, marker)| marker.completion.poll().is_pending());
     }
 
     fn mark_earlier_work<V: Vendor>(
@@ -141,24 +158,15 @@ impl State {
         runtime: &LazyRuntime<V>,
         context: &ContextHandle,
     ) -> Result<()> {
-        self.earlier.retain(|marker| marker.completion.poll().is_pending());
+        self.forget_ended_work();
         if !is_quiet(driver, context)? {
             let marker = Marker::in_stream(runtime.get()?, context, &Stream::LEGACY)?;
-            self.earlier.push(Marker { in_order: false, ..marker });
+            // The new marker comes after the context's older one.
+            self.earlier.retain(|&(marked, _)| marked != context.raw());
+            self.earlier.push((context.raw(), Marker { in_order: false, ..marker }));
         }
         Ok(())
     }
-}
-
-/// A marker in each default stream that has work and may be copying `memory`.
-fn unfinished_work(runtime: &Runtime, memory: &MemoryInfo) -> Result<Vec<Marker>> {
-    let mut markers = Vec::new();
-    for context in writers(runtime, memory)? {
-        if !is_quiet(runtime.driver(), &context)? {
-            markers.push(Marker::in_stream(runtime, &context, &Stream::LEGACY)?);
-        }
-    }
-    Ok(markers)
 }
 
 /// Whether the default stream of `context` is known to have no work.

@@ -10,17 +10,6 @@ use super::{ContextHandle, Stream, lacks};
 /// The driver's name for an allocation, which another process can open.
 pub type IpcHandle = [u8; 64];
 
-/// What became of a request that a context's synchronous copies finish before they return.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SyncMemops {
-    /// They did already.
-    WasOn,
-    /// They do from now on. Earlier ones may still be queued.
-    TurnedOn,
-    /// The driver cannot do that.
-    Unsupported,
-}
-
 /// Recognises, allocates and pins memory.
 ///
 /// # Safety
@@ -46,9 +35,9 @@ pub unsafe trait Memory {
         false
     }
 
-    /// The same for all that are made in the current context. If that is so already, this is cheap.
-    fn sync_memops(&self) -> SyncMemops {
-        SyncMemops::Unsupported
+    /// Whether the application has asked the same for all that are made in the current context.
+    fn context_syncs_memops(&self) -> bool {
+        false
     }
 
     /// Allocates at least `length` bytes on the current device, which is `ordinal`. They may be

@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use devices::{Devices, Properties, printable};
 pub use guards::{Entered, Relaxed};
 pub use library::LazyLibrary;
-pub use memory::{IpcHandle, Memory, Sharing, SyncMemops};
+pub use memory::{IpcHandle, Memory, Sharing};
 use uct::{Error, ErrorKind, Result};
 pub use work::{Callback, CaptureMode, CaptureStatus, Work};
 
