@@ -71,6 +71,13 @@ pub(crate) fn synchronize(handle: Handle) -> Result {
     marks.iter().try_for_each(Mark::wait)
 }
 
+/// As [`synchronize`] for the thread's context, but no capture in it survives that.
+fn synchronize_explicitly() -> Result {
+    let handle = top().ok_or(INVALID_CONTEXT)?;
+    driver::lock().forbid_context_wait(handle)?;
+    synchronize(handle)
+}
+
 /// Lets a context's work finish, then frees everything that it owns, unless it is retained.
 fn destroy(handle: Handle) {
     // A context with a fault is destroyed all the same: that is how one recovers.
@@ -212,7 +219,7 @@ extern "C" fn cuCtxGetDevice(device: Out<c_int>) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> Status {
-    call("cuCtxSynchronize", || synchronize(top().ok_or(INVALID_CONTEXT)?))
+    call("cuCtxSynchronize", synchronize_explicitly)
 }
 
 #[unsafe(no_mangle)]
@@ -224,6 +231,10 @@ extern "C" fn cuCtxGetFlags(flags: Out<u32>) -> Status {
 extern "C" fn cuCtxSetFlags(flags: u32) -> Status {
     call("cuCtxSetFlags", || {
         require(flags <= ALL_FLAGS, INVALID_VALUE)?;
+        let turned_on = flags & !driver::lock().current()?.flags;
+        if turned_on & SYNC_MEMOPS != 0 {
+            synchronize_explicitly()?;
+        }
         driver::lock().current()?.flags = flags;
         Ok(())
     })

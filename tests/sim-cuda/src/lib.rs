@@ -14,7 +14,10 @@
 //! - A pageable source is captured during the call, and a pageable destination is waited for.
 //! - As in the real driver, `cuMemcpyDtoD`, `cuMemsetD8` and a `cuMemcpyHtoD` of up to 1 MiB of
 //!   pageable memory return before the device has the bytes, unless `SYNC_MEMOPS` is set on
-//!   the allocation or the context. VMM memory has only the context's flag.
+//!   the allocation or the context. VMM memory has only the context's flag. That of pool memory holds
+//!   for fills but not for copies, and that of device memory only for calls in its own context.
+//! - Turning the context's flag on waits as `cuCtxSynchronize` does: for all the context's work, and
+//!   for other contexts' copies of its memory. Both invalidate its captures, whatever the modes.
 //! - Each context has its own null stream, and the special handles name the current context's.
 //! - While a graph is captured, calls that wait, query, allocate, map or load fail and invalidate
 //!   the capture, as far as its mode and the calling thread's say. In every mode so does a query of
@@ -22,7 +25,8 @@
 //!   that waits for a captured event joins the capture.
 //! - A copy must stay within one allocation, or within adjacent VMM chunks that grant access.
 //! - `cuMemFree` (except of pool memory), `cuMemFreeHost` and the end of a context wait for the
-//!   context's work. Unmapping, unregistering and closing an IPC handle do not.
+//!   context's work. Unmapping, unregistering and closing an IPC handle do not. Driver 580 waits in
+//!   the last two, and to load or unload a module, but NVIDIA does not promise that.
 //! - Work that meets an address it cannot reach gives its context a sticky
 //!   `CUDA_ERROR_ILLEGAL_ADDRESS`. Later work is skipped, host functions included; only the
 //!   callbacks of `cuStreamAddCallback` still run.

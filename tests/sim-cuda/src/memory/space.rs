@@ -50,7 +50,7 @@ pub(crate) struct Region {
     pub(super) buffer_id: u64,
     pub(super) card: Card,
     /// Pool and VMM memory belong to no context.
-    pub(super) context: Option<Handle>,
+    pub(crate) context: Option<Handle>,
     /// Shared with the operations that are running, so that a free cannot pull it from under them.
     /// Registered memory has none.
     pub(super) backing: Option<Arc<Backing>>,

@@ -13,10 +13,10 @@ const GLOBAL: c_int = 0;
 const RELAXED: c_int = 2;
 
 /// The calls that a capture forbids to a thread that is not in the relaxed mode. NVIDIA gives no
-/// list, so this has all that wait, query, or change what memory or code a context has.
+/// list, so this has all that wait, query, or change what memory or code a context has. That is more
+/// than driver 580 forbids: it lets IPC handles be opened, VMM chunks mapped and modules loaded.
 const UNSAFE_CALLS: &[&str] = &[
     "cuCtxEnablePeerAccess",
-    "cuCtxSetFlags",
     "cuEventQuery",
     "cuEventSynchronize",
     "cuIpcCloseMemHandle",
@@ -59,6 +59,7 @@ fn this_thread() -> usize {
 pub(crate) struct Capture {
     /// The stream that began it, then those that have waited for one of its events.
     streams: Vec<Handle>,
+    context: Handle,
     /// The context whose null stream cannot be used meanwhile, if the stream is a blocking one.
     blocks: Option<Handle>,
     mode: c_int,
@@ -102,6 +103,11 @@ impl Driver {
         self.forbid(status, |handle, _| Some(handle) == capture)
     }
 
+    /// Refuses, in every mode, a wait for all the work of a context in which a stream is capturing.
+    pub(crate) fn forbid_context_wait(&mut self, context: Handle) -> Result {
+        self.forbid(STREAM_CAPTURE_UNSUPPORTED, |_, capture| capture.context == context)
+    }
+
     /// Refuses, in every mode, a use of the null stream while a blocking stream is capturing.
     pub(super) fn forbid_null_stream(&mut self, context: Handle) -> Result {
         self.forbid(STREAM_CAPTURE_IMPLICIT, |_, capture| capture.blocks == Some(context))
@@ -136,10 +142,10 @@ extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: c_int) -> Status {
         require((GLOBAL..=RELAXED).contains(&mode), INVALID_VALUE)?;
         let mut driver = driver::lock();
         let found = driver.streams.get(&stream).ok_or(STREAM_CAPTURE_UNSUPPORTED)?;
-        let blocks = found.is_blocking().then_some(found.context);
+        let (context, blocks) = (found.context, found.is_blocking().then_some(found.context));
         require(driver.capture_of(stream).is_none(), ILLEGAL_STATE)?;
         let (streams, thread) = (vec![stream], this_thread());
-        let capture = Capture { streams, blocks, mode, thread, failure: None };
+        let capture = Capture { streams, context, blocks, mode, thread, failure: None };
         driver.captures.insert(driver::new_handle(), capture);
         UNDER_WAY.fetch_add(1, Ordering::Release);
         Ok(())

@@ -24,6 +24,8 @@ enum Direction {
 #[derive(Clone, Copy)]
 struct End {
     context: Handle,
+    /// The context of device memory, if that is another.
+    other_owner: Option<Handle>,
     address: usize,
     length: usize,
     access: Access,
@@ -31,7 +33,11 @@ struct End {
     /// Pageable or pinned.
     host: bool,
     managed: bool,
-    sync_memops: bool,
+    pool: bool,
+    /// `SYNC_MEMOPS` is set on the context.
+    context_syncs: bool,
+    /// It is set on the allocation, which is not another context's.
+    allocation_syncs: bool,
 }
 
 impl End {
@@ -42,17 +48,22 @@ impl End {
         length: usize,
         access: Access,
     ) -> Result<Self> {
-        let everywhere = driver.context(context)?.flags & SYNC_MEMOPS != 0;
+        let context_syncs = driver.context(context)?.flags & SYNC_MEMOPS != 0;
         let region = driver.space.find(address);
+        let owner = region.filter(|it| matches!(it.kind, Kind::Device)).and_then(|it| it.context);
+        let other_owner = owner.filter(|&owner| owner != context);
         let end = Self {
             context,
+            other_owner,
             address,
             length,
             access,
             pageable: region.is_none() && driver.space.reservation(address).is_none(),
             host: region.is_none_or(|region| region.kind.is_host()),
             managed: region.is_some_and(|region| matches!(region.kind, Kind::Managed)),
-            sync_memops: everywhere || region.is_some_and(|region| region.sync_memops),
+            pool: region.is_some_and(|region| matches!(region.kind, Kind::Pool)),
+            context_syncs,
+            allocation_syncs: other_owner.is_none() && region.is_some_and(|it| it.sync_memops),
         };
         end.spans(driver).map_err(|_| INVALID_VALUE)?;
         Ok(end)
@@ -100,8 +111,9 @@ fn copy(
 
     let staged = from.pageable && length <= STAGING_SIZE;
     let waits = if blocking {
-        let visible = [to, from].iter().any(|end| end.managed || end.sync_memops);
-        visible || to.host || (from.host && !staged)
+        let visible =
+            [to, from].iter().any(|end| end.managed || (end.allocation_syncs && !end.pool));
+        visible || to.context_syncs || to.host || (from.host && !staged)
     } else {
         to.pageable || (to.host && from.host)
     };
@@ -116,7 +128,12 @@ fn copy(
         let source = captured.map_or_else(|| from.spans_now(), Ok)?;
         to.spans_now().map(|destination| destination.copy_from(&source))
     };
-    let mark = driver::lock().submit(stream, Box::new(action))?;
+    let mut driver = driver::lock();
+    let mark = driver.submit(stream, Box::new(action))?;
+    for owner in [to, from].iter().filter_map(|end| end.other_owner) {
+        driver.contexts.entry(owner).and_modify(|owner| owner.streams.add_visit(mark.clone()));
+    }
+    drop(driver);
     if waits { mark.wait() } else { Ok(()) }
 }
 
@@ -132,7 +149,8 @@ fn fill(address: usize, value: u8, length: usize, stream: Option<Handle>) -> Res
     let action = move || to.spans_now().map(|destination| destination.fill(value));
     let mark = driver.submit(stream, Box::new(action))?;
     drop(driver);
-    if blocking && (to.host || to.managed || to.sync_memops) { mark.wait() } else { Ok(()) }
+    let syncs = to.context_syncs || to.allocation_syncs;
+    if blocking && (to.host || to.managed || syncs) { mark.wait() } else { Ok(()) }
 }
 
 macro_rules! copies {

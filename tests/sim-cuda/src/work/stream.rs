@@ -42,6 +42,8 @@ pub(crate) struct Streams {
     null: Stream,
     /// Destroyed streams stay here until their work is done.
     all: Vec<(Role, Weak<Progress>)>,
+    /// The ends of other contexts' copies of this one's memory.
+    visits: Vec<Mark>,
     fault: Fault,
 }
 
@@ -50,16 +52,28 @@ impl Streams {
         let fault = Fault::default();
         let queue = Queue::start(fault.clone())?;
         let all = vec![(Role::Null, Arc::downgrade(&queue.progress))];
-        Ok(Self { null: Stream { context, role: Role::Null, queue }, all, fault })
+        Ok(Self {
+            null: Stream { context, role: Role::Null, queue },
+            all,
+            visits: Vec::new(),
+            fault,
+        })
     }
 
     pub(crate) fn health(&self) -> Result {
         self.fault.check()
     }
 
-    /// The end of every stream.
+    /// The end of every stream, and of other contexts' copies of this one's memory.
     pub(crate) fn marks(&self) -> Vec<Mark> {
-        self.marks_of(|_| true)
+        let visits = self.visits.iter().filter(|visit| visit.query() == Err(NOT_READY));
+        self.marks_of(|_| true).into_iter().chain(visits.cloned()).collect()
+    }
+
+    /// Notes another context's copy of this one's memory.
+    pub(super) fn add_visit(&mut self, end: Mark) {
+        self.visits.retain(|visit| visit.query() == Err(NOT_READY));
+        self.visits.push(end);
     }
 
     fn marks_of(&self, wanted: impl Fn(Role) -> bool) -> Vec<Mark> {

@@ -56,6 +56,10 @@ unsafe extern "C" {
     pub safe fn cuCtxPushCurrent_v2(context: usize) -> i32;
     pub safe fn cuCtxPopCurrent_v2(context: &mut usize) -> i32;
     pub safe fn cuCtxSynchronize() -> i32;
+    pub safe fn cuCtxSetFlags(flags: u32) -> i32;
+    pub safe fn cuThreadExchangeStreamCaptureMode(mode: &mut i32) -> i32;
+    pub safe fn cuStreamBeginCapture_v2(stream: usize, mode: i32) -> i32;
+    pub safe fn cuStreamEndCapture(stream: usize, graph: &mut usize) -> i32;
     pub safe fn cuCtxEnablePeerAccess(peer: usize, flags: u32) -> i32;
 
     pub safe fn cuMemAlloc_v2(address: &mut usize, length: usize) -> i32;

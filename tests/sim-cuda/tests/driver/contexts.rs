@@ -51,3 +51,19 @@ fn an_event_cannot_be_recorded_in_another_context() {
         assert_eq!(cuEventRecord(event, stream(0)), INVALID_HANDLE);
     });
 }
+
+#[test]
+fn waiting_for_a_context_or_making_it_synchronous_invalidates_even_a_relaxed_capture() {
+    const RELAXED: i32 = 2;
+    in_context(|| {
+        ok(cuThreadExchangeStreamCaptureMode(&mut { RELAXED }));
+        let captured = stream(1);
+        let during_capture = |call: fn() -> i32| {
+            ok(cuStreamBeginCapture_v2(captured, RELAXED));
+            (call(), cuStreamEndCapture(captured, &mut 0))
+        };
+        assert_eq!(during_capture(|| cuCtxSynchronize()), (900, 901));
+        assert_eq!(during_capture(|| cuCtxSetFlags(0x80)), (900, 901));
+        assert_eq!(during_capture(|| cuCtxSetFlags(0)), (0, 0));
+    });
+}
