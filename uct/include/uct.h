@@ -614,6 +614,11 @@ typedef struct UctInterfaceTable {
                              UctBytes payload,
                              UctToken,
                              struct UctOutput reason);
+  // Sends the two header words and the payload as one message that is complete on return, or
+  // gives false and takes nothing. Others may write the payload meanwhile.
+  bool (*send_short)(UctThis, UctConnectionId, uint64_t first, uint64_t second, UctBytes payload);
+  // A count that changes when the peer's process shows life on a connection.
+  uint64_t (*bytes_moved)(UctThis, UctConnectionId);
 } UctInterfaceTable;
 
 // One transport.

@@ -106,7 +106,8 @@ fn the_fields_of_version_1_stay_where_they_are() {
         InterfaceTable {
             close 8, address 16, descriptor 24, progress 32, arm 40, connect 48, disconnect 56,
             send 64, send_descriptor 72, send_bulk 80, access 88, atomic 96, copy 104, follow 112,
-            flush 120
+            flush 120, address_at 128, follow_for 136, send_volatile 144, send_short 152,
+            bytes_moved 160
         }
         Events { connected 8, closed 16, message 24, descriptor 32, place 40, completed 48 }
         Services { context 8, setting 16, distance 24 }

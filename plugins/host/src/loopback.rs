@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use slab::Slab;
+use ucs::volatile::VolatileSlice;
 use uct::plugin::{Domain, Events, Interface, Messaging, Services};
 use uct::{
     Attributes, Capabilities, ConnectionId, Cost, Device, Error, ErrorKind, Flow, Link, Posted,
@@ -173,6 +174,19 @@ impl Messaging for LoopbackInterface {
         let peer = self.peer_of(connection)?;
         let written = peer.writer.write(&peer.ring, header, payload)?;
         Ok(if written { Posted::Done } else { Posted::Busy })
+    }
+
+    #[inline(always)]
+    fn send_short(
+        &mut self,
+        connection: ConnectionId,
+        header: [u64; 2],
+        payload: VolatileSlice<'_>,
+    ) -> bool {
+        let header = ring::header_bytes(header);
+        ring::message_length(&header, payload).is_ok()
+            && (self.peer_of(connection))
+                .is_ok_and(|peer| peer.writer.write(&peer.ring, &header, payload) == Ok(true))
     }
 
     fn send_descriptor(

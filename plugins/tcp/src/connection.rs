@@ -8,6 +8,7 @@ use uct::{ConnectionId, Error, ErrorKind, Posted, Result, Span, Token};
 use crate::buffers::Buffers;
 use crate::frame::{self, MAX_BULK_HEADER, MAX_MESSAGE};
 use crate::inbox::{Inbox, Pause};
+use crate::liveness::{Liveness, Sample};
 use crate::outbox::Outbox;
 use crate::poller::Key;
 use crate::socket::Socket;
@@ -32,6 +33,7 @@ pub struct Connection {
     socket: Socket,
     inbox: Inbox,
     outbox: Outbox,
+    liveness: Liveness,
     /// The turn of the last send. Only the first of a turn is worth a write of its own.
     last_send: Option<u64>,
     /// Whether the last write left a backlog, which then waits for the socket to have room.
@@ -50,6 +52,7 @@ impl Connection {
             socket,
             inbox,
             outbox,
+            liveness: Liveness::default(),
             last_send: None,
             blocked: false,
             holding: false,
@@ -148,6 +151,13 @@ impl Connection {
             || self.failure.is_some()
     }
 
+    /// The bytes that have arrived, and those of ours that show the peer to be reading.
+    pub fn bytes_moved(&mut self) -> u64 {
+        let queued = self.socket.written() + self.outbox.backlog();
+        let sample = Sample { queued, acknowledged: self.socket.acknowledged() };
+        self.socket.arrived() + self.liveness.sample(sample)
+    }
+
     /// Writes what was held back.
     pub fn release(&mut self, shared: &mut Shared) {
         if !self.blocked {
@@ -193,6 +203,9 @@ impl Connection {
             self.fail("send to the peer", cause);
         }
         self.blocked = self.outbox.backlog() > 0;
+        if self.blocked {
+            self.liveness.note_full();
+        }
         self.watch(shared.watching);
     }
 

@@ -307,6 +307,13 @@ impl Messaging for TcpInterface {
         self.post(id, |connection, shared| connection.send(header, payload, token, shared))
     }
 
+    fn bytes_moved(&mut self, id: ConnectionId) -> u64 {
+        match self.slots.get_mut(id.0 as usize) {
+            Some(Slot::Open { connection, .. }) => connection.bytes_moved(),
+            _ => 0,
+        }
+    }
+
     fn flush(&mut self) -> bool {
         self.shared.turn += 1;
         for &index in &self.agenda {

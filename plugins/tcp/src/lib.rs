@@ -20,6 +20,7 @@ mod greeting;
 mod inbox;
 mod interface;
 mod listener;
+mod liveness;
 mod network;
 mod outbox;
 mod plan;

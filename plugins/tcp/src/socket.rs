@@ -1,5 +1,6 @@
 //! A non-blocking socket, and its place in the epoll set.
 
+use std::cell::Cell;
 use std::mem::{MaybeUninit, offset_of};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -32,6 +33,9 @@ pub struct Socket {
     set: Arc<OwnedFd>,
     /// How it is in the epoll set, if it is.
     watch: Option<(Key, EventFlags)>,
+    /// How many bytes were ever written to it, and how many were read.
+    written: Cell<u64>,
+    read: Cell<u64>,
 }
 
 impl Socket {
@@ -50,7 +54,12 @@ impl Socket {
         if let Some(size) = options.receive_buffer {
             sockopt::set_socket_recv_buffer_size(&descriptor, size)?;
         }
-        Ok(Self { descriptor, set: Arc::clone(&poller.set), watch: None })
+        Ok(Self::adopt(descriptor, &poller.set))
+    }
+
+    fn adopt(descriptor: OwnedFd, set: &Arc<OwnedFd>) -> Self {
+        let (written, read) = Default::default();
+        Self { descriptor, set: Arc::clone(set), watch: None, written, read }
     }
 
     /// Binds `address`, and returns the port that it got. With `reuse` that may be one on which old
@@ -76,7 +85,7 @@ impl Socket {
 
     pub fn accept(&self) -> Result<Self> {
         let descriptor = net::accept_with(&self.descriptor, FLAGS)?;
-        Ok(Self { descriptor, set: Arc::clone(&self.set), watch: None })
+        Ok(Self::adopt(descriptor, &self.set))
     }
 
     /// Starts to connect. Until that is done a send would block, and if it fails a send says why.
@@ -107,28 +116,50 @@ impl Socket {
 
     #[inline]
     pub fn send(&self, bytes: &[u8]) -> Result<usize> {
-        net::send(&self.descriptor, bytes, SendFlags::NOSIGNAL)
+        tally(&self.written, net::send(&self.descriptor, bytes, SendFlags::NOSIGNAL))
     }
 
     #[inline]
     pub fn receive(&self, bytes: &mut [u8]) -> Result<usize> {
-        net::recv(&self.descriptor, bytes, RecvFlags::empty()).map(|(count, _)| count)
+        let received = net::recv(&self.descriptor, bytes, RecvFlags::empty());
+        tally(&self.read, received.map(|(count, _)| count))
     }
 
     /// # Safety
     /// The spans, at most [`MOST_SPANS`], are readable.
     pub unsafe fn send_spans(&self, spans: &[Span]) -> Result<usize> {
         // SAFETY: the list outlives the call, and the caller vouches for what it names.
-        counted(unsafe {
+        let sent = unsafe {
             libc::sendmsg(self.descriptor.as_raw_fd(), &listing(spans), libc::MSG_NOSIGNAL)
-        })
+        };
+        tally(&self.written, counted(sent))
     }
 
     /// # Safety
     /// The spans, at most [`MOST_SPANS`], are writable.
     pub unsafe fn receive_spans(&self, spans: &[Span]) -> Result<usize> {
         // SAFETY: the list outlives the call, and the caller vouches for what it names.
-        counted(unsafe { libc::recvmsg(self.descriptor.as_raw_fd(), &mut listing(spans), 0) })
+        let received =
+            unsafe { libc::recvmsg(self.descriptor.as_raw_fd(), &mut listing(spans), 0) };
+        tally(&self.read, counted(received))
+    }
+
+    /// How many bytes were ever written.
+    pub fn written(&self) -> u64 {
+        self.written.get()
+    }
+
+    /// How many of those the peer's kernel has acknowledged, or all of them if ours does not say.
+    pub fn acknowledged(&self) -> u64 {
+        let mut waiting: libc::c_int = 0;
+        // SAFETY: on a socket this request is `SIOCOUTQ`, which writes one `int`, or none if it fails.
+        unsafe { libc::ioctl(self.descriptor.as_raw_fd(), libc::TIOCOUTQ, &raw mut waiting) };
+        self.written().saturating_sub(waiting as u64)
+    }
+
+    /// How many bytes have ever arrived, read or not.
+    pub fn arrived(&self) -> u64 {
+        self.read.get() + rustix::io::ioctl_fionread(&self.descriptor).unwrap_or(0)
     }
 
     /// Drops what has arrived. Closing with unread bytes resets the connection, which would lose
@@ -168,6 +199,11 @@ fn listing(spans: &[Span]) -> libc::msghdr {
     message.msg_iov = spans.as_ptr().cast_mut().cast();
     message.msg_iovlen = spans.len() as _;
     message
+}
+
+#[inline]
+fn tally(total: &Cell<u64>, result: Result<usize>) -> Result<usize> {
+    result.inspect(|&count| total.set(total.get() + count as u64))
 }
 
 fn counted(result: isize) -> Result<usize> {

@@ -146,6 +146,43 @@ fn complete_messages_arrive_although_the_sender_left_input_unread() {
     assert!(server.seen.messages.len() >= complete);
 }
 
+#[test]
+fn part_of_a_message_is_a_sign_of_life() {
+    let mut server = Worker::on_loopback();
+    let mut peer = plain_peer(&mut server);
+    let connection = server.seen.connected[0];
+    for part in message_frame(&[7; 1000]).chunks(100).take(5) {
+        let before = server.interface.bytes_moved(connection);
+        peer.write_all(part).unwrap();
+        until(|| server.interface.bytes_moved(connection) != before);
+        assert!(server.step().messages.is_empty());
+    }
+}
+
+#[test]
+fn a_peer_shows_life_while_it_reads_a_long_payload_and_not_once_it_stops() {
+    let (mut source, mut sink) = (vec![0; 1 << 20], vec![0; 8 << 20]);
+    let mut server = Worker::on_loopback();
+    let mut peer = plain_peer(&mut server);
+    let (connection, payload) = (server.seen.connected[0], [span(&mut source); 1000]);
+    // SAFETY: the source outlives the worker.
+    let posted = unsafe { server.interface.send_bulk(connection, b"header", &payload, Token(1)) };
+    assert_eq!(posted, Ok(Posted::Pending));
+    let mut count = 0;
+    let mut shows_life = |server: &mut Worker| {
+        for _ in 0..100 {
+            server.step();
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        std::mem::replace(&mut count, server.interface.bytes_moved(connection)) != count
+    };
+    for _ in 0..2 {
+        until(|| !shows_life(&mut server));
+        let _ = peer.read(&mut sink).unwrap();
+        until(|| shows_life(&mut server));
+    }
+}
+
 /// Sends one payload, whose memory on both sides outlives the call.
 fn transfer(source: &[Span], landing: Vec<Span>) {
     let (mut client, mut server) = (Worker::on_loopback(), Worker::on_loopback());

@@ -259,6 +259,13 @@ pub struct InterfaceTable {
             reason: Output,
         ) -> Status,
     >,
+    /// Sends the two header words and the payload as one message that is complete on return, or
+    /// gives false and takes nothing. Others may write the payload meanwhile.
+    pub send_short: Option<
+        unsafe extern "C" fn(This, ConnectionId, first: u64, second: u64, payload: Bytes) -> bool,
+    >,
+    /// A count that changes when the peer's process shows life on a connection.
+    pub bytes_moved: Option<unsafe extern "C" fn(This, ConnectionId) -> u64>,
 }
 
 /// What an interface reports during `progress`.

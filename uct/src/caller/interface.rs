@@ -157,6 +157,29 @@ impl Interface {
         )
     }
 
+    /// Sends the 16 bytes of `header` and `payload` as one message of at most `max_message` bytes.
+    /// True says that it is complete. False says that nothing was taken, and [`Interface::send`]
+    /// must be used.
+    #[inline(always)]
+    pub fn send_short(
+        &mut self,
+        connection: ConnectionId,
+        [first, second]: [u64; 2],
+        payload: VolatileSlice<'_>,
+    ) -> bool {
+        let Some(send) = self.table.send_short else { return false };
+        let payload = Array { data: payload.as_ptr(), count: payload.len() };
+        // SAFETY: the interface is open, and the payload outlives the call.
+        unsafe { send(self.this, connection, first, second, payload) }
+    }
+
+    /// A count that changes when the peer's process shows life on `connection`, even in the middle of
+    /// a long message. It stays 0 if the transport cannot tell.
+    pub fn bytes_moved(&mut self, connection: ConnectionId) -> u64 {
+        // SAFETY: the interface is open.
+        self.table.bytes_moved.map_or(0, |count| unsafe { count(self.this, connection) })
+    }
+
     /// Sends a copy of `descriptor`.
     pub fn send_descriptor(
         &mut self,

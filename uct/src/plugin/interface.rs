@@ -128,6 +128,29 @@ pub trait Messaging {
         self.send(connection, header, &payload.to_vec(), token)
     }
 
+    /// Sends the 16 bytes of `header`, as they lie in memory, and `payload` as one message. True says
+    /// that it is complete, as `Posted::Done` does. False says that nothing was taken, for any
+    /// reason, and the caller then uses [`Messaging::send`].
+    ///
+    /// The caller keeps to `max_message`. A message that does not is refused.
+    fn send_short(
+        &mut self,
+        _connection: ConnectionId,
+        _header: [u64; 2],
+        _payload: VolatileSlice<'_>,
+    ) -> bool {
+        false
+    }
+
+    /// A count that changes when the peer's process shows life on `connection`, even in the middle of
+    /// one long message or bulk payload. Only a change has meaning. It stops soon after the peer
+    /// freezes, even if the peer's kernel or network card still takes what is sent.
+    ///
+    /// The caller asks once in each keepalive round, so this may make system calls.
+    fn bytes_moved(&mut self, _connection: ConnectionId) -> u64 {
+        0
+    }
+
     /// Lets the messages go that are held back, as far as `progress` would, and gives true. It has no
     /// events, so the caller can use it when it has no place for further arrivals. With false the
     /// caller uses `progress` instead.

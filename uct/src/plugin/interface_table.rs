@@ -38,6 +38,8 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         flush: Some(flush::<I>),
         address_at: Some(address_at::<I>),
         follow_for: Some(follow_for::<I>),
+        send_short: Some(send_short::<I>),
+        bytes_moved: Some(bytes_moved::<I>),
     }
 }
 
@@ -151,6 +153,28 @@ unsafe extern "C" fn send_volatile<I: Interface>(
             )
         })
     }
+}
+
+unsafe extern "C" fn send_short<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    first: u64,
+    second: u64,
+    payload: Array,
+) -> bool {
+    // SAFETY: by the ABI's rules.
+    let (interface, payload) =
+        unsafe { (interface::<I>(this), VolatileSlice::new(payload.data, payload.count)) };
+    infallible(false, || {
+        (interface.messaging())
+            .is_some_and(|it| it.send_short(connection, [first, second], payload))
+    })
+}
+
+unsafe extern "C" fn bytes_moved<I: Interface>(this: *mut c_void, connection: ConnectionId) -> u64 {
+    // SAFETY: by the ABI's rules.
+    let interface = unsafe { interface::<I>(this) };
+    infallible(0, || interface.messaging().map_or(0, |it| it.bytes_moved(connection)))
 }
 
 unsafe extern "C" fn send_descriptor<I: Interface>(

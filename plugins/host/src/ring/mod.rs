@@ -135,6 +135,13 @@ impl From<Corrupt> for Error {
     }
 }
 
+/// The bytes of a short send's header.
+#[inline(always)]
+pub fn header_bytes(header: [u64; 2]) -> [u8; 16] {
+    // SAFETY: the two are of one size, and any bytes are valid.
+    unsafe { std::mem::transmute(header) }
+}
+
 /// The length of a message, if a ring carries it.
 #[inline]
 pub fn message_length(header: &[u8], payload: VolatileSlice<'_>) -> uct::Result<usize> {

@@ -295,6 +295,24 @@ impl Messaging for ShmInterface {
         Ok(Posted::Busy)
     }
 
+    #[inline(always)]
+    fn send_short(
+        &mut self,
+        connection: ConnectionId,
+        header: [u64; 2],
+        payload: VolatileSlice<'_>,
+    ) -> bool {
+        let header = ring::header_bytes(header);
+        let Some(channel) = self.channels.get(connection.0 as usize) else { return false };
+        let written = !channel.has_ended()
+            && ring::message_length(&header, payload).is_ok()
+            && channel.write(&header, payload) == Ok(true);
+        if written {
+            channel.alert_peer();
+        }
+        written
+    }
+
     fn flush(&mut self) -> bool {
         self.channels.alert_peers();
         true

@@ -73,6 +73,9 @@ pub fn unknown_ids(subject: &Subject<'_>) -> Checked {
             Ok(_) => return Err(Stop::Failed(format!("unknown id {} took a send", connection.0))),
             Err(error) => ensure!(!error.to_string().contains("panicked"), "{error}"),
         }
+        let taken = interface.send_short(connection, [0; 2], b"lost".into());
+        ensure!(!taken, "unknown id {} took a short send", connection.0);
+        ensure!(interface.bytes_moved(connection) == 0, "unknown id {} shows life", connection.0);
         interface.disconnect(connection);
     }
     pair.exchange(near, far)

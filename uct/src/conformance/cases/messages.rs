@@ -113,6 +113,68 @@ pub fn overlong(subject: &Subject<'_>) -> Checked {
     pair.finish()
 }
 
+/// Offers `pattern(seed, length)` to `send_short`.
+fn send_short(pair: &mut Pair<'_>, end: End, seed: usize, length: usize) -> bool {
+    let message = pattern(seed, length);
+    let header = [0, 8].map(|at| u64::from_ne_bytes(std::array::from_fn(|it| message[at + it])));
+    pair.sides[end.side].interface().send_short(end.connection, header, message[16..].into())
+}
+
+pub fn short(subject: &Subject<'_>, pace: Pace) -> Checked {
+    let (mut pair, near, far) = Pair::connected(subject, pace)?;
+    let (longest, mut taken) = (longest(subject), 0);
+    for length in (16..=300).chain([1000, 5000, longest]).filter(|&length| length <= longest) {
+        pair.sides[far.side].step()?;
+        if send_short(&mut pair, near, length, length) {
+            taken += 1;
+            pair.sides[near.side].absent = near.side != far.side;
+            pair.expect(far, length, length)?;
+            pair.sides[near.side].absent = false;
+        }
+    }
+    pair.finish()?;
+    if taken == 0 {
+        return Err(Stop::NotApplicable("it takes no short send".into()));
+    }
+    if longest == subject.attributes.max_message {
+        ensure!(!send_short(&mut pair, near, 0, longest + 1), "it took more than max_message");
+    }
+    // Among other sends, and beyond the room that the connection has.
+    for seed in 0..1000 {
+        if seed % 7 == 0 || !send_short(&mut pair, near, seed, 24) {
+            pair.send(near, seed, 24)?;
+        }
+    }
+    (0..1000).try_for_each(|seed| pair.expect(far, seed, 24))?;
+    pair.disconnect(far);
+    pair.until_closed(near)?;
+    ensure!(!send_short(&mut pair, near, 0, 24), "a closed connection took a short send");
+    Ok(())
+}
+
+pub fn signs_of_life(subject: &Subject<'_>) -> Checked {
+    let (mut pair, near, far) = Pair::connected(subject, Pace::Polling)?;
+    let count =
+        |pair: &mut Pair<'_>| pair.sides[near.side].interface().bytes_moved(near.connection);
+    let at_first = count(&mut pair);
+    pair.send(far, 0, 100)?;
+    pair.expect(near, 0, 100)?;
+    pair.settle()?;
+    let heard = count(&mut pair);
+    if heard == 0 || near.side == far.side {
+        return Err(Stop::NotApplicable("it keeps no count of a peer's bytes".into()));
+    }
+    ensure!(heard != at_first, "a message arrived, and the count stayed at {heard}");
+    pair.sides[far.side].absent = true;
+    for seed in 0..5 {
+        pair.send(near, seed, 24)?;
+        pair.sides[near.side].progress()?;
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        ensure!(count(&mut pair) == heard, "messages that the peer never read changed the count");
+    }
+    Ok(())
+}
+
 pub fn descriptors(subject: &Subject<'_>) -> Checked {
     subject.needs(Capabilities::DESCRIPTORS)?;
     let (mut pair, near, far) = Pair::connected(subject, Pace::Sleeping)?;
