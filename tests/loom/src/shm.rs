@@ -1,7 +1,7 @@
 //! A writer and a reader, who sleep and wake each other as the two ends of a channel do.
 
-#[path = "../../../plugins/host/src/shm/bell.rs"]
-mod bell;
+#[path = "../../../plugins/host/src/shm/doorbell.rs"]
+mod doorbell;
 
 use std::event::{PollFd, PollFlags, poll};
 use std::model::{explore, prepare, reads};
@@ -31,25 +31,26 @@ fn read(reader: &mut Reader, ring: &Ring) -> Option<u8> {
 /// A short and a long message reach a reader that sleeps whenever it can.
 pub fn messages_wake_the_reader() {
     explore(4, || {
-        let shared = Arc::new((zeroed::<Ring>(), zeroed::<bell::Bell>(), Socket::new().unwrap()));
+        let shared =
+            Arc::new((zeroed::<Ring>(), zeroed::<doorbell::Doorbell>(), Socket::new().unwrap()));
         let theirs = Arc::clone(&shared);
         let writing = thread::spawn(move || {
-            let ((ring, bell, socket), mut writer) = (&*theirs, Writer::default());
+            let ((ring, doorbell, socket), mut writer) = (&*theirs, Writer::default());
             for (number, payload) in [(1, &[0; 8][..]), (2, &[0; 200])] {
                 assert_eq!(writer.write(ring, &[number], payload), Ok(true));
                 if writer.must_call_reader(ring) {
-                    bell.ring(0);
-                    if bell.is_asleep() {
+                    doorbell.ring(0);
+                    if doorbell.is_asleep() {
                         socket.ring();
                     }
                 }
             }
         });
 
-        let ((ring, bell, socket), mut reader) = (&*shared, Reader::default());
+        let ((ring, doorbell, socket), mut reader) = (&*shared, Reader::default());
         let (mut received, mut parked) = (Vec::new(), false);
         loop {
-            if bell.is_rung() && bell.answer().count() > 0 && reader.was_called(ring) {
+            if doorbell.is_rung() && doorbell.answer().count() > 0 && reader.was_called(ring) {
                 parked = false;
             }
             while let Some(number) = (!parked).then(|| read(&mut reader, ring)).flatten() {
@@ -58,12 +59,12 @@ pub fn messages_wake_the_reader() {
             if received.len() == 2 {
                 break;
             }
-            bell.sleep();
+            doorbell.sleep();
             parked = parked || reader.leave(ring);
-            if parked && !bell.is_rung() {
+            if parked && !doorbell.is_rung() {
                 sleep_on(socket);
             }
-            bell.wake();
+            doorbell.wake();
         }
         writing.join().unwrap();
         assert_eq!(received, [1, 2]);

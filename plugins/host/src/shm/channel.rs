@@ -8,7 +8,7 @@ use ucs::volatile::VolatileSlice;
 use uct::plugin::Events;
 use uct::{ConnectionId, Error, Flow, Result};
 
-use super::bell::Bell;
+use super::doorbell::Doorbell;
 use super::handshake::{Agreement, Handshake};
 use super::socket::Socket;
 use crate::mapping::Mapped;
@@ -31,7 +31,7 @@ pub struct Channel {
     writer: Writer,
     reader: Reader,
     pacer: Pacer,
-    peer_bell: Mapped<Bell>,
+    peer_doorbell: Mapped<Doorbell>,
     peer_bit: u8,
     /// Descriptors that were read ahead of their markers, and `None` for each that did not fit.
     descriptors: VecDeque<Option<OwnedFd>>,
@@ -43,7 +43,7 @@ pub struct Channel {
 
 impl Channel {
     /// The channel that `handshake` has agreed on.
-    pub fn new(handshake: Handshake, Agreement { rings, bell, bit }: Agreement) -> Self {
+    pub fn new(handshake: Handshake, Agreement { rings, doorbell, bit }: Agreement) -> Self {
         Self {
             socket: handshake.socket,
             rings,
@@ -51,7 +51,7 @@ impl Channel {
             writer: Writer::new(crate::processor::ring_manner()),
             reader: Reader::default(),
             pacer: Pacer::default(),
-            peer_bell: bell,
+            peer_doorbell: doorbell,
             peer_bit: bit,
             descriptors: VecDeque::new(),
             heard: false,
@@ -120,13 +120,13 @@ impl Channel {
 
     #[cold]
     fn call_peer(&self) {
-        self.peer_bell.ring(self.peer_bit);
+        self.peer_doorbell.ring(self.peer_bit);
         self.wake_peer();
     }
 
     #[cold]
     fn wake_peer(&self) {
-        if self.peer_bell.is_asleep() {
+        if self.peer_doorbell.is_asleep() {
             // A full socket is readable already, and a broken one is reported by reading it.
             let _ = self.socket.send(&[0], &[]);
         }
@@ -224,7 +224,7 @@ impl Channel {
             unsafe { madvise(area.wrapping_byte_add(margin).cast(), length, Advice::LinuxRemove) };
     }
 
-    /// Asks the peer to ring the bell for its next message. Gives false if there is work to do.
+    /// Asks the peer to ring the doorbell for its next message. Gives false if there is work to do.
     pub fn park(&mut self) -> bool {
         self.return_credit();
         !self.has_ended() && self.reader.leave(&self.rings[self.incoming()])

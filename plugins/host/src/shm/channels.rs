@@ -6,8 +6,8 @@ use rustix::time::{ClockId, clock_gettime};
 use uct::plugin::Events;
 use uct::{ConnectionId, Error};
 
-use super::bell::Bell;
 use super::channel::Channel;
+use super::doorbell::Doorbell;
 
 /// How many polls a ring must sit through with nothing to deliver, at least, before it is parked.
 const IDLE_POLLS: u32 = 1024;
@@ -23,7 +23,7 @@ struct Member {
 }
 
 /// Channels by connection index. A poll costs nothing for an idle channel: that is parked, and its
-/// peer rings the bell to have it polled again.
+/// peer rings the doorbell to have it polled again.
 #[derive(Default)]
 pub struct Channels {
     members: Vec<Option<Member>>,
@@ -100,11 +100,11 @@ impl Channels {
         }
     }
 
-    /// Unparks the channels whose peers have rung `bell`.
+    /// Unparks the channels whose peers have rung `doorbell`.
     #[cold]
-    pub fn answer(&mut self, bell: &Bell) {
-        for bit in bell.answer() {
-            for index in (bit..self.members.len()).step_by(Bell::BITS) {
+    pub fn answer(&mut self, doorbell: &Doorbell) {
+        for bit in doorbell.answer() {
+            for index in (bit..self.members.len()).step_by(Doorbell::BITS) {
                 if self.member(index).is_some_and(|it| it.parked && it.channel.was_called()) {
                     self.unpark(index);
                 }

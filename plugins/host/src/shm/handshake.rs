@@ -1,27 +1,27 @@
-//! Making a connection: each side sends one greeting, the dialler first.
+//! Making a connection: each side sends one hello, the dialler first.
 //!
-//! A greeting names the bit of its sender's bell that belongs to the connection, and carries that
-//! bell. The dialler's also carries the rings.
+//! A hello names the bit of its sender's doorbell that belongs to the connection, and carries that
+//! doorbell. The dialler's also carries the rings.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use uct::{Error, ErrorKind, Result};
 
-use super::bell::Bell;
+use super::doorbell::Doorbell;
 use super::memfd;
 use super::socket::{Name, Packet, Socket};
 use crate::mapping::Mapped;
 use crate::ring::Ring;
 
-/// Starts each greeting. The digit is the version of the packets, the rings and the bell.
+/// Starts each hello. The digit is the version of the packets, the rings and the doorbell.
 const MAGIC: [u8; 7] = *b"ucxshm1";
 
 /// What a finished handshake has set up.
 pub struct Agreement {
     /// The dialler's ring to the acceptor, and the one back.
     pub rings: Mapped<[Ring; 2]>,
-    /// The peer's bell.
-    pub bell: Mapped<Bell>,
+    /// The peer's doorbell.
+    pub doorbell: Mapped<Doorbell>,
     /// This connection's bit in it.
     pub bit: u8,
 }
@@ -39,9 +39,9 @@ pub enum Outcome {
 /// The next thing to do.
 enum Step {
     Connect(Name),
-    Greet,
+    SendHello,
     AwaitAnswer(Mapped<[Ring; 2]>),
-    AwaitGreeting,
+    AwaitHello,
     Answer(Agreement),
 }
 
@@ -67,12 +67,12 @@ impl Handshake {
     /// The acceptor's side.
     pub fn accept(socket: Socket) -> Result<Self> {
         let peer_pid = socket.same_user_pid()?;
-        Ok(Self { socket, dialled: false, peer_pid, step: Some(Step::AwaitGreeting) })
+        Ok(Self { socket, dialled: false, peer_pid, step: Some(Step::AwaitHello) })
     }
 
-    /// Goes as far as it can without waiting. The connection is to ring `bit` of `bell`.
-    pub fn advance(&mut self, bell: BorrowedFd<'_>, bit: u8) -> Result<Outcome> {
-        self.take_steps(bell, bit).map_err(|error| match error.kind() {
+    /// Goes as far as it can without waiting. The connection is to ring `bit` of `doorbell`.
+    pub fn advance(&mut self, doorbell: BorrowedFd<'_>, bit: u8) -> Result<Outcome> {
+        self.take_steps(doorbell, bit).map_err(|error| match error.kind() {
             ErrorKind::Closed => Error::new(
                 ErrorKind::Unreachable,
                 "the peer has gone, or has refused the connection: it may be out of descriptors, \
@@ -82,41 +82,41 @@ impl Handshake {
         })
     }
 
-    fn take_steps(&mut self, bell: BorrowedFd<'_>, bit: u8) -> Result<Outcome> {
-        let greeting = [&MAGIC[..], &[bit]].concat();
+    fn take_steps(&mut self, doorbell: BorrowedFd<'_>, bit: u8) -> Result<Outcome> {
+        let hello = [&MAGIC[..], &[bit]].concat();
         loop {
             let (step, pause) = match self.step.take().ok_or_else(crate::connection_ended)? {
                 Step::Connect(name) if self.socket.connect(name)? => {
                     self.peer_pid = self.socket.same_user_pid()?;
-                    (Step::Greet, None)
+                    (Step::SendHello, None)
                 }
-                Step::Greet => {
+                Step::SendHello => {
                     let file = memfd::create(c"ucxide-rings", size_of::<[Ring; 2]>())?;
                     let rings = Mapped::new(memfd::map(file.as_fd())?)?;
-                    if self.socket.send(&greeting, &[bell, file.as_fd()])? {
+                    if self.socket.send(&hello, &[doorbell, file.as_fd()])? {
                         (Step::AwaitAnswer(rings), Some(Outcome::Waiting))
                     } else {
-                        (Step::Greet, Some(Outcome::Stalled))
+                        (Step::SendHello, Some(Outcome::Stalled))
                     }
                 }
                 Step::AwaitAnswer(rings) => match self.socket.receive()? {
                     Some(packet) => {
-                        let (bit, [bell]) = parse(packet)?;
-                        let bell = Mapped::new(memfd::map(bell.as_fd())?)?;
-                        return Ok(Outcome::Agreed(Agreement { rings, bell, bit }));
+                        let (bit, [doorbell]) = parse(packet)?;
+                        let doorbell = Mapped::new(memfd::map(doorbell.as_fd())?)?;
+                        return Ok(Outcome::Agreed(Agreement { rings, doorbell, bit }));
                     }
                     None => (Step::AwaitAnswer(rings), Some(Outcome::Waiting)),
                 },
-                Step::AwaitGreeting => match self.socket.receive()? {
+                Step::AwaitHello => match self.socket.receive()? {
                     Some(packet) => {
-                        let (bit, [bell, rings]) = parse(packet)?;
-                        let bell = Mapped::new(memfd::map(bell.as_fd())?)?;
+                        let (bit, [doorbell, rings]) = parse(packet)?;
+                        let doorbell = Mapped::new(memfd::map(doorbell.as_fd())?)?;
                         let rings = Mapped::new(memfd::map(rings.as_fd())?)?;
-                        (Step::Answer(Agreement { rings, bell, bit }), None)
+                        (Step::Answer(Agreement { rings, doorbell, bit }), None)
                     }
-                    None => (Step::AwaitGreeting, Some(Outcome::Waiting)),
+                    None => (Step::AwaitHello, Some(Outcome::Waiting)),
                 },
-                Step::Answer(agreement) if self.socket.send(&greeting, &[bell])? => {
+                Step::Answer(agreement) if self.socket.send(&hello, &[doorbell])? => {
                     return Ok(Outcome::Agreed(agreement));
                 }
                 step @ (Step::Connect(_) | Step::Answer(_)) => (step, Some(Outcome::Stalled)),
@@ -129,7 +129,7 @@ impl Handshake {
     }
 }
 
-/// The bit and the descriptors of a greeting.
+/// The bit and the descriptors of a hello.
 fn parse<const N: usize>(packet: Packet) -> Result<(u8, [OwnedFd; N])> {
     let [magic @ .., bit] = packet.bytes;
     match packet.descriptors?.try_into() {

@@ -8,9 +8,9 @@ use ucs::volatile::VolatileSlice;
 use uct::plugin::{Events, Interface, Messaging};
 use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
 
-use super::bell::Bell;
 use super::channel::Channel;
 use super::channels::Channels;
+use super::doorbell::Doorbell;
 use super::handshake::{Handshake, Outcome};
 use super::memfd;
 use super::poller::{Poller, Source};
@@ -34,8 +34,8 @@ enum State {
 /// The state of one worker.
 pub struct ShmInterface {
     channels: Channels,
-    bell: Mapped<Bell>,
-    bell_file: OwnedFd,
+    doorbell: Mapped<Doorbell>,
+    doorbell_file: OwnedFd,
     armed: bool,
     states: Slab<State>,
     /// Accepted connections that the caller has not heard of, oldest first.
@@ -51,11 +51,11 @@ impl ShmInterface {
         let name = Name(random()?);
         let (listener, poller) = (Socket::listen(name)?, Poller::new()?);
         poller.watch(&listener, Source::Listener)?;
-        let bell_file = memfd::create(c"ucxide-bell", size_of::<Bell>())?;
+        let doorbell_file = memfd::create(c"ucxide-doorbell", size_of::<Doorbell>())?;
         Ok(Self {
             channels: Channels::default(),
-            bell: Mapped::new(memfd::map(bell_file.as_fd())?)?,
-            bell_file,
+            doorbell: Mapped::new(memfd::map(doorbell_file.as_fd())?)?,
+            doorbell_file,
             armed: false,
             states: Slab::new(),
             half_open: VecDeque::new(),
@@ -134,7 +134,8 @@ impl ShmInterface {
     /// Advances the handshake at `index`, and gives the link once it has become a channel.
     fn advance(&mut self, index: usize) -> Result<Option<Link>> {
         let State::Opening(handshake) = &mut self.states[index] else { return Ok(None) };
-        let outcome = handshake.advance(self.bell_file.as_fd(), (index % Bell::BITS) as u8)?;
+        let outcome =
+            handshake.advance(self.doorbell_file.as_fd(), (index % Doorbell::BITS) as u8)?;
         if let Outcome::Stalled = outcome {
             self.poller.forget(&handshake.socket);
             self.poller.retry_later();
@@ -210,14 +211,14 @@ impl Interface for ShmInterface {
     fn progress(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
         if self.armed {
             self.armed = false;
-            self.bell.wake();
+            self.doorbell.wake();
         }
         self.channels.alert_peers();
         if signalled {
             self.serve_sockets(events)?;
         }
-        if self.bell.is_rung() {
-            self.channels.answer(&self.bell);
+        if self.doorbell.is_rung() {
+            self.channels.answer(&self.doorbell);
         }
         let mut ended = Vec::new();
         self.channels.deliver(events, |index, cause| ended.push((index, cause)));
@@ -229,8 +230,8 @@ impl Interface for ShmInterface {
 
     fn arm(&mut self) -> bool {
         self.armed = true;
-        self.bell.sleep();
-        self.channels.prepare_to_sleep() && !self.bell.is_rung()
+        self.doorbell.sleep();
+        self.channels.prepare_to_sleep() && !self.doorbell.is_rung()
     }
 
     fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {
@@ -238,7 +239,7 @@ impl Interface for ShmInterface {
             Error::new(ErrorKind::Invalid, "the address is not that of an shm interface")
         })?;
         let index = self.states.insert(State::Opening(Handshake::dial(name)?));
-        // This stops after the greeting at the latest, so it has no event to report.
+        // This stops after the hello at the latest, so it has no event to report.
         self.advance(index).inspect_err(|_| self.remove(index))?;
         Ok(ConnectionId(index as u32))
     }

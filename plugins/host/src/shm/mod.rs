@@ -4,9 +4,9 @@
 //! under a peer. Each connection has a Unix socket, which carries descriptors and wake-ups, and
 //! whose closing reports the peer's death. Messages never touch it.
 
-mod bell;
 mod channel;
 mod channels;
+mod doorbell;
 mod handshake;
 mod interface;
 mod memfd;

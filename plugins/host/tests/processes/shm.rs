@@ -88,7 +88,7 @@ fn sleepers_miss_neither_messages_nor_room() {
 #[test]
 fn a_long_idle_connection_is_heard_by_polling_alone() {
     let (mut hub, mut spoke) = (Node::new(), Node::new());
-    // More than the bell has bits.
+    // More than the doorbell has bits.
     let connections: Vec<_> = (0..70).map(|_| spoke.join(&mut hub)).collect();
     for (dialled, accepted) in connections {
         (0..5000).for_each(|_| hub.progress(false));

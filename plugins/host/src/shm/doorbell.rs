@@ -11,7 +11,7 @@ use crate::ring::{Apart, Flag};
 /// Any value is harmless to read. A peer that cleared the bits of others would delay their
 /// messages, but peers are the same user's processes, which could as well stop this one.
 #[repr(C)]
-pub struct Bell {
+pub struct Doorbell {
     /// Connection `n` sets bit `n % BITS`.
     rung: Apart<AtomicU64>,
     /// Only the owner lowers this, so a peer that freezes halfway silences no other.
@@ -19,13 +19,13 @@ pub struct Bell {
 }
 
 // SAFETY: it holds only atomic integers.
-unsafe impl Shareable for Bell {}
+unsafe impl Shareable for Doorbell {}
 
-impl Bell {
+impl Doorbell {
     /// The number of bits that connections share.
     pub const BITS: usize = u64::BITS as usize;
 
-    /// Sets `bit`. The caller then asks [`Bell::is_asleep`].
+    /// Sets `bit`. The caller then asks [`Doorbell::is_asleep`].
     pub fn ring(&self, bit: u8) {
         // Pairs with the acquire in `answer`.
         self.rung.0.fetch_or(1 << (usize::from(bit) % Self::BITS), Release);
@@ -53,7 +53,7 @@ impl Bell {
         })
     }
 
-    /// Says that the owner is going to sleep. It then asks [`Bell::is_rung`].
+    /// Says that the owner is going to sleep. It then asks [`Doorbell::is_rung`].
     pub fn sleep(&self) {
         self.asleep.0.raise();
     }
