@@ -11,7 +11,6 @@
 mod cma;
 mod loopback;
 mod mapping;
-mod processor;
 mod ring;
 mod shm;
 

@@ -68,7 +68,7 @@ impl End {
     fn new() -> Result<Self> {
         Ok(Self {
             ring: Mapped::zeroed()?,
-            writer: Writer::default(),
+            writer: Writer::to_itself(),
             reader: Reader::default(),
             descriptors: VecDeque::new(),
             peer: None,
@@ -183,10 +183,15 @@ impl Messaging for LoopbackInterface {
         header: [u64; 2],
         payload: VolatileSlice<'_>,
     ) -> bool {
-        let header = ring::header_bytes(header);
-        ring::message_length(&header, payload).is_ok()
-            && (self.peer_of(connection))
-                .is_ok_and(|peer| peer.writer.write(&peer.ring, &header, payload) == Ok(true))
+        let peer = self.ends.get(connection.0 as usize).and_then(|end| end.peer);
+        let Some(End { writer, ring, .. }) = peer.and_then(|peer| self.ends.get_mut(peer)) else {
+            return false;
+        };
+        writer.write_short(ring, header, payload) || {
+            let header = ring::header_bytes(header);
+            ring::message_length(&header, payload).is_ok()
+                && writer.write(ring, &header, payload) == Ok(true)
+        }
     }
 
     fn send_descriptor(

@@ -122,3 +122,36 @@ impl<T: Shareable> Deref for Mapped<T> {
         unsafe { &*self.0.base().cast() }
     }
 }
+
+/// Two values in one mapping, as one of the two processes that share it sees them.
+#[derive(Debug)]
+pub struct Duplex<T> {
+    /// The addresses of the two.
+    outgoing: usize,
+    incoming: usize,
+    _both: Mapped<[T; 2]>,
+}
+
+impl<T: Shareable> Duplex<T> {
+    /// The view of the process for which the first of `both` is the outgoing one, or else the second.
+    pub fn new(both: Mapped<[T; 2]>, first_is_outgoing: bool) -> Self {
+        let [first, second] = both.each_ref().map(|it| ptr::from_ref(it).expose_provenance());
+        let (outgoing, incoming) =
+            if first_is_outgoing { (first, second) } else { (second, first) };
+        Self { outgoing, incoming, _both: both }
+    }
+
+    /// The one that this process writes.
+    #[inline(always)]
+    pub fn outgoing(&self) -> &T {
+        // SAFETY: the address lies in the mapping, which lives as long as `self` and does not move.
+        unsafe { &*ptr::with_exposed_provenance(self.outgoing) }
+    }
+
+    /// The one that it reads.
+    #[inline(always)]
+    pub fn incoming(&self) -> &T {
+        // SAFETY: as for `outgoing`.
+        unsafe { &*ptr::with_exposed_provenance(self.incoming) }
+    }
+}

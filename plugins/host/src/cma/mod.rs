@@ -6,8 +6,8 @@ mod peer;
 use slab::Slab;
 use uct::plugin::{Domain, Interface, RemoteAccess, Services};
 use uct::{
-    Access, Attributes, Capabilities, ConnectionId, Device, Error, ErrorKind, Link, Posted, Reach,
-    Result, Token,
+    Access, Attributes, Capabilities, ConnectionId, Cost, Device, Error, ErrorKind, Link, Posted,
+    Reach, Result, Token,
 };
 
 use self::cookie::{Address, Cookie};
@@ -28,7 +28,8 @@ impl Domain for Cma {
     fn attributes(&self) -> Attributes {
         let capabilities = Capabilities::PUT | Capabilities::GET | Capabilities::ACCESS_USES_CPU;
         let mut attributes = Attributes::new(capabilities, Reach::HOST);
-        attributes.access = crate::processor::kernel_copy_cost();
+        // A system call that pins the pages, and one copy.
+        attributes.access = Cost::new(2.2, 10.0);
         attributes
     }
 

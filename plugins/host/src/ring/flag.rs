@@ -25,12 +25,6 @@ impl Flag {
     #[inline]
     pub fn is_raised(&self) -> bool {
         fence(SeqCst);
-        self.seems_raised()
-    }
-
-    /// A glance, which orders nothing.
-    #[inline]
-    pub fn seems_raised(&self) -> bool {
         self.0.load(Relaxed) != 0
     }
 

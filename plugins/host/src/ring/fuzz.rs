@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arbitrary::{Result, Unstructured};
 
-use super::{DATA, Entry, MAX_MESSAGE, Manner, Reader, Ring, SLOTS, Stamp, Writer};
+use super::{DATA, Entry, MAX_MESSAGE, Reader, Ring, SLOTS, Stamp, Writer};
 use crate::mapping::Mapped;
 
 static SOURCE: [u8; MAX_MESSAGE] = [7; MAX_MESSAGE];
@@ -22,7 +22,11 @@ impl Sides {
         let (ring, times) = (&self.rings[0], 1 << script.int_in_range(0..=8)?);
         let length = script.int_in_range(0..=MAX_MESSAGE - 65)? >> script.int_in_range(0..=12)?;
         match script.int_in_range(0..=15)? {
-            0..=4 => {
+            0 => {
+                let payload = SOURCE[..length % 128].into();
+                (0..times).all(|_| self.writer.write_short(ring, [7; 2], payload));
+            }
+            1..=4 => {
                 let header = &SOURCE[..script.int_in_range(1..=65)?];
                 let written = || self.writer.write(ring, header, &SOURCE[..length]) == Ok(true);
                 std::iter::repeat_with(written).take(times).all(|written| written);
@@ -64,9 +68,9 @@ impl Sides {
 /// A ring whose peer writes what it likes to the stamps and the credit.
 pub fn ring(script: &[u8]) {
     let script = &mut Unstructured::new(script);
-    let [takes_by_stores, may_pass_caches] = [1, 2].map(|bit| script.len() & bit != 0);
-    let manner = Manner { takes_by_stores, may_pass_caches };
-    let (writer, reader) = (Writer::new(manner), Reader::default());
+    let writer =
+        if script.len().is_multiple_of(4) { Writer::to_itself() } else { Writer::default() };
+    let reader = Reader::default();
     let mut sides = Sides { rings: Mapped::zeroed().unwrap(), writer, reader, read: 0 };
     while !script.is_empty() {
         sides.step(script).unwrap();

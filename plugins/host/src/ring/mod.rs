@@ -12,7 +12,6 @@ mod area;
 mod flag;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod pacer;
 mod prefetch;
 mod reader;
 #[cfg(test)]
@@ -23,11 +22,10 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU64;
 
 pub use flag::Flag;
-pub use pacer::Pacer;
 pub use reader::{Entry, Reader};
 use ucs::volatile::VolatileSlice;
 use uct::{Error, ErrorKind};
-pub use writer::{Manner, Writer};
+pub use writer::Writer;
 
 use crate::mapping::Shareable;
 
@@ -45,12 +43,6 @@ const HEAD: usize = 3 * size_of::<Apart<u64>>() + SLOTS * size_of::<Slot>();
 /// Room for eight of the longest messages, however they are aligned. It ends with a page, so that an
 /// idle ring can give all but its first bytes back.
 const DATA: usize = (HEAD + 8 * (MAX_MESSAGE + LINE)).next_multiple_of(4096) - HEAD;
-
-/// Whether a message of `length` takes both lines of its slot.
-#[inline]
-fn is_wide(length: usize) -> bool {
-    (NARROW + 1..=INLINE).contains(&length)
-}
 
 /// The memory of a ring.
 #[repr(C)]
@@ -76,8 +68,13 @@ impl Ring {
     }
 
     #[inline]
-    fn second_line(&self, position: u64) -> *const u8 {
-        std::ptr::from_ref(self.slot(position)).cast::<u8>().wrapping_add(LINE)
+    fn slot_bytes(&self, position: u64) -> *mut u8 {
+        self.slot(position).bytes.get().cast()
+    }
+
+    #[inline]
+    fn data_bytes(&self, offset: usize) -> *mut u8 {
+        self.data.get().cast::<u8>().wrapping_add(offset)
     }
 }
 

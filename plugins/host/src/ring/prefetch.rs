@@ -1,6 +1,6 @@
 //! Taking a cache line ahead of its use.
 
-/// Starts taking ownership of a cache line, so that a later fence need not wait for it.
+/// Starts taking ownership of a cache line, on the processors that heed this.
 #[inline(always)]
 pub fn prefetch_for_write<T>(line: *const T) {
     // SAFETY: a prefetch changes no memory, and is a no-op on the processors that lack it.

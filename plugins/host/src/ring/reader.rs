@@ -1,16 +1,18 @@
 //! The receiving side of a ring.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ucs::volatile::VolatileSlice;
 
 use super::prefetch::prefetch_for_read;
-use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp, is_wide};
+use super::{Corrupt, DATA, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp};
 
 /// How many slots are consumed before they are given back.
 const CREDIT_BATCH: u64 = SLOTS as u64 / 4;
 /// The same for bytes of the data area, unless the ring runs empty first.
 const DATA_BATCH: usize = DATA / 16;
+/// How much of a long message is fetched at once, so that its payload does not wait for its header.
+const PREFETCH: usize = 6 * LINE;
 
 /// What a slot holds.
 #[derive(Debug)]
@@ -31,13 +33,13 @@ pub struct Reader {
     credit_due: u64,
     /// The bytes of the data area that have been read since.
     data_read: usize,
-    /// Whether the last message took both lines of its slot.
-    wide: bool,
+    /// The length of the last message that lay in its slot.
+    last_inline: usize,
 }
 
 impl Default for Reader {
     fn default() -> Self {
-        Self { position: 0, credited: 0, credit_due: CREDIT_BATCH, data_read: 0, wide: false }
+        Self { position: 0, credited: 0, credit_due: CREDIT_BATCH, data_read: 0, last_inline: 1 }
     }
 }
 
@@ -54,75 +56,61 @@ impl Reader {
         self.stamp(ring).lap == Stamp::lap_of(self.position).wrapping_sub(1)
     }
 
-    /// Starts fetching the slot that lies `ahead` of the next.
-    #[inline]
-    pub fn fetch_slot(&self, ring: &Ring, ahead: u64) {
-        prefetch_for_read(ring.slot(self.position + ahead));
-        self.fetch_second_line(ring, ahead);
-    }
-
-    /// Starts fetching that slot's second line, if a message like the last would use it.
-    #[inline]
-    pub fn fetch_second_line(&self, ring: &Ring, ahead: u64) {
-        if self.wide {
-            prefetch_for_read(ring.second_line(self.position + ahead));
-        }
-    }
-
-    /// Starts fetching the bytes of the long message that lies `ahead` of the next, if that is one.
-    #[inline(never)]
-    pub fn fetch_message(&self, ring: &Ring, ahead: u64) {
-        let stamp = Stamp::unpack(ring.slot(self.position + ahead).stamp.load(Relaxed));
-        if stamp.length > INLINE {
-            let lines =
-                stamp.offset / LINE * LINE..DATA.min(stamp.offset + stamp.length.min(MAX_MESSAGE));
-            lines
-                .step_by(LINE)
-                .for_each(|at| prefetch_for_read(ring.data.get().cast::<u8>().wrapping_add(at)));
-        }
-    }
-
-    /// Whether more than `entries` seem to be waiting. It is a hint, which orders nothing.
-    pub fn is_behind_by(&self, ring: &Ring, entries: u64) -> bool {
-        let position = self.position + entries;
-        Stamp::unpack(ring.slot(position).stamp.load(Relaxed)).lap == Stamp::lap_of(position)
+    /// The number of entries read.
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     /// Consumes the next entry, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&'a mut self, ring: &'a Ring) -> Result<Option<Entry<'a>>, Corrupt> {
+        let (position, mut bytes) = (self.position, ring.slot_bytes(self.position));
+        // A message as long as the last may end in the slot's second line.
+        prefetch_for_read(bytes.wrapping_add(self.last_inline).wrapping_sub(1));
         let Stamp { lap, length, offset } = self.stamp(ring);
-        match Stamp::lap_of(self.position).wrapping_sub(lap) {
-            0 => {}
-            1 => return Ok(None),
-            _ => return Err(Corrupt),
+        if lap != Stamp::lap_of(position) {
+            let is_old = lap == Stamp::lap_of(position).wrapping_sub(1);
+            return if is_old { Ok(None) } else { Err(Corrupt) };
         }
-        let bytes = if length <= INLINE {
-            ring.slot(self.position).bytes.get().cast::<u8>()
+        if (1..=INLINE).contains(&length) {
+            self.last_inline = length;
+        } else if length == 0 {
+            self.position = position + 1;
+            return Ok(Some(Entry::Marker));
         } else if length <= MAX_MESSAGE && offset + length <= DATA {
-            self.credit_due = self.position + 1;
-            self.data_read += length;
-            ring.data.get().cast::<u8>().wrapping_add(offset)
+            bytes = ring.data_bytes(offset);
+            self.begin_long(bytes, length);
         } else {
             return Err(Corrupt);
-        };
-        self.position += 1;
-        self.wide = is_wide(length);
+        }
+        self.position = position + 1;
         // SAFETY: the bytes lie in the ring, which is borrowed. So is `self`, which keeps credit from
         // going back, and so an honest writer from using them again.
-        let message = unsafe { VolatileSlice::new(bytes, length) };
-        Ok(Some(if length == 0 { Entry::Marker } else { Entry::Message(message) }))
+        Ok(Some(Entry::Message(unsafe { VolatileSlice::new(bytes, length) })))
+    }
+
+    #[inline]
+    fn begin_long(&mut self, bytes: *const u8, length: usize) {
+        let lines = (0..length.min(PREFETCH)).step_by(LINE);
+        lines.for_each(|at| prefetch_for_read(bytes.wrapping_add(at)));
+        self.credit_due = self.position + 1;
+        self.data_read += length;
+        self.last_inline = 1;
     }
 
     /// Gives back what has been read, if that is enough to be worth it. True says that the writer
     /// must be told. What is held back never keeps the longest message out of an empty ring.
-    #[inline]
+    #[inline(always)]
     pub fn return_credit(&mut self, ring: &Ring) -> bool {
-        if self.position < self.credit_due
-            || (self.position < self.credited + CREDIT_BATCH
-                && self.data_read < DATA_BATCH
-                && !self.is_empty(ring))
-        {
+        self.position >= self.credit_due && self.return_due_credit(ring)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn return_due_credit(&mut self, ring: &Ring) -> bool {
+        let is_batch =
+            self.position >= self.credited + CREDIT_BATCH || self.data_read >= DATA_BATCH;
+        if !is_batch && !self.is_empty(ring) {
             return false;
         }
         (self.credited, self.credit_due) = (self.position, self.position + CREDIT_BATCH);

@@ -39,11 +39,10 @@ proptest! {
     #[test]
     fn a_ring_is_a_queue_that_refuses_nothing_when_empty(
         steps in prop::collection::vec(honest_step(), 1..40),
-        takes_by_stores: bool,
-        may_pass_caches: bool,
+        to_itself: bool,
     ) {
-        let manner = Manner { takes_by_stores, may_pass_caches };
-        let ((ring, _, mut reader), mut writer) = (parts(), Writer::new(manner));
+        let (ring, writer, mut reader) = parts();
+        let mut writer = if to_itself { Writer::to_itself() } else { writer };
         let source: Vec<u8> = (0..2 * MAX_MESSAGE).map(|index| (index % 251) as u8).collect();
         let (mut queued, mut count) = (VecDeque::new(), 0);
         for step in steps {
@@ -51,7 +50,9 @@ proptest! {
                 Step::Write { header, payload, times } => for _ in 0..times {
                     count += 1;
                     let message = &source[count % 251..][..header + payload];
-                    if writer.write(&ring, &message[..header], &message[header..]).unwrap() {
+                    if (count % 3 > 0 && write_short(&mut writer, &ring, message))
+                        || writer.write(&ring, &message[..header], &message[header..]).unwrap()
+                    {
                         queued.push_back(message);
                     } else {
                         prop_assert!(!queued.is_empty());
@@ -65,6 +66,12 @@ proptest! {
             }
         }
     }
+}
+
+fn write_short(writer: &mut Writer, ring: &Ring, message: &[u8]) -> bool {
+    let Some((header, payload)) = message.split_first_chunk::<16>() else { return false };
+    let words = header.as_chunks().0;
+    writer.write_short(ring, [words[0], words[1]].map(u64::from_ne_bytes), payload.into())
 }
 
 fn next_message(reader: &mut Reader, ring: &Ring) -> Option<Vec<u8>> {

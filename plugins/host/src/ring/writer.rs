@@ -1,63 +1,80 @@
 //! The sending side of a ring.
-
-mod bursts;
-mod stores;
+//!
+//! The reader's core keeps a copy of each line that it has read, so the first store to a line waits
+//! for that core. Such waits overlap only if the stores follow each other directly, and some
+//! processors ignore a prefetch for writing. So the writer *claims* lines before it fills them: it
+//! stores one byte to each, several lines at a time.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use bursts::{Bursts, DATA_AT_ONCE, SLOTS_AT_ONCE, touch_data, touch_slot};
-use stores::Stores;
-use ucs::bytes::{copy, copy_short};
+use ucs::bytes::{copy, copy_past_caches, copy_short};
 use ucs::volatile::VolatileSlice;
 
 use super::area::Area;
-use super::prefetch::{prefetch_for_read, prefetch_for_write};
-use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp, is_wide};
+use super::prefetch::prefetch_for_write;
+use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp, header_bytes};
 
-/// How many slots ahead the writer takes cache lines back from the reader.
-const PREFETCH: u64 = 16;
-/// The same in bytes of the data area, at least.
-const PREFETCH_DATA: usize = 1 << 10;
-/// How much of that is taken once more when a request arrives.
-const RETAKEN: usize = 512;
-/// After this many messages with none the other way, they are a stream.
-const STREAM_FROM: u64 = 4;
+/// How many slots are claimed at a time.
+const SLOT_CLAIM: u64 = 16;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
-
-/// How a writer treats the caches. Each way is correct on any processor.
-#[derive(Clone, Copy, Debug)]
-pub struct Manner {
-    /// It takes lines back from the reader by stores, and not by prefetches.
-    pub takes_by_stores: bool,
-    /// It sends long payloads past the caches while that is faster.
-    pub may_pass_caches: bool,
-}
+/// After a payload of such a length, the lines for the next few are claimed together.
+const CLAIM_AHEAD_AFTER: Range<usize> = 512..DATA_CLAIM / 2 + 1;
+const DATA_CLAIM: usize = 4 << 10;
+/// A payload of this length goes past the caches: the first if others wait before it, and the second
+/// always. Memory then has the bandwidth of a shared cache, and several times that between cores
+/// that share none. It only takes longer for the first line.
+const UNCACHED_IN_A_QUEUE: usize = 4 << 10;
+const UNCACHED: usize = 16 << 10;
 
 /// The private state of a ring's one writer.
 #[derive(Debug, Default)]
 pub struct Writer {
     /// The number of entries written.
     position: u64,
+    /// The slots before this position are free and claimed.
+    claimed: u64,
+    /// The length of the last message that lay in its slot.
+    last_inline: usize,
+    /// The position when the other side last sent a message.
+    answered: u64,
     /// The credit when it was last read.
     credit: u64,
-    /// Whether the last message took both lines of its slot.
-    wide: bool,
-    /// The position after a message that would answer the reader's last.
-    after_reply: u64,
-    /// The position after the last long message, and the size of its run.
-    last_long: (u64, usize),
     area: Area,
-    stores: Stores,
-    /// Absent where prefetches do the job.
-    bursts: Option<Bursts>,
+    /// The part of the data area that was last claimed ahead of its use.
+    claimed_data: Range<usize>,
+    /// Whether long messages were unread when the credit was last read.
+    has_queue: bool,
+    /// Whether the reader runs on the writer's thread, so that the data stays in one cache.
+    is_own_reader: bool,
 }
 
 impl Writer {
-    pub fn new(manner: Manner) -> Self {
-        let bursts = manner.takes_by_stores.then(Bursts::default);
-        Self { stores: Stores::new(manner.may_pass_caches), bursts, ..Self::default() }
+    /// A writer whose reader runs on the same thread.
+    pub fn to_itself() -> Self {
+        Self { is_own_reader: true, ..Self::default() }
+    }
+
+    /// Writes a message if it fits a slot and one is claimed. Otherwise it takes [`Writer::write`].
+    #[inline(always)]
+    pub fn write_short(
+        &mut self,
+        ring: &Ring,
+        header: [u64; 2],
+        payload: VolatileSlice<'_>,
+    ) -> bool {
+        let fits = payload.len() <= INLINE - size_of_val(&header) && self.position < self.claimed;
+        if fits {
+            // SAFETY: that was just checked.
+            unsafe { self.write_inline(ring, &header_bytes(header), payload) };
+        }
+        fits
+    }
+
+    /// Makes [`Writer::write_short`] refuse every message, until the next [`Writer::write`].
+    pub fn stop_short_writes(&mut self) {
+        self.claimed = 0;
     }
 
     /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.
@@ -69,23 +86,29 @@ impl Writer {
         payload: impl Into<VolatileSlice<'a>>,
     ) -> Result<bool, Corrupt> {
         let payload = payload.into();
-        let length = header.len() + payload.len();
         if !self.has_slot(ring)? {
             return Ok(false);
         }
-        self.wide = is_wide(length);
-        if length > INLINE {
+        if header.len() + payload.len() > INLINE {
             return self.write_long(ring, header, payload);
         }
-        let bytes = ring.slot(self.position).bytes.get().cast::<u8>();
-        // SAFETY: the two fit the slot, which the reader has given back.
+        // SAFETY: the slot is free, and the message fits it.
+        unsafe { self.write_inline(ring, header, payload) };
+        Ok(true)
+    }
+
+    /// # Safety
+    /// The next slot is free, and the message has at most [`INLINE`] bytes.
+    #[inline(always)]
+    unsafe fn write_inline(&mut self, ring: &Ring, header: &[u8], payload: VolatileSlice<'_>) {
+        let (bytes, length) = (ring.slot_bytes(self.position), header.len() + payload.len());
+        self.last_inline = length;
+        // SAFETY: by this function's contract.
         unsafe {
             copy_short(header, bytes);
             payload.copy_to(bytes.add(header.len()));
         }
         self.publish(ring, length, 0);
-        self.take_slots_ahead(ring)?;
-        Ok(true)
     }
 
     #[inline(never)]
@@ -100,42 +123,50 @@ impl Writer {
         let padding =
             if payload.len() < ALIGN_FROM { 0 } else { header.len().wrapping_neg() % LINE };
         let size = (padding + length).next_multiple_of(LINE);
-        // A reply is followed by a wait, in which taking the next lines back costs nothing. That needs
-        // to know which they are, so a long one does not start again from the front.
-        let is_short = payload.len() < stores::SHORTEST;
-        let is_reply = self.position < self.after_reply && (is_short || self.stores.are_cached());
-        let may_restart = !is_reply || size <= PREFETCH_DATA * 2;
-        if (may_restart && self.area.would_spread(size)) || self.area.find(size).is_none() {
+        if self.area.would_spread(size) || self.area.find(size).is_none() {
             self.read_credit(ring)?;
         }
         let Some(start) = self.area.find(size) else { return Ok(false) };
         self.area.occupy(self.position, start, size);
-        let data = ring.data.get().cast::<u8>();
-        // SAFETY: the run lies in the data area, holds the padded message, and is not in use.
-        // The padding puts a long payload at the start of a line.
+
+        let uncached_from = if self.has_queue { UNCACHED_IN_A_QUEUE } else { UNCACHED };
+        let is_uncached = payload.len() >= uncached_from && !self.is_own_reader;
+        // SAFETY: the run lies in the data area, holds the padded message, and was not in use.
         unsafe {
-            let bytes = data.add(start + padding);
-            copy(header, bytes);
-            match is_short {
-                true => payload.copy_to(bytes.add(header.len())),
-                false => self.stores.copy(payload, bytes.add(header.len())),
+            let bytes = ring.data_bytes(start + padding);
+            if is_uncached {
+                copy(header, bytes);
+                copy_past_caches(payload.as_ptr(), bytes.add(header.len()), payload.len());
+            } else {
+                self.claim_data(ring, start..start + size);
+                copy(header, bytes);
+                payload.copy_to(bytes.add(header.len()));
             }
         }
+        self.last_inline = 0;
         self.publish(ring, length, start + padding);
-        self.last_long = (self.position, size);
-        self.take_slots_ahead(ring)?;
-        if self.is_stream()
-            && size <= DATA_AT_ONCE / 2
-            && let Some(bursts) = &mut self.bursts
-        {
-            // SAFETY: the area says that this is free.
-            unsafe { bursts.take_data(ring, self.area.free_after_end(), size) };
-        } else if is_short || (is_reply && !self.stores.is_trial_next()) {
-            // A run like this one, further on. Earlier calls have seen to what lies between.
-            let ahead = PREFETCH_DATA.saturating_sub(size);
-            self.take_data(ring, ahead..ahead + size);
+
+        let free = self.area.free_after_end();
+        if CLAIM_AHEAD_AFTER.contains(&payload.len()) && !self.is_claimed(free.start, size) {
+            self.claimed_data = free.start..free.end.min(free.start + DATA_CLAIM + 4 * LINE);
+            // SAFETY: the area says that this part is free.
+            unsafe { self.claim_data(ring, self.claimed_data.clone()) };
         }
         Ok(true)
+    }
+
+    fn is_claimed(&self, start: usize, size: usize) -> bool {
+        self.claimed_data.start <= start && start + size <= self.claimed_data.end
+    }
+
+    /// # Safety
+    /// `lines` is a part of the data area that holds no message.
+    #[inline]
+    unsafe fn claim_data(&self, ring: &Ring, lines: Range<usize>) {
+        if !self.is_own_reader {
+            // SAFETY: by this function's contract.
+            lines.step_by(LINE).for_each(|at| unsafe { ring.data_bytes(at).write_volatile(0) });
+        }
     }
 
     /// Writes a marker, which holds a place for something that travels another way. The caller has
@@ -144,87 +175,49 @@ impl Writer {
         self.publish(ring, 0, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, ring: &Ring, length: usize, offset: usize) {
-        let stamp = Stamp { lap: Stamp::lap_of(self.position), length, offset };
+        let position = self.position;
+        let stamp = Stamp { lap: Stamp::lap_of(position), length, offset };
         // Pairs with the acquire in `Reader::stamp`.
-        ring.slot(self.position).stamp.store(stamp.pack(), Release);
-        self.position += 1;
-    }
-
-    #[inline]
-    fn is_stream(&self) -> bool {
-        self.position > self.after_reply + STREAM_FROM
-    }
-
-    /// Sees to it that the slots of the coming messages are in this core's cache.
-    #[inline]
-    fn take_slots_ahead(&mut self, ring: &Ring) -> Result<(), Corrupt> {
-        if let Some(bursts) = &self.bursts
-            && self.is_stream()
-        {
-            if !bursts.has_slot(self.position) {
-                self.take_slots_at_once(ring)?;
-            }
-        } else if self.position + PREFETCH < self.credit + SLOTS as u64 {
-            match self.bursts {
-                // SAFETY: the credit covers this slot.
-                Some(_) => unsafe { touch_slot(ring, self.position + PREFETCH / 2, self.wide) },
-                None => self.take_slot(ring, self.position + PREFETCH),
-            }
-        } else if self.position + PREFETCH == self.credit + SLOTS as u64 {
-            prefetch_for_read(&ring.credit);
+        ring.slot(position).stamp.store(stamp.pack(), Release);
+        self.position = position + 1;
+        if position + 1 >= self.claimed {
+            self.claim_slots(ring);
         }
-        Ok(())
     }
 
+    /// Claims the next slots, as far as they are free. This follows a message, so it delays none
+    /// that waits for a reply.
+    #[cold]
     #[inline(never)]
-    fn take_slots_at_once(&mut self, ring: &Ring) -> Result<(), Corrupt> {
-        if self.credit + (SLOTS as u64) < self.position + SLOTS_AT_ONCE {
-            self.read_credit(ring)?;
+    fn claim_slots(&mut self, ring: &Ring) {
+        let wanted = self.position + SLOT_CLAIM;
+        if wanted > self.credit + SLOTS as u64 {
+            // Corrupt credit is not taken, and `has_slot` reports it once the slots run out.
+            let _ = self.read_credit(ring);
         }
-        if let Some(bursts) = &mut self.bursts {
-            // SAFETY: the credit covers these slots.
+        self.claimed = wanted.min(self.credit + SLOTS as u64);
+        let is_wide = self.last_inline > NARROW;
+        for position in self.position..self.claimed {
+            let bytes = ring.slot_bytes(position);
+            // SAFETY: the reader has given the slot back, and both bytes lie in it.
             unsafe {
-                bursts.take_slots(ring, self.position..self.credit + SLOTS as u64, self.wide)
-            };
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn take_slot(&self, ring: &Ring, position: u64) {
-        prefetch_for_write(ring.slot(position));
-        if self.wide {
-            prefetch_for_write(ring.second_line(position));
+                bytes.write_volatile(0);
+                if is_wide {
+                    bytes.add(LINE).write_volatile(0);
+                }
+            }
         }
     }
 
-    /// Starts taking the next slot from the reader, which polls it. Done as a request
-    /// arrives, that overlaps with making the reply.
-    #[inline]
-    pub fn prepare(&mut self, ring: &Ring) {
-        self.after_reply = self.position + 1;
-        // A store would hold up all that follow it, and the reader may take the line back meanwhile.
-        self.take_slot(ring, self.position);
-        let (after, size) = self.last_long;
-        if after == self.position {
-            // These were taken before, but the reader's processor has fetched ahead into them.
-            self.take_data(ring, 0..size.min(RETAKEN));
-        }
-    }
-
-    /// Starts taking the lines of the data area that lie at `distances` after the newest run.
-    #[inline]
-    fn take_data(&self, ring: &Ring, distances: Range<usize>) {
-        let free = self.area.free_after_end();
-        let lines = free.start + distances.start..free.end.min(free.start + distances.end);
-        if self.bursts.is_some() {
-            // SAFETY: the area says that these are free.
-            return unsafe { touch_data(ring, lines) };
-        }
-        for at in lines.step_by(LINE) {
-            prefetch_for_write(ring.data.get().cast::<u8>().wrapping_add(at));
+    /// Notes that a message has come the other way. If this side spoke last, a reply is likely, and
+    /// this starts taking its slot from the reader, which polls it. That overlaps with making the reply.
+    #[inline(always)]
+    pub fn prepare_reply(&mut self, ring: &Ring) {
+        if self.answered != self.position {
+            self.answered = self.position;
+            prefetch_for_write(ring.slot(self.position));
         }
     }
 
@@ -239,17 +232,21 @@ impl Writer {
 
     #[inline(never)]
     fn read_credit(&mut self, ring: &Ring) -> Result<(), Corrupt> {
-        // Pairs with the release in `Reader::return_credit`.
+        // Pairs with the release in `Reader::return_due_credit`.
         let credit = ring.credit.0.load(Acquire);
         if !(self.credit..=self.position).contains(&credit) {
             return Err(Corrupt);
         }
-        // The slots that had not been given back when their turn came to be fetched.
-        let ahead = |credit: u64| (self.position + PREFETCH + 1).min(credit + SLOTS as u64);
-        (ahead(self.credit)..ahead(credit)).for_each(|slot| self.take_slot(ring, slot));
         self.credit = credit;
         self.area.release(credit);
+        self.has_queue = !self.area.is_empty();
         Ok(())
+    }
+
+    /// The number of entries that the reader has given back.
+    pub fn consumed(&mut self, ring: &Ring) -> u64 {
+        let _ = self.read_credit(ring);
+        self.credit
     }
 
     /// The data area, if it holds no message and was not written since the last call. Until the next
@@ -261,15 +258,9 @@ impl Writer {
     }
 
     /// Whether the reader must be told of what has just been written.
-    #[inline]
+    #[inline(always)]
     pub fn must_call_reader(&self, ring: &Ring) -> bool {
         ring.reader_away.0.take()
-    }
-
-    /// Whether that seems to be so. It takes no fence, so it can miss a reader that is just leaving.
-    #[inline]
-    pub fn reader_seems_away(&self, ring: &Ring) -> bool {
-        ring.reader_away.0.seems_raised()
     }
 
     /// Asks to be told of the next credit, or gives false if `length` bytes can be written now.

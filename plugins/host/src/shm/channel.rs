@@ -11,8 +11,8 @@ use uct::{ConnectionId, Error, Flow, Result};
 use super::doorbell::Doorbell;
 use super::handshake::{Agreement, Handshake};
 use super::socket::Socket;
-use crate::mapping::Mapped;
-use crate::ring::{Corrupt, Entry, Pacer, Reader, Ring, SLOTS, Writer};
+use crate::mapping::{Duplex, Mapped};
+use crate::ring::{self, Corrupt, Entry, Reader, Ring, SLOTS, Writer};
 
 /// The most entries that one call delivers, so that one peer cannot starve the others.
 const BUDGET: usize = 64;
@@ -26,17 +26,15 @@ const PACKET_BUDGET: usize = 1 << 16;
 pub struct Channel {
     /// The connection's socket.
     pub socket: Socket,
-    rings: Mapped<[Ring; 2]>,
-    dialled: bool,
+    rings: Duplex<Ring>,
     writer: Writer,
     reader: Reader,
-    pacer: Pacer,
     peer_doorbell: Mapped<Doorbell>,
     peer_bit: u8,
     /// Descriptors that were read ahead of their markers, and `None` for each that did not fit.
     descriptors: VecDeque<Option<OwnedFd>>,
-    /// Whether anything has arrived since [`Channel::was_idle`] was last asked.
-    heard: bool,
+    /// The reader's position when [`Channel::was_idle`] was last asked.
+    last_position: u64,
     /// Why it has ended. What is in the ring is still delivered.
     ending: Option<Error>,
 }
@@ -46,27 +44,15 @@ impl Channel {
     pub fn new(handshake: Handshake, Agreement { rings, doorbell, bit }: Agreement) -> Self {
         Self {
             socket: handshake.socket,
-            rings,
-            dialled: handshake.dialled,
-            writer: Writer::new(crate::processor::ring_manner()),
+            rings: Duplex::new(rings, handshake.dialled),
+            writer: Writer::default(),
             reader: Reader::default(),
-            pacer: Pacer::default(),
             peer_doorbell: doorbell,
             peer_bit: bit,
             descriptors: VecDeque::new(),
-            heard: false,
+            last_position: 0,
             ending: None,
         }
-    }
-
-    #[inline]
-    fn outgoing(&self) -> usize {
-        usize::from(!self.dialled)
-    }
-
-    #[inline]
-    fn incoming(&self) -> usize {
-        usize::from(self.dialled)
     }
 
     /// Whether it has ended.
@@ -78,33 +64,59 @@ impl Channel {
     /// Ends it, unless it has ended already.
     pub fn end(&mut self, cause: Error) {
         self.ending.get_or_insert(cause);
+        self.writer.stop_short_writes();
     }
 
-    /// Writes a message, or gives false for lack of room. A peer that polls sees it at once; one that
-    /// does not needs [`Channel::alert_peer`].
+    /// Why it has ended, if it has.
+    pub fn ending(&self) -> Option<&Error> {
+        self.ending.as_ref()
+    }
+
+    /// Sends a message, or gives false for lack of room. The channel has not ended.
     #[inline(always)]
-    pub fn write(&mut self, header: &[u8], payload: VolatileSlice<'_>) -> Result<bool, Corrupt> {
-        self.pacer.answered();
-        self.writer.write(&self.rings[self.outgoing()], header, payload)
+    pub fn send(&mut self, header: &[u8], payload: VolatileSlice<'_>) -> Result<bool, Corrupt> {
+        let written = self.writer.write(self.rings.outgoing(), header, payload)?;
+        if written {
+            self.alert_peer();
+        }
+        Ok(written)
+    }
+
+    /// Sends a message, or gives false for any reason.
+    #[inline(always)]
+    pub fn send_short(&mut self, header: [u64; 2], payload: VolatileSlice<'_>) -> bool {
+        if !self.writer.write_short(self.rings.outgoing(), header, payload) {
+            return self.try_send(header[0], header[1], payload);
+        }
+        self.alert_peer();
+        true
+    }
+
+    /// The header comes as two words, so that the caller can leave it in registers.
+    #[inline(never)]
+    fn try_send(&mut self, first: u64, second: u64, payload: VolatileSlice<'_>) -> bool {
+        let header = ring::header_bytes([first, second]);
+        !self.has_ended()
+            && ring::message_length(&header, payload).is_ok()
+            && self.send(&header, payload) == Ok(true)
     }
 
     /// Calls the peer if it has stopped polling. This waits for all that was written to leave the core.
     #[inline(always)]
-    pub fn alert_peer(&self) {
-        if self.writer.must_call_reader(&self.rings[self.outgoing()]) {
+    fn alert_peer(&self) {
+        if self.writer.must_call_reader(self.rings.outgoing()) {
             self.call_peer();
         }
     }
 
-    /// Whether [`Channel::alert_peer`] is likely to find that it has.
-    #[inline(always)]
-    pub fn peer_seems_away(&self) -> bool {
-        self.writer.reader_seems_away(&self.rings[self.outgoing()])
+    /// A count of the entries that the peer has written and read.
+    pub fn entries_moved(&mut self) -> u64 {
+        self.reader.position() + self.writer.consumed(self.rings.outgoing())
     }
 
     /// Whether the ring has room for the marker of a descriptor.
     pub fn has_slot(&mut self) -> Result<bool, Corrupt> {
-        self.writer.has_slot(&self.rings[self.outgoing()])
+        self.writer.has_slot(self.rings.outgoing())
     }
 
     /// Sends a descriptor, or gives false while the socket does not take it. The caller has seen
@@ -113,7 +125,7 @@ impl Channel {
         if !self.socket.send(&[0], &[descriptor])? {
             return Ok(false);
         }
-        self.writer.mark(&self.rings[self.outgoing()]);
+        self.writer.mark(self.rings.outgoing());
         self.alert_peer();
         Ok(true)
     }
@@ -132,54 +144,61 @@ impl Channel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn return_credit(&mut self) {
-        if self.reader.return_credit(&self.rings[self.incoming()]) {
+        if self.reader.return_credit(self.rings.incoming()) {
             self.wake_peer();
         }
     }
 
-    /// Delivers what has arrived. `alone` says that no other ring is waiting for its turn. An error
-    /// is the connection's last event.
-    #[inline]
-    pub fn deliver(
-        &mut self,
-        id: ConnectionId,
-        alone: bool,
-        events: &mut Events<'_>,
-    ) -> Result<()> {
-        if self.pacer.in_conversation() {
-            self.reader.fetch_second_line(&self.rings[self.incoming()], 0);
-        }
+    /// Delivers what has arrived. Gives false once the channel has ended and has no more to deliver.
+    #[inline(always)]
+    pub fn deliver(&mut self, id: ConnectionId, events: &mut Events<'_>) -> bool {
         for _ in 0..BUDGET {
             // Credit goes back before the next message and not after the last, so that its cache
             // miss does not delay a reply.
             self.return_credit();
-            let (flow, length) = match self.reader.read(&self.rings[self.incoming()])? {
-                None => return self.ending.as_ref().map_or(Ok(()), |cause| Err(cause.clone())),
-                Some(Entry::Message(message)) => {
-                    if self.pacer.in_conversation() {
-                        self.writer.prepare(&self.rings[usize::from(!self.dialled)]);
+            match self.reader.read(self.rings.incoming()) {
+                Ok(None) => return !self.has_ended(),
+                Ok(Some(Entry::Message(message))) => {
+                    self.writer.prepare_reply(self.rings.outgoing());
+                    if events.volatile_message(id, message) == Flow::Enough {
+                        break;
                     }
-                    (events.volatile_message(id, message), message.len())
                 }
-                Some(Entry::Marker) => {
-                    if let Some(descriptor) = self.next_descriptor()? {
-                        events.descriptor(id, descriptor);
+                Ok(Some(Entry::Marker)) => {
+                    if !self.deliver_descriptor(id, events) {
+                        return false;
                     }
-                    (Flow::More, 0)
                 }
-            };
-            self.heard = true;
-            self.pacer.received(&self.reader, &self.rings[self.incoming()], length, alone);
-            if flow == Flow::Enough {
-                break;
+                Err(Corrupt) => {
+                    self.end_as_corrupt();
+                    return false;
+                }
             }
         }
-        Ok(())
+        true
     }
 
     #[cold]
+    fn end_as_corrupt(&mut self) {
+        self.ending = Some(Corrupt.into());
+    }
+
+    /// Delivers the descriptor that a marker stands for, or ends the channel and gives false.
+    #[cold]
+    fn deliver_descriptor(&mut self, id: ConnectionId, events: &mut Events<'_>) -> bool {
+        match self.next_descriptor() {
+            Ok(Some(descriptor)) => events.descriptor(id, descriptor),
+            Ok(None) => {}
+            Err(cause) => {
+                self.ending = Some(cause);
+                return false;
+            }
+        }
+        true
+    }
+
     fn next_descriptor(&mut self) -> Result<Option<OwnedFd>> {
         if self.descriptors.is_empty() && !self.has_ended() {
             self.read_socket()?;
@@ -208,13 +227,14 @@ impl Channel {
 
     /// Whether nothing has arrived since this was last asked.
     pub fn was_idle(&mut self) -> bool {
-        !std::mem::take(&mut self.heard)
+        let position = self.reader.position();
+        std::mem::replace(&mut self.last_position, position) == position
     }
 
     /// Frees the pages of outgoing long messages, in both processes, if none was sent since the last
     /// call.
     pub fn free_idle_pages(&mut self) {
-        let Some(area) = self.writer.idle_area(&self.rings[self.outgoing()]) else { return };
+        let Some(area) = self.writer.idle_area(self.rings.outgoing()) else { return };
         let page = rustix::param::page_size();
         let margin = area.addr().wrapping_neg() % page;
         let length = area.len().saturating_sub(margin) / page * page;
@@ -227,17 +247,17 @@ impl Channel {
     /// Asks the peer to ring the doorbell for its next message. Gives false if there is work to do.
     pub fn park(&mut self) -> bool {
         self.return_credit();
-        !self.has_ended() && self.reader.leave(&self.rings[self.incoming()])
+        !self.has_ended() && self.reader.leave(self.rings.incoming())
     }
 
     /// Whether the peer has answered [`Channel::park`].
     pub fn was_called(&self) -> bool {
-        self.reader.was_called(&self.rings[self.incoming()])
+        self.reader.was_called(self.rings.incoming())
     }
 
     /// Asks the peer for a wake-up with its next credit. Gives false if there is no need: `length`
     /// bytes can be sent now, or sending them will fail.
     pub fn await_room(&mut self, length: usize) -> bool {
-        self.writer.await_room(&self.rings[self.outgoing()], length) == Ok(true)
+        self.writer.await_room(self.rings.outgoing(), length) == Ok(true)
     }
 }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use uct::ConnectionId;
 use uct::plugin::Events;
-use uct::{ConnectionId, Error};
 
 use super::channel::Channel;
 use super::doorbell::Doorbell;
 
 /// How many polls a ring must sit through with nothing to deliver, at least, before it is parked.
-const IDLE_POLLS: u32 = 1024;
+const IDLE_POLLS: u32 = 4096;
 /// A ring gives its pages back after one to two of these with no long message. Faulting them in
 /// again takes far less than that.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -26,13 +26,11 @@ struct Member {
 /// peer rings the doorbell to have it polled again.
 #[derive(Default)]
 pub struct Channels {
-    members: Vec<Option<Member>>,
+    members: Vec<Option<Box<Member>>>,
     /// The members that are not parked.
     polled: Vec<usize>,
     /// The members whose `refused` is set.
     blocked: Vec<usize>,
-    /// The members whose peers are still to be alerted of the latest messages.
-    unalerted: Vec<usize>,
     polls: u32,
     /// When idle pages are next freed, on the monotonic clock.
     next_sweep: Duration,
@@ -44,7 +42,7 @@ impl Channels {
         if self.members.len() <= index {
             self.members.resize_with(index + 1, || None);
         }
-        self.members[index] = Some(Member { channel, parked: false, refused: None });
+        self.members[index] = Some(Box::new(Member { channel, parked: false, refused: None }));
         self.polled.push(index);
     }
 
@@ -58,7 +56,7 @@ impl Channels {
 
     #[inline]
     fn member(&mut self, index: usize) -> Option<&mut Member> {
-        self.members.get_mut(index)?.as_mut()
+        self.members.get_mut(index)?.as_deref_mut()
     }
 
     /// The channel at `index`.
@@ -84,22 +82,6 @@ impl Channels {
         }
     }
 
-    /// Leaves alerting the peer of a channel to [`Channels::alert_peers`].
-    #[inline]
-    pub fn alert_later(&mut self, index: usize) {
-        if self.unalerted.last() != Some(&index) {
-            self.unalerted.push(index);
-        }
-    }
-
-    /// Catches up on the alerts that were left.
-    #[inline]
-    pub fn alert_peers(&mut self) {
-        while let Some(index) = self.unalerted.pop() {
-            self.get(index).inspect(|channel| channel.alert_peer());
-        }
-    }
-
     /// Unparks the channels whose peers have rung `doorbell`.
     #[cold]
     pub fn answer(&mut self, doorbell: &Doorbell) {
@@ -112,22 +94,21 @@ impl Channels {
         }
     }
 
-    /// Delivers what has arrived. `ended` hears of each channel that has had its last message.
-    #[inline]
-    pub fn deliver(&mut self, events: &mut Events<'_>, mut ended: impl FnMut(usize, Error)) {
-        let alone = self.polled.len() == 1;
+    /// Delivers what has arrived. Stops at a channel that has had its last message, and gives its index.
+    #[inline(always)]
+    pub fn deliver(&mut self, events: &mut Events<'_>) -> Option<usize> {
         for &index in &self.polled {
             if let Some(member) = &mut self.members[index]
-                && let Err(cause) =
-                    member.channel.deliver(ConnectionId(index as u32), alone, events)
+                && !member.channel.deliver(ConnectionId(index as u32), events)
             {
-                ended(index, cause);
+                return Some(index);
             }
         }
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(IDLE_POLLS) {
             self.park(Channel::was_idle);
         }
+        None
     }
 
     #[cold]
@@ -153,7 +134,6 @@ impl Channels {
     /// Asks every peer for word of its next message, and of room where that is lacking. Gives false
     /// if either has come already; room is reported once for each refusal.
     pub fn prepare_to_sleep(&mut self) -> bool {
-        self.alert_peers();
         self.park(|_| true);
         let blocked = self.blocked.len();
         self.blocked.retain(|&index| {

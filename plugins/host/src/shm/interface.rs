@@ -65,7 +65,22 @@ impl ShmInterface {
         })
     }
 
+    /// The part of `progress` that busy polling seldom needs.
     #[cold]
+    #[inline(never)]
+    fn attend(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
+        if std::mem::take(&mut self.armed) {
+            self.doorbell.wake();
+        }
+        if signalled {
+            self.serve_sockets(events)?;
+        }
+        if self.doorbell.is_rung() {
+            self.channels.answer(&self.doorbell);
+        }
+        Ok(())
+    }
+
     fn serve_sockets(&mut self, events: &mut Events<'_>) -> Result<()> {
         for source in self.poller.ready()? {
             match source {
@@ -183,6 +198,14 @@ impl ShmInterface {
         events.closed(ConnectionId(index as u32), cause);
     }
 
+    /// Closes a channel that has had its last message.
+    #[cold]
+    #[inline(never)]
+    fn close_channel(&mut self, index: usize, events: &mut Events<'_>) {
+        let ending = self.channels.get(index).and_then(|channel| channel.ending().cloned());
+        self.close(index, &ending.unwrap_or_else(connection_ended), events);
+    }
+
     fn remove(&mut self, index: usize) {
         self.release(index);
         self.states.remove(index);
@@ -207,23 +230,13 @@ impl Interface for ShmInterface {
         Some(self.poller.as_fd())
     }
 
-    #[inline]
+    #[inline(always)]
     fn progress(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
-        if self.armed {
-            self.armed = false;
-            self.doorbell.wake();
+        if signalled | self.armed | self.doorbell.is_rung() {
+            self.attend(signalled, events)?;
         }
-        self.channels.alert_peers();
-        if signalled {
-            self.serve_sockets(events)?;
-        }
-        if self.doorbell.is_rung() {
-            self.channels.answer(&self.doorbell);
-        }
-        let mut ended = Vec::new();
-        self.channels.deliver(events, |index, cause| ended.push((index, cause)));
-        for (index, cause) in ended {
-            self.close(index, &cause, events);
+        if let Some(index) = self.channels.deliver(events) {
+            self.close_channel(index, events);
         }
         Ok(())
     }
@@ -274,22 +287,14 @@ impl Messaging for ShmInterface {
         connection: ConnectionId,
         header: &[u8],
         payload: VolatileSlice<'_>,
-        token: Token,
+        _: Token,
     ) -> Result<Posted> {
         let (index, length) = (connection.0 as usize, ring::message_length(header, payload)?);
         let Some(channel) = self.channels.get(index).filter(|channel| !channel.has_ended()) else {
             return Err(self.unusable(connection));
         };
-        match channel.write(header, payload) {
-            // Nobody waits for these to be complete, so a burst of them can share one fence.
-            Ok(true) if token == Token::NONE && !channel.peer_seems_away() => {
-                self.channels.alert_later(index);
-                return Ok(Posted::Pending);
-            }
-            Ok(true) => {
-                channel.alert_peer();
-                return Ok(Posted::Done);
-            }
+        match channel.send(header, payload) {
+            Ok(true) => return Ok(Posted::Done),
             Ok(false) => self.channels.note_refusal(index, length),
             Err(corrupt) => return Err(self.end(index, corrupt.into())),
         }
@@ -303,19 +308,14 @@ impl Messaging for ShmInterface {
         header: [u64; 2],
         payload: VolatileSlice<'_>,
     ) -> bool {
-        let header = ring::header_bytes(header);
-        let Some(channel) = self.channels.get(connection.0 as usize) else { return false };
-        let written = !channel.has_ended()
-            && ring::message_length(&header, payload).is_ok()
-            && channel.write(&header, payload) == Ok(true);
-        if written {
-            channel.alert_peer();
-        }
-        written
+        (self.channels.get(connection.0 as usize)).is_some_and(|it| it.send_short(header, payload))
+    }
+
+    fn bytes_moved(&mut self, connection: ConnectionId) -> u64 {
+        self.channels.get(connection.0 as usize).map_or(0, Channel::entries_moved)
     }
 
     fn flush(&mut self) -> bool {
-        self.channels.alert_peers();
         true
     }
 

@@ -44,7 +44,8 @@ impl Domain for Shm {
         attributes.kinds = MemoryKind::PLAIN.bit();
         attributes.max_message = crate::ring::MAX_MESSAGE;
         attributes.max_key = memory::KEY_LENGTH;
-        attributes.message = crate::processor::ring_cost();
+        // Two copies, each on its own core.
+        attributes.message = Cost::new(0.08, 8.0);
         // One `memcpy` through a mapping.
         attributes.access = Cost::new(0.01, 30.0);
         attributes
