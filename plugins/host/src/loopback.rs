@@ -68,7 +68,7 @@ impl End {
     fn new() -> Result<Self> {
         Ok(Self {
             ring: Mapped::zeroed()?,
-            writer: Writer::to_itself(),
+            writer: Writer::default(),
             reader: Reader::default(),
             descriptors: VecDeque::new(),
             peer: None,

@@ -59,11 +59,6 @@ impl Area {
         self.age = Age::Fresh;
     }
 
-    /// Whether no run is in use.
-    pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
-    }
-
     /// Whether it has been written since it last went idle.
     pub fn is_used(&self) -> bool {
         self.age != Age::Idle

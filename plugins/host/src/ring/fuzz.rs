@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arbitrary::{Result, Unstructured};
 
-use super::{DATA, Entry, MAX_MESSAGE, Reader, Ring, SLOTS, Stamp, Writer};
+use super::{DATA, Entry, MAX_MESSAGE, Polled, Reader, Ring, SLOTS, Stamp, Writer};
 use crate::mapping::Mapped;
 
 static SOURCE: [u8; MAX_MESSAGE] = [7; MAX_MESSAGE];
@@ -33,7 +33,12 @@ impl Sides {
             }
             5..=9 => {
                 for _ in 0..times {
-                    let Ok(Some(entry)) = self.reader.read(ring) else { break };
+                    let entry = match self.reader.poll(ring) {
+                        Polled::Message(message) => Ok(Some(Entry::Message(message))),
+                        Polled::Nothing => break,
+                        Polled::Other => self.reader.read(ring),
+                    };
+                    let Ok(Some(entry)) = entry else { break };
                     if let Entry::Message(message) = entry {
                         let (bounds, run) = (
                             self.rings[..1].as_ptr_range(),
@@ -50,10 +55,9 @@ impl Sides {
             10 | 11 => _ = (self.writer.await_room(ring, length), self.reader.leave(ring)),
             12 | 13 => {
                 let position = self.read + script.int_in_range(0..=3)?;
-                let (lap, offset) = (Stamp::lap_of(position), DATA + 64 - length);
-                let plausible = Stamp { lap, length: script.int_in_range(0..=2 * length)?, offset };
-                let stamp =
-                    if script.ratio(3, 4)? { plausible.pack() } else { script.arbitrary()? };
+                let plausible =
+                    Stamp::new(position, script.int_in_range(0..=2 * length)?, DATA + 64 - length);
+                let stamp = if script.ratio(3, 4)? { plausible.0 } else { script.arbitrary()? };
                 ring.slot(position).stamp.store(stamp, Relaxed);
             }
             14 => {
@@ -68,14 +72,12 @@ impl Sides {
 /// A ring whose peer writes what it likes to the stamps and the credit.
 pub fn ring(script: &[u8]) {
     let script = &mut Unstructured::new(script);
-    let writer =
-        if script.len().is_multiple_of(4) { Writer::to_itself() } else { Writer::default() };
-    let reader = Reader::default();
+    let (writer, reader) = (Writer::default(), Reader::default());
     let mut sides = Sides { rings: Mapped::zeroed().unwrap(), writer, reader, read: 0 };
     while !script.is_empty() {
         sides.step(script).unwrap();
     }
-    assert_eq!(sides.rings[1].credit.0.load(Relaxed), 0, "the writer has left the ring");
+    assert_eq!(sides.rings[1].slot(0).stamp.load(Relaxed), 0, "the writer has left the ring");
 }
 
 #[test]

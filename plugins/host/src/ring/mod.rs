@@ -5,6 +5,10 @@
 //! each side fetches both at once. A longer one lies in the data area, and its slot says where.
 //! The reader gives room back by publishing how many slots it has consumed: the credit.
 //!
+//! A writer that must not miss a reader's going to sleep needs a full fence after each message, which
+//! makes it wait for one cache miss at a time. So a reader that keeps polling *waives* that fence, and
+//! revokes the waiver before it stops.
+//!
 //! [`Ring`] is the memory that the two share, and starts as zeros. [`Writer`] and [`Reader`] hold
 //! each side's private state. Nothing here makes a system call.
 
@@ -19,10 +23,10 @@ mod tests;
 mod writer;
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 pub use flag::Flag;
-pub use reader::{Entry, Reader};
+pub use reader::{Entry, Polled, Reader};
 use ucs::volatile::VolatileSlice;
 use uct::{Error, ErrorKind};
 pub use writer::Writer;
@@ -35,11 +39,10 @@ pub const MAX_MESSAGE: usize = (32 << 10) + LINE;
 pub const SLOTS: usize = 128;
 
 const LINE: usize = 64;
-/// The longest message that lies in its slot's first line, and the longest that lies in its slot.
-const NARROW: usize = LINE - size_of::<AtomicU64>();
-const INLINE: usize = NARROW + LINE;
+/// The longest message that lies in its slot.
+const INLINE: usize = 2 * LINE - size_of::<AtomicU64>();
 /// The size of what comes before the data area.
-const HEAD: usize = 3 * size_of::<Apart<u64>>() + SLOTS * size_of::<Slot>();
+const HEAD: usize = 4 * size_of::<Apart<u64>>() + SLOTS * size_of::<Slot>();
 /// Room for eight of the longest messages, however they are aligned. It ends with a page, so that an
 /// idle ring can give all but its first bytes back.
 const DATA: usize = (HEAD + 8 * (MAX_MESSAGE + LINE)).next_multiple_of(4096) - HEAD;
@@ -47,12 +50,14 @@ const DATA: usize = (HEAD + 8 * (MAX_MESSAGE + LINE)).next_multiple_of(4096) - H
 /// The memory of a ring.
 #[repr(C)]
 pub struct Ring {
+    slots: [Slot; SLOTS],
     credit: Apart<AtomicU64>,
     /// Raised by a reader that has stopped polling.
     reader_away: Apart<Flag>,
+    /// Not 0 while the reader polls, so that the writer need not look at `reader_away`.
+    fence_waived: Apart<AtomicU32>,
     /// Raised by a writer that sleeps until there is room.
     writer_away: Apart<Flag>,
-    slots: [Slot; SLOTS],
     data: UnsafeCell<[u8; DATA]>,
 }
 
@@ -72,6 +77,12 @@ impl Ring {
         self.slot(position).bytes.get().cast()
     }
 
+    /// Where a message of `length` bytes would end in its slot.
+    #[inline]
+    fn last_byte(&self, position: u64, length: usize) -> *const u8 {
+        self.slot_bytes(position).wrapping_add(length).wrapping_sub(1)
+    }
+
     #[inline]
     fn data_bytes(&self, offset: usize) -> *mut u8 {
         self.data.get().cast::<u8>().wrapping_add(offset)
@@ -89,33 +100,50 @@ struct Slot {
 }
 
 /// All that describes an entry, in one word so that the reader checks the very value that it uses.
+///
+/// | Bits | Hold |
+/// |---|---|
+/// | 48 to 63 | the entry's position plus one |
+/// | 24 to 47 | where a message longer than [`INLINE`] starts in the data area, or else 0 |
+/// | 0 to 23 | the length of the message, or 0 for a marker |
 #[derive(Clone, Copy)]
-struct Stamp {
-    /// The trip round the ring on which the slot was last written; 0 before the first.
-    lap: u16,
-    /// The length of the message, or 0 for a marker.
-    length: usize,
-    /// Where a message longer than [`INLINE`] starts in the data area.
-    offset: usize,
-}
+struct Stamp(u64);
 
 impl Stamp {
     const FIELD: u64 = (1 << 24) - 1;
 
     #[inline]
-    fn lap_of(position: u64) -> u16 {
-        (position / SLOTS as u64 + 1) as u16
+    fn new(position: u64, length: usize, offset: usize) -> Self {
+        Self(position.wrapping_add(1) << 48 | (offset as u64) << 24 | length as u64)
+    }
+
+    /// The length of the entry at `position`, if this is its stamp and it is a message in its slot.
+    #[inline]
+    fn inline_length(self, position: u64) -> Option<usize> {
+        let length = self.0 ^ Self::new(position, 0, 0).0;
+        (1..=INLINE as u64).contains(&length).then_some(length as usize)
+    }
+
+    /// Whether this is the stamp of the entry at `position`.
+    #[inline]
+    fn is_of(self, position: u64) -> bool {
+        (self.0 ^ Self::new(position, 0, 0).0) >> 48 == 0
+    }
+
+    /// Whether this is what a slot holds until the entry at `position` is written.
+    #[inline]
+    fn is_before(self, position: u64) -> bool {
+        self.is_of(position.wrapping_sub(SLOTS as u64)) || (position < SLOTS as u64 && self.0 == 0)
     }
 
     #[inline]
-    fn pack(self) -> u64 {
-        u64::from(self.lap) | (self.length as u64) << 16 | (self.offset as u64) << 40
+    fn length(self) -> usize {
+        (self.0 & Self::FIELD) as usize
     }
 
     #[inline]
-    fn unpack(word: u64) -> Self {
-        let length = (word >> 16 & Self::FIELD) as usize;
-        Self { lap: word as u16, length, offset: (word >> 40) as usize }
+    fn offset(self) -> usize {
+        (self.0 >> 24 & Self::FIELD) as usize
     }
 }
 

@@ -39,10 +39,8 @@ proptest! {
     #[test]
     fn a_ring_is_a_queue_that_refuses_nothing_when_empty(
         steps in prop::collection::vec(honest_step(), 1..40),
-        to_itself: bool,
     ) {
-        let (ring, writer, mut reader) = parts();
-        let mut writer = if to_itself { Writer::to_itself() } else { writer };
+        let (ring, mut writer, mut reader) = parts();
         let source: Vec<u8> = (0..2 * MAX_MESSAGE).map(|index| (index % 251) as u8).collect();
         let (mut queued, mut count) = (VecDeque::new(), 0);
         for step in steps {
@@ -75,6 +73,11 @@ fn write_short(writer: &mut Writer, ring: &Ring, message: &[u8]) -> bool {
 }
 
 fn next_message(reader: &mut Reader, ring: &Ring) -> Option<Vec<u8>> {
+    match reader.poll(ring) {
+        Polled::Nothing => return None,
+        Polled::Message(message) => return Some(message.to_vec()),
+        Polled::Other => {}
+    }
     let Entry::Message(message) = reader.read(ring).unwrap()? else { panic!("a marker") };
     Some(message.to_vec())
 }
@@ -98,10 +101,16 @@ fn credit_for_what_was_never_written_is_corruption() {
 }
 
 #[test]
-fn order_holds_when_the_lap_count_wraps() {
+fn order_holds_when_the_position_in_the_stamp_wraps() {
     let (ring, mut writer, mut reader) = parts();
-    for number in 0..(SLOTS as u32) * (u32::from(u16::MAX) + 3) {
+    // Three entries a round, so that each kind falls on the wrap.
+    for number in 0..1u32 << 17 {
         let bytes = number.to_le_bytes();
+        assert_eq!(writer.has_slot(&ring), Ok(true));
+        writer.mark(&ring);
+        assert!(matches!(reader.read(&ring), Ok(Some(Entry::Marker))));
+        assert_eq!(writer.write(&ring, &bytes, &[0; 200]), Ok(true));
+        assert_eq!(next_message(&mut reader, &ring).unwrap()[..4], bytes);
         assert!(reader.is_empty(&ring));
         assert_eq!(writer.write(&ring, &bytes, &[]), Ok(true));
         assert_eq!(next_message(&mut reader, &ring).unwrap(), bytes);
@@ -129,4 +138,19 @@ fn a_reader_that_has_left_is_called_once() {
     assert_eq!(writer.write(&ring, b"a", b""), Ok(true));
     assert!(writer.must_call_reader(&ring) && reader.was_called(&ring));
     assert!(!reader.leave(&ring) && !writer.must_call_reader(&ring));
+}
+
+#[test]
+fn a_reader_that_keeps_polling_waives_the_fence_until_it_revokes_that() {
+    let (ring, mut writer, mut reader) = parts();
+    for (messages, is_waived) in [(1, false), (200, true), (20, false), (20, false), (200, true)] {
+        for _ in 0..messages {
+            assert_eq!(writer.write(&ring, b"a", b""), Ok(true));
+            assert!(next_message(&mut reader, &ring).is_some());
+            reader.return_credit(&ring);
+        }
+        assert_eq!(ring.fence_waived.0.load(Relaxed) != 0, is_waived);
+        assert_eq!(reader.revoke_waiver(&ring), is_waived);
+        assert!(reader.leave(&ring) && writer.must_call_reader(&ring));
+    }
 }

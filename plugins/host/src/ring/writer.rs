@@ -1,40 +1,29 @@
 //! The sending side of a ring.
-//!
-//! The reader's core keeps a copy of each line that it has read, so the first store to a line waits
-//! for that core. Such waits overlap only if the stores follow each other directly, and some
-//! processors ignore a prefetch for writing. So the writer *claims* lines before it fills them: it
-//! stores one byte to each, several lines at a time.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
 
-use ucs::bytes::{copy, copy_past_caches, copy_short};
+use ucs::bytes::{copy, copy_short};
 use ucs::volatile::VolatileSlice;
 
 use super::area::Area;
 use super::prefetch::prefetch_for_write;
-use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, NARROW, Ring, SLOTS, Stamp, header_bytes};
+use super::{Corrupt, INLINE, LINE, MAX_MESSAGE, Ring, SLOTS, Stamp, header_bytes};
 
-/// How many slots are claimed at a time.
-const SLOT_CLAIM: u64 = 16;
 /// A payload of this length starts on a cache line, even though its header then takes another.
 const ALIGN_FROM: usize = 512;
-/// After a payload of such a length, the lines for the next few are claimed together.
-const CLAIM_AHEAD_AFTER: Range<usize> = 512..DATA_CLAIM / 2 + 1;
-const DATA_CLAIM: usize = 4 << 10;
-/// A payload of this length goes past the caches: the first if others wait before it, and the second
-/// always. Memory then has the bandwidth of a shared cache, and several times that between cores
-/// that share none. It only takes longer for the first line.
-const UNCACHED_IN_A_QUEUE: usize = 4 << 10;
-const UNCACHED: usize = 16 << 10;
+/// After a payload of such a length, the lines for the next are fetched. Shorter ones gain nothing,
+/// and longer ones are served by the processor's own prefetching.
+const PREFETCH_AFTER: Range<usize> = 512..2049;
 
 /// The private state of a ring's one writer.
 #[derive(Debug, Default)]
 pub struct Writer {
     /// The number of entries written.
     position: u64,
-    /// The slots before this position are free and claimed.
-    claimed: u64,
+    /// [`Writer::write_short`] may fill the slots before this position.
+    short_limit: u64,
     /// The length of the last message that lay in its slot.
     last_inline: usize,
     /// The position when the other side last sent a message.
@@ -42,21 +31,11 @@ pub struct Writer {
     /// The credit when it was last read.
     credit: u64,
     area: Area,
-    /// The part of the data area that was last claimed ahead of its use.
-    claimed_data: Range<usize>,
-    /// Whether long messages were unread when the credit was last read.
-    has_queue: bool,
-    /// Whether the reader runs on the writer's thread, so that the data stays in one cache.
-    is_own_reader: bool,
 }
 
 impl Writer {
-    /// A writer whose reader runs on the same thread.
-    pub fn to_itself() -> Self {
-        Self { is_own_reader: true, ..Self::default() }
-    }
-
-    /// Writes a message if it fits a slot and one is claimed. Otherwise it takes [`Writer::write`].
+    /// Writes a message if it fits a slot and one is known to be free. False says to try
+    /// [`Writer::write`].
     #[inline(always)]
     pub fn write_short(
         &mut self,
@@ -64,7 +43,8 @@ impl Writer {
         header: [u64; 2],
         payload: VolatileSlice<'_>,
     ) -> bool {
-        let fits = payload.len() <= INLINE - size_of_val(&header) && self.position < self.claimed;
+        let fits =
+            payload.len() <= INLINE - size_of_val(&header) && self.position < self.short_limit;
         if fits {
             // SAFETY: that was just checked.
             unsafe { self.write_inline(ring, &header_bytes(header), payload) };
@@ -74,7 +54,7 @@ impl Writer {
 
     /// Makes [`Writer::write_short`] refuse every message, until the next [`Writer::write`].
     pub fn stop_short_writes(&mut self) {
-        self.claimed = 0;
+        self.short_limit = 0;
     }
 
     /// Writes a message of 1 to [`MAX_MESSAGE`] bytes, or gives false for lack of room.
@@ -89,6 +69,7 @@ impl Writer {
         if !self.has_slot(ring)? {
             return Ok(false);
         }
+        self.short_limit = self.credit + SLOTS as u64;
         if header.len() + payload.len() > INLINE {
             return self.write_long(ring, header, payload);
         }
@@ -102,13 +83,14 @@ impl Writer {
     #[inline(always)]
     unsafe fn write_inline(&mut self, ring: &Ring, header: &[u8], payload: VolatileSlice<'_>) {
         let (bytes, length) = (ring.slot_bytes(self.position), header.len() + payload.len());
+        let position = self.position;
         self.last_inline = length;
         // SAFETY: by this function's contract.
         unsafe {
             copy_short(header, bytes);
             payload.copy_to(bytes.add(header.len()));
         }
-        self.publish(ring, length, 0);
+        self.publish(ring, position, length, 0);
     }
 
     #[inline(never)]
@@ -129,86 +111,32 @@ impl Writer {
         let Some(start) = self.area.find(size) else { return Ok(false) };
         self.area.occupy(self.position, start, size);
 
-        let uncached_from = if self.has_queue { UNCACHED_IN_A_QUEUE } else { UNCACHED };
-        let is_uncached = payload.len() >= uncached_from && !self.is_own_reader;
         // SAFETY: the run lies in the data area, holds the padded message, and was not in use.
         unsafe {
             let bytes = ring.data_bytes(start + padding);
-            if is_uncached {
-                copy(header, bytes);
-                copy_past_caches(payload.as_ptr(), bytes.add(header.len()), payload.len());
-            } else {
-                self.claim_data(ring, start..start + size);
-                copy(header, bytes);
-                payload.copy_to(bytes.add(header.len()));
-            }
+            copy(header, bytes);
+            payload.copy_to(bytes.add(header.len()));
         }
         self.last_inline = 0;
-        self.publish(ring, length, start + padding);
-
-        let free = self.area.free_after_end();
-        if CLAIM_AHEAD_AFTER.contains(&payload.len()) && !self.is_claimed(free.start, size) {
-            self.claimed_data = free.start..free.end.min(free.start + DATA_CLAIM + 4 * LINE);
-            // SAFETY: the area says that this part is free.
-            unsafe { self.claim_data(ring, self.claimed_data.clone()) };
+        self.publish(ring, self.position, length, start + padding);
+        if PREFETCH_AFTER.contains(&payload.len()) {
+            let lines = self.area.free_after_end().take(size).step_by(LINE);
+            lines.for_each(|at| prefetch_for_write(ring.data_bytes(at)));
         }
         Ok(true)
-    }
-
-    fn is_claimed(&self, start: usize, size: usize) -> bool {
-        self.claimed_data.start <= start && start + size <= self.claimed_data.end
-    }
-
-    /// # Safety
-    /// `lines` is a part of the data area that holds no message.
-    #[inline]
-    unsafe fn claim_data(&self, ring: &Ring, lines: Range<usize>) {
-        if !self.is_own_reader {
-            // SAFETY: by this function's contract.
-            lines.step_by(LINE).for_each(|at| unsafe { ring.data_bytes(at).write_volatile(0) });
-        }
     }
 
     /// Writes a marker, which holds a place for something that travels another way. The caller has
     /// seen that [`Writer::has_slot`].
     pub fn mark(&mut self, ring: &Ring) {
-        self.publish(ring, 0, 0);
+        self.publish(ring, self.position, 0, 0);
     }
 
     #[inline(always)]
-    fn publish(&mut self, ring: &Ring, length: usize, offset: usize) {
-        let position = self.position;
-        let stamp = Stamp { lap: Stamp::lap_of(position), length, offset };
+    fn publish(&mut self, ring: &Ring, position: u64, length: usize, offset: usize) {
         // Pairs with the acquire in `Reader::stamp`.
-        ring.slot(position).stamp.store(stamp.pack(), Release);
+        ring.slot(position).stamp.store(Stamp::new(position, length, offset).0, Release);
         self.position = position + 1;
-        if position + 1 >= self.claimed {
-            self.claim_slots(ring);
-        }
-    }
-
-    /// Claims the next slots, as far as they are free. This follows a message, so it delays none
-    /// that waits for a reply.
-    #[cold]
-    #[inline(never)]
-    fn claim_slots(&mut self, ring: &Ring) {
-        let wanted = self.position + SLOT_CLAIM;
-        if wanted > self.credit + SLOTS as u64 {
-            // Corrupt credit is not taken, and `has_slot` reports it once the slots run out.
-            let _ = self.read_credit(ring);
-        }
-        self.claimed = wanted.min(self.credit + SLOTS as u64);
-        let is_wide = self.last_inline > NARROW;
-        for position in self.position..self.claimed {
-            let bytes = ring.slot_bytes(position);
-            // SAFETY: the reader has given the slot back, and both bytes lie in it.
-            unsafe {
-                bytes.write_volatile(0);
-                if is_wide {
-                    bytes.add(LINE).write_volatile(0);
-                }
-            }
-        }
     }
 
     /// Notes that a message has come the other way. If this side spoke last, a reply is likely, and
@@ -218,6 +146,7 @@ impl Writer {
         if self.answered != self.position {
             self.answered = self.position;
             prefetch_for_write(ring.slot(self.position));
+            prefetch_for_write(ring.last_byte(self.position, self.last_inline));
         }
     }
 
@@ -239,7 +168,6 @@ impl Writer {
         }
         self.credit = credit;
         self.area.release(credit);
-        self.has_queue = !self.area.is_empty();
         Ok(())
     }
 
@@ -260,7 +188,9 @@ impl Writer {
     /// Whether the reader must be told of what has just been written.
     #[inline(always)]
     pub fn must_call_reader(&self, ring: &Ring) -> bool {
-        ring.reader_away.0.take()
+        // The entry must be on its way before the waiver is read: see `Reader::revoke_waiver`.
+        compiler_fence(SeqCst);
+        ring.fence_waived.0.load(Relaxed) == 0 && ring.reader_away.0.take()
     }
 
     /// Asks to be told of the next credit, or gives false if `length` bytes can be written now.

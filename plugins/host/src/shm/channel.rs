@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::mm::{Advice, madvise};
 use ucs::volatile::VolatileSlice;
@@ -12,12 +13,27 @@ use super::doorbell::Doorbell;
 use super::handshake::{Agreement, Handshake};
 use super::socket::Socket;
 use crate::mapping::{Duplex, Mapped};
-use crate::ring::{self, Corrupt, Entry, Reader, Ring, SLOTS, Writer};
+use crate::ring::{self, Corrupt, Entry, Polled, Reader, Ring, SLOTS, Writer};
 
 /// The most entries that one call delivers, so that one peer cannot starve the others.
 const BUDGET: usize = 64;
 /// The most packets that one call reads: more than a socket holds, unless it is being refilled.
 const PACKET_BUDGET: usize = 1 << 16;
+
+/// How long a ring is still polled after the writer's fence has ceased to be waived. A store leaves
+/// its core within microseconds, even if its thread is preempted.
+pub const GRACE: Duration = Duration::from_millis(1);
+
+/// The outcome of [`Channel::park`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Parking {
+    /// There is work to do.
+    Refused,
+    /// There is none, but the channel must be polled again within [`GRACE`].
+    Deferred,
+    /// The peer will ring the doorbell for its next message.
+    Done,
+}
 
 /// Two rings, and the socket beside them.
 ///
@@ -35,6 +51,8 @@ pub struct Channel {
     descriptors: VecDeque<Option<OwnedFd>>,
     /// The reader's position when [`Channel::was_idle`] was last asked.
     last_position: u64,
+    /// Until when a message may appear with no call from its writer.
+    grace_ends: Option<Instant>,
     /// Why it has ended. What is in the ring is still delivered.
     ending: Option<Error>,
 }
@@ -51,6 +69,7 @@ impl Channel {
             peer_bit: bit,
             descriptors: VecDeque::new(),
             last_position: 0,
+            grace_ends: None,
             ending: None,
         }
     }
@@ -85,10 +104,13 @@ impl Channel {
     /// Sends a message, or gives false for any reason.
     #[inline(always)]
     pub fn send_short(&mut self, header: [u64; 2], payload: VolatileSlice<'_>) -> bool {
-        if !self.writer.write_short(self.rings.outgoing(), header, payload) {
+        let ring = self.rings.outgoing();
+        if !self.writer.write_short(ring, header, payload) {
             return self.try_send(header[0], header[1], payload);
         }
-        self.alert_peer();
+        if self.writer.must_call_reader(ring) {
+            self.call_peer();
+        }
         true
     }
 
@@ -101,7 +123,7 @@ impl Channel {
             && self.send(&header, payload) == Ok(true)
     }
 
-    /// Calls the peer if it has stopped polling. This waits for all that was written to leave the core.
+    /// Calls the peer if it has stopped polling.
     #[inline(always)]
     fn alert_peer(&self) {
         if self.writer.must_call_reader(self.rings.outgoing()) {
@@ -131,12 +153,14 @@ impl Channel {
     }
 
     #[cold]
+    #[inline(never)]
     fn call_peer(&self) {
         self.peer_doorbell.ring(self.peer_bit);
         self.wake_peer();
     }
 
     #[cold]
+    #[inline(never)]
     fn wake_peer(&self) {
         if self.peer_doorbell.is_asleep() {
             // A full socket is readable already, and a broken one is reported by reading it.
@@ -154,6 +178,23 @@ impl Channel {
     /// Delivers what has arrived. Gives false once the channel has ended and has no more to deliver.
     #[inline(always)]
     pub fn deliver(&mut self, id: ConnectionId, events: &mut Events<'_>) -> bool {
+        match self.reader.poll(self.rings.incoming()) {
+            Polled::Nothing if self.ending.is_none() => return true,
+            Polled::Message(message) => {
+                self.writer.prepare_reply(self.rings.outgoing());
+                if events.volatile_message(id, message) == Flow::Enough
+                    || !self.reader.has_entry(self.rings.incoming())
+                {
+                    return true;
+                }
+            }
+            Polled::Nothing | Polled::Other => {}
+        }
+        self.deliver_entries(id, events)
+    }
+
+    #[inline(never)]
+    fn deliver_entries(&mut self, id: ConnectionId, events: &mut Events<'_>) -> bool {
         for _ in 0..BUDGET {
             // Credit goes back before the next message and not after the last, so that its cache
             // miss does not delay a reply.
@@ -181,12 +222,14 @@ impl Channel {
     }
 
     #[cold]
+    #[inline(never)]
     fn end_as_corrupt(&mut self) {
         self.ending = Some(Corrupt.into());
     }
 
     /// Delivers the descriptor that a marker stands for, or ends the channel and gives false.
     #[cold]
+    #[inline(never)]
     fn deliver_descriptor(&mut self, id: ConnectionId, events: &mut Events<'_>) -> bool {
         match self.next_descriptor() {
             Ok(Some(descriptor)) => events.descriptor(id, descriptor),
@@ -244,10 +287,22 @@ impl Channel {
             unsafe { madvise(area.wrapping_byte_add(margin).cast(), length, Advice::LinuxRemove) };
     }
 
-    /// Asks the peer to ring the doorbell for its next message. Gives false if there is work to do.
-    pub fn park(&mut self) -> bool {
+    /// Asks the peer to ring the doorbell for its next message.
+    pub fn park(&mut self) -> Parking {
         self.return_credit();
-        !self.has_ended() && self.reader.leave(self.rings.incoming())
+        if self.reader.revoke_waiver(self.rings.incoming()) {
+            self.grace_ends = Some(Instant::now() + GRACE);
+        }
+        // The clock is read before the ring, so that the last look comes after the grace period.
+        self.grace_ends.take_if(|end| *end <= Instant::now());
+        // Polls take a corrupt stamp for an empty slot, so this is where it is found.
+        if self.reader.is_corrupt(self.rings.incoming()) {
+            self.end(Corrupt.into());
+        }
+        if self.has_ended() || !self.reader.leave(self.rings.incoming()) {
+            return Parking::Refused;
+        }
+        if self.grace_ends.is_some() { Parking::Deferred } else { Parking::Done }
     }
 
     /// Whether the peer has answered [`Channel::park`].

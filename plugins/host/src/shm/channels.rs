@@ -6,11 +6,9 @@ use rustix::time::{ClockId, clock_gettime};
 use uct::ConnectionId;
 use uct::plugin::Events;
 
-use super::channel::Channel;
+use super::channel::{Channel, Parking};
 use super::doorbell::Doorbell;
 
-/// How many polls a ring must sit through with nothing to deliver, at least, before it is parked.
-const IDLE_POLLS: u32 = 4096;
 /// A ring gives its pages back after one to two of these with no long message. Faulting them in
 /// again takes far less than that.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -31,7 +29,6 @@ pub struct Channels {
     polled: Vec<usize>,
     /// The members whose `refused` is set.
     blocked: Vec<usize>,
-    polls: u32,
     /// When idle pages are next freed, on the monotonic clock.
     next_sweep: Duration,
 }
@@ -97,29 +94,44 @@ impl Channels {
     /// Delivers what has arrived. Stops at a channel that has had its last message, and gives its index.
     #[inline(always)]
     pub fn deliver(&mut self, events: &mut Events<'_>) -> Option<usize> {
-        for &index in &self.polled {
-            if let Some(member) = &mut self.members[index]
-                && !member.channel.deliver(ConnectionId(index as u32), events)
-            {
-                return Some(index);
-            }
+        match self.polled[..] {
+            [] => None,
+            // With no loop around it, the compiler keeps all of this in registers.
+            [index] => self.deliver_one(index, events),
+            _ => self.deliver_all(events),
         }
-        self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(IDLE_POLLS) {
-            self.park(Channel::was_idle);
-        }
-        None
     }
 
+    #[inline(always)]
+    fn deliver_one(&mut self, index: usize, events: &mut Events<'_>) -> Option<usize> {
+        let is_open = self.get(index)?.deliver(ConnectionId(index as u32), events);
+        (!is_open).then_some(index)
+    }
+
+    #[inline(never)]
+    fn deliver_all(&mut self, events: &mut Events<'_>) -> Option<usize> {
+        (0..self.polled.len()).find_map(|at| self.deliver_one(self.polled[at], events))
+    }
+
+    /// Parks the channels on which nothing has arrived since the last call.
+    pub fn park_idle(&mut self) {
+        self.park(Channel::was_idle);
+    }
+
+    /// Parks the channels that are `chosen`, and says how far the one that came least far has come.
     #[cold]
-    fn park(&mut self, mut chosen: impl FnMut(&mut Channel) -> bool) {
+    fn park(&mut self, mut chosen: impl FnMut(&mut Channel) -> bool) -> Parking {
+        let mut least = Parking::Done;
         self.polled.retain(|&index| {
-            self.members[index].as_mut().is_some_and(|member| {
-                member.parked = chosen(&mut member.channel) && member.channel.park();
-                !member.parked
-            })
+            let Some(member) = &mut self.members[index] else { return false };
+            let channel = &mut member.channel;
+            let parking = if chosen(channel) { channel.park() } else { Parking::Refused };
+            least = least.min(parking);
+            member.parked = parking == Parking::Done;
+            !member.parked
         });
         self.sweep_if_due();
+        least
     }
 
     fn sweep_if_due(&mut self) {
@@ -131,10 +143,10 @@ impl Channels {
         }
     }
 
-    /// Asks every peer for word of its next message, and of room where that is lacking. Gives false
+    /// Asks every peer for word of its next message, and of room where that is lacking. It refuses
     /// if either has come already; room is reported once for each refusal.
-    pub fn prepare_to_sleep(&mut self) -> bool {
-        self.park(|_| true);
+    pub fn prepare_to_sleep(&mut self) -> Parking {
+        let parking = self.park(|_| true);
         let blocked = self.blocked.len();
         self.blocked.retain(|&index| {
             self.members[index].as_mut().is_some_and(|member| {
@@ -142,6 +154,6 @@ impl Channels {
                 member.refused.is_some()
             })
         });
-        self.polled.is_empty() && self.blocked.len() == blocked
+        if self.blocked.len() == blocked { parking } else { Parking::Refused }
     }
 }

@@ -14,7 +14,7 @@ use crate::mapping::Mapped;
 use crate::ring::Ring;
 
 /// Starts each hello. The digit is the version of the packets, the rings and the doorbell.
-const MAGIC: [u8; 7] = *b"ucxshm1";
+const MAGIC: [u8; 7] = *b"ucxshm2";
 
 /// What a finished handshake has set up.
 pub struct Agreement {

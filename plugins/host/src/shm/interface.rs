@@ -8,7 +8,7 @@ use ucs::volatile::VolatileSlice;
 use uct::plugin::{Events, Interface, Messaging};
 use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
 
-use super::channel::Channel;
+use super::channel::{Channel, GRACE, Parking};
 use super::channels::Channels;
 use super::doorbell::Doorbell;
 use super::handshake::{Handshake, Outcome};
@@ -22,6 +22,8 @@ use crate::{connection_ended, no_such_connection, random, ring};
 const MOST_HALF_OPEN: usize = 256;
 /// The most sockets that one call accepts.
 const ACCEPT_BUDGET: usize = 32;
+/// How many polls a ring must sit through with nothing to deliver, at least, before it is parked.
+const IDLE_POLLS: u32 = 4096;
 
 enum State {
     Opening(Handshake),
@@ -37,6 +39,8 @@ pub struct ShmInterface {
     doorbell: Mapped<Doorbell>,
     doorbell_file: OwnedFd,
     armed: bool,
+    /// The calls of `progress` until one looks for idle rings, or ends the armed state.
+    countdown: u32,
     states: Slab<State>,
     /// Accepted connections that the caller has not heard of, oldest first.
     half_open: VecDeque<usize>,
@@ -57,6 +61,7 @@ impl ShmInterface {
             doorbell: Mapped::new(memfd::map(doorbell_file.as_fd())?)?,
             doorbell_file,
             armed: false,
+            countdown: IDLE_POLLS,
             states: Slab::new(),
             half_open: VecDeque::new(),
             name,
@@ -65,12 +70,17 @@ impl ShmInterface {
         })
     }
 
-    /// The part of `progress` that busy polling seldom needs.
+    /// All of `progress`, with the parts that busy polling seldom needs.
     #[cold]
     #[inline(never)]
     fn attend(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
         if std::mem::take(&mut self.armed) {
             self.doorbell.wake();
+        } else if self.countdown == 0 {
+            self.channels.park_idle();
+        }
+        if self.countdown == 0 {
+            self.countdown = IDLE_POLLS;
         }
         if signalled {
             self.serve_sockets(events)?;
@@ -78,7 +88,15 @@ impl ShmInterface {
         if self.doorbell.is_rung() {
             self.channels.answer(&self.doorbell);
         }
+        self.deliver(events);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, events: &mut Events<'_>) {
+        if let Some(index) = self.channels.deliver(events) {
+            self.close_channel(index, events);
+        }
     }
 
     fn serve_sockets(&mut self, events: &mut Events<'_>) -> Result<()> {
@@ -232,19 +250,24 @@ impl Interface for ShmInterface {
 
     #[inline(always)]
     fn progress(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
-        if signalled | self.armed | self.doorbell.is_rung() {
-            self.attend(signalled, events)?;
+        self.countdown -= 1;
+        if self.countdown == 0 || signalled || self.doorbell.is_rung() {
+            return self.attend(signalled, events);
         }
-        if let Some(index) = self.channels.deliver(events) {
-            self.close_channel(index, events);
-        }
+        self.deliver(events);
         Ok(())
     }
 
     fn arm(&mut self) -> bool {
         self.armed = true;
+        self.countdown = 1;
         self.doorbell.sleep();
-        self.channels.prepare_to_sleep() && !self.doorbell.is_rung()
+        let may_sleep = match self.channels.prepare_to_sleep() {
+            Parking::Refused => false,
+            Parking::Deferred => self.poller.retry_within(GRACE),
+            Parking::Done => true,
+        };
+        may_sleep && !self.doorbell.is_rung()
     }
 
     fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
@@ -12,14 +13,14 @@ use rustix::time::{
 use uct::{Error, Result};
 
 const NO_TIME: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
-const RETRY_AFTER: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 /// What needs attention.
 #[derive(Clone, Copy)]
 pub enum Source {
     /// The listening socket.
     Listener,
-    /// Whatever waited for [`Poller::retry_later`].
+    /// Whatever waited for the timer.
     Retry,
     /// The socket of the connection with this index.
     Connection(usize),
@@ -43,11 +44,12 @@ impl Source {
     }
 }
 
-/// An epoll set, with a timer for the shortages whose end the kernel does not announce.
+/// An epoll set, with a timer for the changes that nobody announces.
 pub struct Poller {
     epoll: OwnedFd,
     timer: OwnedFd,
-    timer_running: bool,
+    /// What the timer was set to, while it runs.
+    delay: Option<Duration>,
 }
 
 impl Poller {
@@ -60,7 +62,7 @@ impl Poller {
             TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
         )
         .map_err(|cause| Error::system("create a timer", cause))?;
-        let poller = Self { epoll, timer, timer_running: false };
+        let poller = Self { epoll, timer, delay: None };
         poller.watch(&poller.timer, Source::Retry)?;
         Ok(poller)
     }
@@ -81,11 +83,19 @@ impl Poller {
 
     /// Reports [`Source::Retry`] once, shortly.
     pub fn retry_later(&mut self) {
-        if !self.timer_running {
-            let once = Itimerspec { it_interval: NO_TIME, it_value: RETRY_AFTER };
-            self.timer_running =
-                timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).is_ok();
+        self.retry_within(RETRY_AFTER);
+    }
+
+    /// Reports [`Source::Retry`] once, after at most `delay`. False says that the timer failed.
+    pub fn retry_within(&mut self, delay: Duration) -> bool {
+        if self.delay.is_some_and(|running| running <= delay) {
+            return true;
         }
+        let Ok(it_value) = delay.try_into() else { return false };
+        let once = Itimerspec { it_interval: NO_TIME, it_value };
+        let is_set = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).is_ok();
+        self.delay = is_set.then_some(delay);
+        is_set
     }
 
     /// Some of the sources that need attention now; the rest come in later calls.
@@ -97,7 +107,7 @@ impl Poller {
             Err(cause) => return Err(Error::system("poll the sockets", cause)),
         };
         if sources.iter().any(|source| matches!(source, Source::Retry)) {
-            self.timer_running = false;
+            self.delay = None;
             rustix::io::read(&self.timer, &mut [0; 8])
                 .map_err(|cause| Error::system("read a timer", cause))?;
         }

@@ -186,3 +186,65 @@ fn connecting_waits_while_too_many_descriptors_are_in_flight() {
     })
     .join();
 }
+
+#[test]
+fn a_reader_that_sleeps_straight_after_polling_misses_no_message() {
+    const ROUNDS: usize = 300;
+    const RUN: usize = 100;
+    let mut peer = Process::spawn(|| {
+        let mut node = Node::new();
+        say(&node.interface.address());
+        let (connection, _) = node.connected();
+        for round in 0..ROUNDS {
+            (0..RUN).for_each(|_| node.send(connection, b"polled"));
+            jitter(round);
+            node.send(connection, b"awaited");
+            node.receive();
+        }
+    });
+    let mut node = Node::new();
+    let (connection, _) = node.connect(&peer.hear());
+    for _ in 0..ROUNDS {
+        let start = Instant::now();
+        while node.record.messages.len() < RUN {
+            assert!(start.elapsed() < PATIENCE, "the run never came");
+            node.progress(false);
+            std::thread::yield_now();
+        }
+        node.record.messages.drain(..RUN);
+        assert_eq!(node.receive(), b"awaited");
+        node.send(connection, b"next");
+    }
+    peer.join();
+}
+
+#[test]
+fn a_reader_that_stops_polling_is_woken_at_most_once_for_nothing() {
+    let (mut reader, mut writer) = (Node::new(), Node::new());
+    let (connection, _) = writer.join(&mut reader);
+    for _ in 0..100 {
+        writer.send(connection, b"polled");
+        reader.progress(false);
+    }
+    assert!(reader.interface.arm());
+    // A thread that was held up within `arm` has had its second look already.
+    if reader.is_readable_within(Duration::from_millis(100)) {
+        reader.progress(true);
+    }
+    assert!(reader.interface.arm() && !reader.is_readable_within(Duration::from_millis(20)));
+    writer.send(connection, b"awaited");
+    assert!(reader.is_readable_within(PATIENCE));
+}
+
+#[test]
+fn short_sends_are_refused_only_for_lack_of_room() {
+    let (mut reader, mut writer) = (Node::new(), Node::new());
+    let (connection, _) = writer.join(&mut reader);
+    for length in [0, 8, 104, 105, 1000] {
+        let payload = vec![7; length];
+        let mut send = || writer.interface.send_short(connection, [1, 2], payload[..].into());
+        let taken = std::iter::repeat_with(&mut send).take_while(|&taken| taken).count();
+        assert!(taken >= 64, "only {taken} of {length} bytes were taken");
+        (0..taken).for_each(|_| assert_eq!(reader.receive()[16..], payload));
+    }
+}

@@ -15,7 +15,7 @@ use uct::ErrorKind;
 
 use crate::node::Node;
 
-const GREETING: &[u8] = b"ucxshm1\0";
+const GREETING: &[u8] = b"ucxshm2\0";
 const ENOUGH: u64 = 1 << 20;
 
 fn dial(node: &Node) -> OwnedFd {
@@ -78,6 +78,16 @@ fn a_corrupt_ring_ends_only_its_connection() {
     let (closed, cause) = node.closed();
     assert_eq!((closed, cause.kind()), (connection, ErrorKind::Invalid));
     assert_serves_real_peers(&mut node);
+}
+
+#[test]
+fn a_corrupt_ring_is_found_by_polling_alone() {
+    let (mut node, rings) = (Node::new(), memory(ENOUGH, SealFlags::SHRINK));
+    let _socket = greet(&node, GREETING, &rings);
+    node.connected();
+    rings.write_all_at(&[0xff; ENOUGH as usize], 0).unwrap();
+    (0..10_000).for_each(|_| node.progress(false));
+    assert_eq!(node.record.closed.pop_front().unwrap().1.kind(), ErrorKind::Invalid);
 }
 
 #[test]
