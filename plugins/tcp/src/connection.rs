@@ -1,10 +1,13 @@
 //! An open connection: when its writes happen, and how it ends.
 
+use std::time::Instant;
+
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use uct::plugin::Events;
 use uct::{ConnectionId, Error, ErrorKind, Posted, Result, Span, Token};
 
+use crate::batching::{Batching, Burst};
 use crate::buffers::Buffers;
 use crate::frame::{self, MAX_BULK_HEADER, MAX_MESSAGE};
 use crate::inbox::{Inbox, Pause};
@@ -22,8 +25,7 @@ const LONG_MESSAGE: usize = 24 << 10;
 #[derive(Default)]
 pub struct Shared {
     pub buffers: Buffers,
-    /// Counts the calls of `progress`.
-    pub turn: u64,
+    pub batching: Batching,
     /// Whether connections are in the epoll set.
     pub watching: bool,
 }
@@ -34,8 +36,7 @@ pub struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     liveness: Liveness,
-    /// The turn of the last send. Only the first of a turn is worth a write of its own.
-    last_send: Option<u64>,
+    burst: Burst,
     /// Whether the last write left a backlog, which then waits for the socket to have room.
     blocked: bool,
     /// Whether the inbox holds bytes that the caller did not want yet.
@@ -53,7 +54,7 @@ impl Connection {
             inbox,
             outbox,
             liveness: Liveness::default(),
-            last_send: None,
+            burst: Burst::default(),
             blocked: false,
             holding: false,
             failure: None,
@@ -80,7 +81,7 @@ impl Connection {
         }
         let parts = [&frame::message_prefix(length), header, payload];
         if long && !self.outbox.has_borrowed() {
-            self.last_send = Some(shared.turn);
+            shared.batching.may_hold(&mut self.burst, Instant::now);
             let written = self.outbox.write_through(parts, &self.socket, &mut shared.buffers);
             self.after_write(written, shared);
         } else {
@@ -184,8 +185,8 @@ impl Connection {
 
     #[inline]
     fn flush_or_hold(&mut self, shared: &mut Shared) {
-        let first = self.last_send.replace(shared.turn) != Some(shared.turn);
-        if !self.blocked && (first || self.outbox.backlog() >= BATCH) {
+        let may_hold = shared.batching.may_hold(&mut self.burst, Instant::now);
+        if !self.blocked && (!may_hold || self.outbox.backlog() >= BATCH) {
             self.flush(shared);
         }
     }

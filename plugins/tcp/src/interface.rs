@@ -7,6 +7,7 @@
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
 use slab::Slab;
@@ -238,12 +239,13 @@ impl Interface for TcpInterface {
     }
 
     fn progress(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
-        self.shared.turn += 1;
+        self.shared.batching.end_turn(Instant::now);
         if signalled || self.open.len() > FEW || !self.dialling.is_empty() {
             self.poll(events)?;
         }
         if self.open.len() <= FEW {
-            if self.shared.watching && self.shared.turn - self.last_armed > POLLING_TURNS {
+            if self.shared.watching && self.shared.batching.turn() - self.last_armed > POLLING_TURNS
+            {
                 self.set_watching(false);
             }
             for position in 0..self.open.len() {
@@ -255,7 +257,8 @@ impl Interface for TcpInterface {
     }
 
     fn arm(&mut self) -> bool {
-        self.last_armed = self.shared.turn;
+        self.shared.batching.end_turn(Instant::now);
+        self.last_armed = self.shared.batching.turn();
         self.set_watching(true);
         self.agenda.retain(|&index| {
             let Slot::Open { connection, listed } = &mut self.slots[index] else { return false };
@@ -315,7 +318,7 @@ impl Messaging for TcpInterface {
     }
 
     fn flush(&mut self) -> bool {
-        self.shared.turn += 1;
+        self.shared.batching.end_turn(Instant::now);
         for &index in &self.agenda {
             if let Slot::Open { connection, .. } = &mut self.slots[index] {
                 connection.release(&mut self.shared);

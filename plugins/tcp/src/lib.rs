@@ -9,6 +9,7 @@
 
 mod acceptor;
 mod address;
+mod batching;
 mod buffers;
 mod connection;
 mod dial;

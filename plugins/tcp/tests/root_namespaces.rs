@@ -6,9 +6,10 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
-use uct::{ErrorKind, Token};
+use uct::{ErrorKind, Posted, Span, Token};
 use worker::{Worker, until};
 
 /// A network namespace. The test's thread enters it to act as that host.
@@ -34,10 +35,14 @@ impl Host {
     }
 
     fn ip(&self, arguments: &str) -> String {
+        self.run("ip", arguments)
+    }
+
+    fn run(&self, tool: &str, arguments: &str) -> String {
         self.enter();
         let output =
-            Command::new("ip").args(arguments.split(' ')).output().expect("needs iproute2");
-        assert!(output.status.success(), "ip {arguments}: {}", output.stderr.escape_ascii());
+            Command::new(tool).args(arguments.split(' ')).output().expect("needs iproute2");
+        assert!(output.status.success(), "{tool} {arguments}: {}", output.stderr.escape_ascii());
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -139,4 +144,44 @@ fn traffic_keeps_to_the_devices_that_either_side_allows() {
         talk(&here, &mut here.worker(client_devices), &mut there.worker(server_devices));
         assert_eq!(here.ip("-4 neighbour show dev eth0"), "");
     }
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn a_long_payload_on_a_slow_link_shows_life_both_ways_until_the_receiver_freezes() {
+    const ROUND: Duration = Duration::from_secs(1);
+    let (source, mut sink) = (vec![1_u8; 6 << 20], vec![0_u8; 6 << 20]);
+    let (here, there) = (Host::new(), Host::new());
+    here.join(&there, "eth0", ["10.0.0.1/24", "10.0.0.2/24"]);
+    here.run("tc", "qdisc add dev eth0 root tbf rate 1mbit burst 4kb latency 100ms");
+    let (mut receiver, mut sender) = (there.worker("eth0"), here.worker("eth0"));
+    let (near, far) = sender.connect(&mut receiver);
+    let span = |start: *const u8| Span { address: start.expose_provenance(), length: source.len() };
+    receiver.seen.landing = vec![span(sink.as_mut_ptr())];
+    // SAFETY: both buffers outlive the workers.
+    let posted =
+        unsafe { sender.interface.send_bulk(near, b"long", &[span(source.as_ptr())], Token(1)) };
+    assert_eq!(posted, Ok(Posted::Pending));
+
+    let mut counts = [0; 2];
+    let mut round = |receiver_runs: bool| {
+        let start = Instant::now();
+        while start.elapsed() < ROUND {
+            sender.step();
+            if receiver_runs {
+                receiver.step();
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        assert_eq!(sender.seen.completed, [], "the link is not slow");
+        let now = [sender.interface.bytes_moved(near), receiver.interface.bytes_moved(far)];
+        let before = std::mem::replace(&mut counts, now);
+        [0, 1].map(|side| now[side] != before[side])
+    };
+    for _ in 0..4 {
+        assert_eq!(round(true), [true, true]);
+    }
+    // The frozen receiver's kernel acknowledges bytes until its buffer is full.
+    assert!((0..20).any(|_| !round(false)[0]), "a frozen peer still shows life");
+    until(|| round(true) == [true, true]);
 }

@@ -88,20 +88,39 @@ fn a_malformed_frame_ends_the_connection_after_what_came_before() {
 }
 
 #[test]
-fn the_first_send_leaves_at_once_and_later_ones_wait_for_progress_or_arm() {
+fn a_few_sends_of_a_caller_that_computes_need_no_further_call() {
     let (mut client, mut server) = (Worker::on_loopback(), Worker::on_loopback());
     let (connection, _) = client.connect(&mut server);
-    for (round, arms) in [false, true].into_iter().enumerate() {
-        let posted = [1, 2, 3]
-            .map(|token| client.interface.send(connection, b"8 bytes.", &[], Token(token)));
-        assert_eq!(posted, [Ok(Posted::Done), Ok(Posted::Pending), Ok(Posted::Pending)]);
-        until(|| server.step().messages.len() == round * 3 + 1);
-        if arms {
-            assert!(!client.interface.arm(), "completions are waiting");
-        } else {
-            assert_eq!(client.step().completed, [Token(2), Token(3)]);
+    for round in 1..=3 {
+        for _ in 0..8 {
+            let posted = client.interface.send(connection, b"8 bytes.", &[], Token::NONE);
+            assert_eq!(posted, Ok(Posted::Done));
         }
-        until(|| server.step().messages.len() == round * 3 + 3);
+        until(|| server.step().messages.len() == round * 8);
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        client.step();
+    }
+}
+
+#[test]
+fn sends_that_are_held_back_are_pending_and_leave_with_one_progress_flush_or_arm() {
+    let releases: [fn(&mut Worker); 3] = [
+        |client| _ = client.step(),
+        |client| assert!(client.interface.flush()),
+        |client| assert!(!client.interface.arm(), "completions are waiting"),
+    ];
+    for release in releases {
+        let (mut client, mut server) = (Worker::on_loopback(), Worker::on_loopback());
+        let (connection, _) = client.connect(&mut server);
+        let posted = [Token::NONE; 9].into_iter().chain([Token(1)]);
+        let posted: Vec<_> = posted
+            .map(|token| client.interface.send(connection, b"8 bytes.", &[], token).unwrap())
+            .collect();
+        assert_eq!(posted, [&[Posted::Done; 8][..], &[Posted::Pending; 2]].concat());
+        until(|| server.step().messages.len() == 8);
+        release(&mut client);
+        until(|| server.step().messages.len() == 10);
+        assert_eq!(client.step().completed, [Token(1)]);
     }
 }
 

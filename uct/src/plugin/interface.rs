@@ -107,7 +107,10 @@ pub trait Messaging {
     /// Sends `header` and `payload` as one message of 1 to `max_message` bytes, copying both.
     ///
     /// `Done` means that delivery needs no more calls from this side. A message that is held back,
-    /// to share a system call with later ones or for lack of room, is `Pending` until that is so.
+    /// to share a system call with later ones or for lack of room, is `Pending` until that is so,
+    /// even with `Token::NONE`. That is the caller's only notice, so a caller that will not be back
+    /// soon must see to a `flush`, `progress` or `arm`. Any of them releases what waits for later
+    /// messages.
     fn send(
         &mut self,
         connection: ConnectionId,
