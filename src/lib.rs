@@ -2,7 +2,7 @@
 
 pub use ucp::{
     Access, Address, After, Atomic, Blocks, Buffer, Choice, Context, Counters, Divisible, Endpoint,
-    Error, ErrorKind, Explanation, Failure, Foreign, Incoming, Listener, Mapping, Memory,
+    Error, ErrorKind, Explanation, Failure, Foreign, Incoming, Leftover, Listener, Mapping, Memory,
     MemoryKind, MemoryType, Message, Operation, Output, Owned, ProtocolCounters, Proximity, Region,
     Rejection, RemoteKey, Request, Result, SettingError, Settings, Sink, Source, Tags, Target,
     Traffic, Wakeup, Word, Worker, WorkerId, WorkerOptions,

@@ -49,6 +49,15 @@ fn bring_up(rank: &Rank, devices: &[&str]) {
     rank.until(|| configure(&format!("ip link show {}", devices[0])).contains("state UP"));
 }
 
+/// Limits the rate at which this host sends. Packets wait and are not dropped, so that no connection
+/// stalls on a retransmission. Call it before connecting.
+pub fn throttle(bits_per_second: usize) {
+    configure(&format!("tc qdisc add dev eth0 root tbf rate {bits_per_second} burst 4k limit 64m"));
+    // Each connection may queue only a few packets, or the wait in the queue would near a second.
+    configure("ip link set eth0 gso_max_segs 2");
+    fs::write("/proc/sys/net/ipv4/tcp_limit_output_bytes", "8192").unwrap();
+}
+
 /// Has this host's firewall drop every packet that comes in, so that neither side gets an error.
 pub fn cut() {
     configure(

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ucp_proto::limits::{NEVER, SMALLEST_FRAGMENT};
+use ucp_proto::select::{Policy, Scheme};
 use ucs::memory::MemoryType;
 use ucs::settings::{Declaration, Keyed, Limit, Lookup, Setting, SettingError, ValueError, parse};
 
@@ -30,7 +32,7 @@ settings! {
         |text| parse::keyed_size(text)?.only(&["intra", "inter"]),
         "The length from which a message goes by rendezvous, on one host (intra) and between hosts \
          (inter). With auto, costs decide. No message above half of UCX_EAGER_WINDOW is eager.";
-    scheme: Option<Scheme> = "UCX_RNDV_SCHEME", "auto", Scheme::parse,
+    scheme: Option<Scheme> = "UCX_RNDV_SCHEME", "auto", scheme,
         "The rendezvous to use wherever it is possible: get_zcopy or rkey_ptr (the receiver reads), \
          put_zcopy (the sender writes), split (each copies half), get_ppln or put_ppln (staging), \
          am (copied fragments). With auto, costs decide.";
@@ -42,6 +44,9 @@ settings! {
         |text| within(parse::size(text)?, 4 << 20, 1 << 10, 64 << 20),
         "The bytes of unreceived messages that a worker buffers for one peer, from 1k to 64m. \
          Beyond that, senders announce their messages and keep the bytes.";
+    max_unreceived: usize = "UCX_MAX_UNRECEIVED", "256m", |text| within(parse::size(text)?, 256 << 20, 1 << 10, 1 << 60),
+        "The bytes of unreceived messages that a worker buffers for all its peers together, those \
+         that have left included. Beyond that, senders announce their messages and keep the bytes.";
     max_announcements: usize = "UCX_MAX_ANNOUNCEMENTS", "4000000",
         |text| within(parse::count(text)?, 4_000_000, 1, 1 << 30),
         "The most unreceived announcements that a worker takes from one peer. Further sends fail.";
@@ -84,33 +89,36 @@ settings! {
          Without it, a frozen peer cannot be told from a busy one, and is not reported.";
 }
 
-/// A family of rendezvous protocols that `UCX_RNDV_SCHEME` can ask for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scheme {
-    Get,
-    Put,
-    Split,
-    Staging,
-    Fragments,
-}
-
-impl Scheme {
-    fn parse(text: &str) -> Result<Option<Self>, ValueError> {
-        let choices = [
-            ("auto", None),
-            ("get_zcopy", Some(Self::Get)),
-            ("rkey_ptr", Some(Self::Get)),
-            ("put_zcopy", Some(Self::Put)),
-            ("split", Some(Self::Split)),
-            ("get_ppln", Some(Self::Staging)),
-            ("put_ppln", Some(Self::Staging)),
-            ("am", Some(Self::Fragments)),
-        ];
-        parse::choice(text, &choices)
-    }
+fn scheme(text: &str) -> Result<Option<Scheme>, ValueError> {
+    let choices = [
+        ("auto", None),
+        ("get_zcopy", Some(Scheme::Get)),
+        ("rkey_ptr", Some(Scheme::Get)),
+        ("put_zcopy", Some(Scheme::Put)),
+        ("split", Some(Scheme::Split)),
+        ("get_ppln", Some(Scheme::Staging)),
+        ("put_ppln", Some(Scheme::Staging)),
+        ("am", Some(Scheme::Fragments)),
+    ];
+    parse::choice(text, &choices)
 }
 
 impl Config {
+    /// The settings that bear on the choice of protocol.
+    pub fn policy(&self) -> Policy {
+        Policy {
+            rendezvous_threshold: self.rendezvous_threshold.clone(),
+            scheme: self.scheme,
+            zero_copy_threshold: self.zero_copy_threshold,
+            eager_window: self.eager_window,
+            keep_registrations: self.keep_registrations,
+            strict_paths: self.strict_paths,
+            log_tables: self.log_tables,
+            warned_of_staging: false.into(),
+            told_of_staging: false.into(),
+        }
+    }
+
     /// The size of the staging buffers for memory of this type.
     pub fn fragment(&self, memory_type: MemoryType) -> usize {
         match self.fragment_size.get(&memory_type.to_string()) {
@@ -122,9 +130,6 @@ impl Config {
     }
 }
 
-/// A century stands for "never", and can be added to any reading of the clock.
-pub(crate) const NEVER: Duration = Duration::from_secs(100 * 365 * 86_400);
-pub(crate) const SMALLEST_FRAGMENT: usize = 4 << 10;
 const LARGEST_FRAGMENT: usize = 1 << 30;
 
 fn within(

@@ -2,33 +2,22 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
+use ucp_proto::select::{Lanes, ProtocolSet, message_lanes};
 use ucs::fork::Birth;
 use ucs::settings::Settings;
 use uct::Registry;
 
 use crate::config::Config;
 use crate::domains::Domains;
-use crate::driver::{Handle, Service};
-use crate::memory::{Directory, MemoryManager};
-use crate::protocols::ProtocolSet;
-use crate::select::{Lanes, message_lanes};
+use crate::memory::MemoryManager;
+use crate::resources::Resources;
+use crate::runtime::{Handle, Service};
+
 use crate::{
     Access, Buffer, Error, ErrorKind, Explanation, Foreign, Memory, Operation, Proximity, Region,
     Result, Worker, WorkerOptions,
 };
-
-/// What a context's workers share.
-#[derive(Debug)]
-pub(crate) struct Resources {
-    pub config: Config,
-    pub regions: Arc<Directory>,
-    pub memory: Arc<MemoryManager>,
-    pub warned_of_staging: AtomicBool,
-    /// The same for staging that cannot be avoided, which must not use up the one warning.
-    pub told_of_staging: AtomicBool,
-}
 
 /// Ucxide, set up: it makes [`Worker`]s and [`Buffer`]s. Most programs need one.
 ///
@@ -72,11 +61,10 @@ impl Context {
 
         let memory = Arc::new(MemoryManager::new(Domains::open(&registry, settings)?, &config));
         let resources = Resources {
+            policy: Arc::new(config.policy()),
             config,
             regions: Arc::default(),
             memory,
-            warned_of_staging: AtomicBool::new(false),
-            told_of_staging: AtomicBool::new(false),
         };
         Ok(Self {
             resources: Arc::new(resources),
@@ -171,24 +159,25 @@ impl Context {
         peer: Proximity,
     ) -> Result<Explanation> {
         let domains = &self.resources()?.memory.domains;
-        let message = message_lanes(domains, peer).into_iter().next().ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unreachable,
-                format!(
-                    "no transport that UCX_TLS allows leads to such a peer{}",
-                    domains.absences()
-                ),
-            )
-        })?;
-        let lanes = Lanes::new(domains, message, peer, |_| true);
-        Explanation::new(&self.resources, &lanes, ProtocolSet::NONE, operation, source, sink)
+        let message =
+            message_lanes(domains.transports(), peer).into_iter().next().ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Unreachable,
+                    format!(
+                        "no transport that UCX_TLS allows leads to such a peer{}",
+                        domains.absences()
+                    ),
+                )
+            })?;
+        let lanes = Lanes::new(domains.transports(), message, peer, |_| true);
+        self.resources.explain(&lanes, ProtocolSet::NONE, operation, [source, sink])
     }
 }
 
 impl fmt::Debug for Context {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let transports: Vec<&str> =
-            self.resources.memory.domains.allowed().iter().map(|domain| domain.name()).collect();
+        let allowed = self.resources.memory.domains.transports().iter().filter(|it| it.is_allowed);
+        let transports: Vec<&str> = allowed.map(|transport| &*transport.name).collect();
         write!(formatter, "Context({})", transports.join(", "))
     }
 }

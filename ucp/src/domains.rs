@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ucp_proto::select::Transport;
 use ucs::memory::MemoryType;
 use ucs::settings::{Settings, general};
 use uct::{Capabilities, Domain, Registry};
@@ -13,7 +14,8 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Debug)]
 pub(crate) struct Domains {
     all: Vec<Arc<Domain>>,
-    allowed: Vec<Arc<Domain>>,
+    /// What selection knows of each.
+    transports: Vec<Arc<Transport>>,
     /// Lines of `name: reason` for what did not load or open.
     absent: Vec<String>,
     searched: String,
@@ -42,26 +44,38 @@ impl Domains {
         if let Some(note) = selection.note() {
             log::warn!("{note}{}", listed(&absent));
         }
-        let allowed =
-            all.iter().filter(|domain| selection.allows(domain.name())).cloned().collect();
-
+        let describe = |(index, domain): (usize, &Arc<Domain>)| {
+            let (name, attributes) = (domain.name().into(), *domain.attributes());
+            Arc::new(Transport {
+                index,
+                name,
+                attributes,
+                is_allowed: selection.allows(domain.name()),
+            })
+        };
+        let transports = all.iter().enumerate().map(describe).collect();
         let folders: Vec<String> = ucs::module::search_path(settings)?
             .iter()
             .map(|path| path.display().to_string())
             .collect();
-        Ok(Self { all, allowed, absent, searched: folders.join(", ") })
+        Ok(Self { all, transports, absent, searched: folders.join(", ") })
     }
 
     pub fn all(&self) -> &[Arc<Domain>] {
         &self.all
     }
 
-    pub fn allowed(&self) -> &[Arc<Domain>] {
-        &self.allowed
+    pub fn transports(&self) -> &[Arc<Transport>] {
+        &self.transports
+    }
+
+    #[inline]
+    pub fn of(&self, transport: &Transport) -> &Arc<Domain> {
+        &self.all[transport.index]
     }
 
     pub fn allows(&self, name: &str) -> bool {
-        self.allowed.iter().any(|domain| domain.name() == name)
+        self.transports.iter().any(|transport| transport.is_allowed && transport.name == name)
     }
 
     /// The domain that plays `role` for `memory_type`, whatever `UCX_TLS` says.

@@ -1,48 +1,56 @@
 //! The protocol layer of Ucxide. Programs use it through the `ucxide` crate, which adds transports.
 //! What that crate re-exports is stable under its names there. This one is not a stable interface.
 //!
-//! It names no transport, and decides from capabilities and costs alone. From the top down: `api`
-//! holds the handles, `driver` the lock and the waiting, `engine` a worker's state, `select` and
-//! `protocols` the ways to move bytes, and `matching`, `wire` and `memory` what those work on.
+//! It names no transport, and decides from capabilities and costs alone. Calls run one way:
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `api` | the safe handles |
+//! | `runtime` | the lock, waiting, and the service thread |
+//! | `raw` | the contract between the core and every front end |
+//! | `worker` | the core, which carries out what the machines of `ucp_proto` decide |
+//! | `transport`, `request` | the interfaces with their operations, and the requests |
+//! | `memory` | allocations, registrations, pools and layouts |
 
-#[macro_use]
-mod logging;
+#[macro_use(log, warn_once)]
+extern crate ucp_proto;
 
 mod api;
-mod atomic;
+mod clock;
 mod config;
 mod context;
-mod counters;
 mod domains;
-mod driver;
-mod engine;
-mod error;
+mod failure;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod locality;
-mod matching;
 mod memory;
-mod protocols;
 mod random;
-mod select;
-mod wire;
+mod raw;
+mod request;
+mod resources;
+mod runtime;
+mod transport;
+mod worker;
 
 pub use api::{
     Endpoint, Incoming, Listener, Mapping, Message, Output, Request, Wakeup, Worker, WorkerOptions,
 };
-pub use atomic::{Atomic, Word};
 pub use context::Context;
-pub use counters::{Counters, ProtocolCounters, Traffic};
-pub use error::{Error, ErrorKind, Failure, Result};
-pub use matching::Tags;
+pub use failure::Failure;
+pub use memory::atomic::{Atomic, Word};
 pub use memory::{
     Access, After, Blocks, Buffer, Divisible, Foreign, Memory, Owned, Region, RemoteKey, Sink,
     Source, Target,
 };
-pub use select::{Choice, Explanation, Operation, Proximity, Rejection};
+pub use raw::Leftover;
+pub use ucp_proto::counters::{Counters, ProtocolCounters, Traffic};
+pub use ucp_proto::matching::Tags;
+pub use ucp_proto::select::{Choice, Explanation, Operation, Proximity, Rejection};
+pub use ucp_proto::wire::{Address, WorkerId};
+pub use ucs::error::{Error, ErrorKind, Result};
 pub use ucs::memory::{MemoryKind, MemoryType};
 pub use ucs::settings::{SettingError, Settings};
-pub use wire::{Address, WorkerId};
 
 /// The settings of this layer, for `ucxide info`.
 #[doc(hidden)]

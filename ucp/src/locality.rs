@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags, fstat, memfd_create, open};
 
-use crate::wire::{Evidence, Witness};
+use ucp_proto::wire::{Evidence, Witness};
 
 /// One handshake's part in that. It keeps this side's memfd until it is dropped.
 #[derive(Default)]

@@ -67,7 +67,7 @@ impl Log for Logger {
     /// The application did not ask to hear from its other libraries.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         let library = metadata.target().split([':', '_']).next().unwrap_or_default();
-        matches!(library, "ucs" | "uct" | "ucp" | "ucxide")
+        matches!(library, "ucs" | "uct" | "ucp" | "ucp_proto" | "ucxide")
     }
 
     fn log(&self, record: &Record<'_>) {

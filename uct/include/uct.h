@@ -149,7 +149,7 @@ typedef struct UctServices {
   uint32_t (*distance)(struct UctPciAddress, struct UctPciAddress);
 } UctServices;
 
-// The roles that a component plays. Each names the trait of [`crate::plugin`] behind it.
+// The roles that a component plays. Each names the trait of `uct::plugin` behind it.
 typedef uint64_t UctCapabilities;
 // Recognises pointers to its memory type: `Detector`.
 #define UctCapabilities_DETECT (uint64_t)1
@@ -218,7 +218,7 @@ typedef struct UctAttributes {
   UctCapabilities capabilities;
   // The memory that it detects, allocates, maps or copies.
   UctMemoryType memory_type;
-  // The kinds that it allocates, as a set of [`ucs::memory::MemoryKind::bit`].
+  // The kinds that it allocates, as a set of [`crate::memory::MemoryKind::bit`].
   uint64_t kinds;
   // The longest message, header and payload together: at least [`Attributes::LEAST_MESSAGE`].
   size_t max_message;

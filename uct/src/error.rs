@@ -80,3 +80,20 @@ impl From<ucs::settings::SettingError> for Error {
         Self::new(ErrorKind::Setting, error.to_string())
     }
 }
+
+#[doc(hidden)]
+impl From<Error> for ucs::error::Error {
+    fn from(error: Error) -> Self {
+        use ucs::error::ErrorKind as Kind;
+        let kind = match error.kind() {
+            ErrorKind::Unsupported | ErrorKind::NoDevice => Kind::Unsupported,
+            ErrorKind::Invalid => Kind::InvalidInput,
+            ErrorKind::Setting => Kind::Setting,
+            ErrorKind::Exhausted => Kind::Exhausted,
+            ErrorKind::Unreachable => Kind::Unreachable,
+            ErrorKind::Closed => Kind::PeerLost,
+            _ => Kind::Failed,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

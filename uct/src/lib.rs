@@ -13,7 +13,7 @@
 
 #[doc(hidden)]
 pub mod abi;
-mod attributes;
+
 mod caller;
 pub mod conformance;
 mod error;
@@ -21,17 +21,20 @@ mod operation;
 pub mod plugin;
 mod registry;
 
-pub use attributes::{Attributes, Capabilities, Cost, Device, Reach};
 #[doc(hidden)]
 pub use caller::{
     Allocation, Component, Domain, Handler, Interface, Mapping, Registration, SettingInfo,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use operation::{
-    Access, ConnectionId, CopyFlags, Direction, Dmabuf, Export, Flow, Link, Piece, Posted,
-    Precedent, RegisterRequest, RemoteAtomic, Rights, Span, Token,
+    Access, ConnectionId, CopyFlags, Dmabuf, Export, Flow, Link, Posted, Precedent,
+    RegisterRequest, RemoteAtomic, Rights, Token,
 };
 pub use registry::{ModuleFailure, Registry};
+#[doc(inline)]
+pub use ucs::attributes::{Attributes, Capabilities, Cost, Device, Reach};
+#[doc(inline)]
+pub use ucs::span::{Direction, Piece, Span};
 
 /// What memory is: its type, its kind, and the allocation that it lies in.
 pub mod memory {

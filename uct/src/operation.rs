@@ -1,9 +1,9 @@
 //! The arguments and results of operations, shared by plugins and their caller.
 
-use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use ucs::memory::MemoryInfo;
+use ucs::span::{Direction, Piece, Span};
 
 /// Names a connection within its interface. Ids are small: the interface counts from 0, and may
 /// reuse an id once the caller has disconnected it.
@@ -46,41 +46,6 @@ pub enum Flow {
     Enough,
 }
 
-/// A run of bytes in this process, in any memory.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    /// The first address.
-    pub address: usize,
-    /// The number of bytes.
-    pub length: usize,
-}
-
-impl Span {
-    /// The addresses that it covers.
-    pub const fn range(self) -> Range<usize> {
-        self.address..self.address + self.length
-    }
-}
-
-impl From<Range<usize>> for Span {
-    fn from(range: Range<usize>) -> Self {
-        Self { address: range.start, length: range.len() }
-    }
-}
-
-/// One run of a copy, put or get.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Piece {
-    /// Where the bytes go: for a put, an address of the peer.
-    pub destination: u64,
-    /// Where they come from: for a get, an address of the peer.
-    pub source: u64,
-    /// How many there are; never 0.
-    pub length: u64,
-}
-
 /// What a transport learnt while it made a connection.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -95,15 +60,6 @@ impl Default for Link {
     fn default() -> Self {
         Self { size: size_of::<Self>(), peer_pid: 0 }
     }
-}
-
-/// Which way a remote access goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// To the peer.
-    Put,
-    /// From the peer.
-    Get,
 }
 
 /// A put or get between one local and one remote registration.

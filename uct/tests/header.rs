@@ -13,9 +13,10 @@ use uct::{Attributes, Cost, Link, Piece, RemoteAtomic, Span};
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The files that declare what crosses the tables.
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 6] = [
     "src/abi/mod.rs",
-    "src/attributes.rs",
+    "../ucs/src/attributes.rs",
+    "../ucs/src/span.rs",
     "src/error.rs",
     "src/operation.rs",
     "../ucs/src/memory.rs",

@@ -16,15 +16,15 @@ macro_rules! thread_local {
     ($(static $name:ident: $type:ty = const $value:block;)*) => {$(
         static $name: std::Local<$type> = {
             std::loom::thread_local!(static KEY: $type = $value);
-            std::Local(&KEY)
+            std::Local { key: &KEY, initial: || $value }
         };
     )*};
 }
 
-pub mod driver;
-mod engine;
+mod raw;
 #[path = "../../../plugins/host/src/ring/mod.rs"]
 mod ring;
+pub mod runtime;
 pub mod shm;
 
 use uct::{Error, Result};

@@ -3,12 +3,11 @@
 #[path = "../../../plugins/host/src/shm/doorbell.rs"]
 mod doorbell;
 
-use std::event::{PollFd, PollFlags, poll};
+use std::event::{Doorbell as Socket, PollFd, PollFlags, poll};
 use std::model::{explore, prepare, reads};
 use std::sync::Arc;
 use std::thread;
 
-use crate::driver::Bell as Socket;
 use crate::ring::{Entry, MAX_MESSAGE, Reader, Ring, Writer};
 
 fn zeroed<T>() -> Arc<T> {

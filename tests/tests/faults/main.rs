@@ -7,6 +7,7 @@ mod fixture;
 mod idling;
 mod leaving;
 mod memory;
+mod pausing;
 mod phases;
 mod seccomp;
 mod thawing;

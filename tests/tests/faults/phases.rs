@@ -9,7 +9,7 @@ use ucxide_tests::{Job, machine};
 
 use crate::fixture::*;
 
-fn timeout() -> Duration {
+pub fn timeout() -> Duration {
     machine::time(Duration::from_secs(2))
 }
 

@@ -2,12 +2,14 @@
 
 mod bounds;
 mod exhaustion;
+mod fairness;
 #[path = "../ucp/fixture.rs"]
 #[allow(dead_code, reason = "these tests use a part of it")]
 mod fixture;
 mod rogue;
 mod scaling;
 mod strangers;
+mod unreceived;
 
 /// The bytes that this process has mapped, and those that are resident.
 fn memory_use() -> (usize, usize) {

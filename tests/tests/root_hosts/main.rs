@@ -3,3 +3,4 @@
 mod containers;
 mod links;
 mod listening;
+mod slow_links;

@@ -4,8 +4,8 @@
 mod devices;
 mod exhaustion;
 mod faults;
+mod late_copies;
 mod launches;
-mod old_driver;
 mod stalls;
 
 use ucxide_tests::Job;

@@ -1,9 +1,10 @@
 //! Closing endpoints, dropping handles, and exiting.
 
 use std::any::Any;
+use std::time::Duration;
 use std::{fs, process};
 
-use ucxide::{Access, Context, ErrorKind};
+use ucxide::{Access, Context, Endpoint, ErrorKind, Request};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
@@ -207,4 +208,80 @@ fn a_synchronous_send_fails_if_it_reaches_a_worker_that_is_closing() {
         drop(receiver);
         fails(send.wait(), ErrorKind::Closed);
     });
+}
+
+type Start = fn(&Endpoint) -> Request<Vec<u8>>;
+
+/// Each way of sending that ends only once the peer has received.
+const AWAITING_RECEIPT: [Start; 4] = [
+    |endpoint| endpoint.start_send(1, pattern::bytes(1, LONG)),
+    |endpoint| endpoint.start_send_sync(2, pattern::bytes(2, SHORT)),
+    |endpoint| endpoint.start_send_active(3, b"header", pattern::bytes(3, LONG)),
+    |endpoint| endpoint.start_write(pattern::bytes(4, LONG)),
+];
+
+#[test]
+fn two_sides_that_close_with_unreceived_sends_both_end_and_those_sends_fail() {
+    Job::pair().unconnected().run(|rank| {
+        for start in AWAITING_RECEIPT {
+            // Both close at once, or rank 1 closes when rank 0 is already waiting.
+            for delay in [Duration::ZERO, GLANCE] {
+                let worker = rank.context().worker().unwrap();
+                let endpoint = worker.connect(&rank.addresses(&worker)[rank.peer()]).unwrap();
+                endpoint.flush().unwrap();
+                rank.barrier();
+                let mut send = start(&endpoint);
+                rank.barrier();
+                if rank.index() == 1 {
+                    send.wait_for(delay);
+                }
+                assert!(endpoint.start_close().wait_for(patience()), "the close never ended");
+                fails(send.wait(), ErrorKind::Closed);
+                rank.barrier();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_write_whose_read_is_posted_arrives_though_both_sides_close() {
+    Job::pair().run(|rank| {
+        let endpoint = rank.endpoint();
+        let read = endpoint.start_read_exact(vec![0; 2 * LONG]);
+        rank.barrier();
+        let first = endpoint.start_write(vec![1; LONG]);
+        // The second write is announced only after the close has been.
+        endpoint.fence().unwrap();
+        let second = endpoint.start_write(vec![1; LONG]);
+        let close = endpoint.start_close();
+        assert!(read.wait().unwrap().0 == vec![1; 2 * LONG]);
+        [first, second].into_iter().for_each(|write| drop(write.wait()));
+        drop(close.wait());
+    });
+}
+
+#[test]
+fn every_kind_of_send_can_still_be_received_while_only_its_sender_closes() {
+    Job::pair().sides(
+        |rank| {
+            let sends = AWAITING_RECEIPT.map(|start| start(rank.endpoint()));
+            let mut close = rank.endpoint().start_close();
+            assert!(!close.wait_for(GLANCE));
+            rank.barrier();
+            close.wait().unwrap();
+            sends.into_iter().for_each(|send| drop(send.wait().unwrap()));
+        },
+        |rank| {
+            let (endpoint, mut bytes) = (rank.endpoint(), vec![0; LONG]);
+            rank.barrier();
+            endpoint.recv(1, &mut bytes).unwrap();
+            pattern::check(1, &bytes);
+            endpoint.recv(2, &mut bytes).unwrap();
+            pattern::check(2, &bytes[..SHORT]);
+            endpoint.recv_active(3).unwrap().recv(&mut bytes).unwrap();
+            pattern::check(3, &bytes);
+            endpoint.read_exact(&mut bytes).unwrap();
+            pattern::check(4, &bytes);
+        },
+    );
 }

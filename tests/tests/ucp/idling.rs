@@ -12,14 +12,14 @@ use ucxide_tests::{Job, Rank, machine};
 use crate::asynchronous::runtime;
 use crate::fixture::*;
 
-fn pause() -> Duration {
+pub fn pause() -> Duration {
     machine::time(Duration::from_millis(300))
 }
 
 /// Asserts that the whole process hardly runs during `wait`. A loaded machine only lowers the share,
 /// and one that spins takes far more than the limit.
 #[track_caller]
-fn assert_idle(wait: impl FnOnce()) {
+pub fn assert_idle(wait: impl FnOnce()) {
     let (before, start) = (cpu_time(), Instant::now());
     wait();
     let (used, passed) = (cpu_time() - before, start.elapsed().max(pause()));
@@ -27,15 +27,19 @@ fn assert_idle(wait: impl FnOnce()) {
 }
 
 /// An event loop with no time limit of its own, so that a lost wake-up hangs.
-fn sleep_until_done<B: Owned, O: ucxide::Output<B>>(
-    wakeup: &mut Wakeup,
-    mut request: Request<B, O>,
-) -> O {
+pub fn sleep_until_ended<B: Owned, O>(wakeup: &mut Wakeup, request: &mut Request<B, O>) {
     while !request.test() {
         if wakeup.arm().unwrap() {
             poll(&mut [PollFd::new(&wakeup.as_fd(), PollFlags::IN)], None).ok();
         }
     }
+}
+
+fn sleep_until_done<B: Owned, O: ucxide::Output<B>>(
+    wakeup: &mut Wakeup,
+    mut request: Request<B, O>,
+) -> O {
+    sleep_until_ended(wakeup, &mut request);
     request.wait().unwrap()
 }
 

@@ -203,3 +203,24 @@ fn a_write_that_is_refused_ends_the_stream_before_later_ones() {
         },
     );
 }
+
+#[test]
+fn a_write_that_waited_for_the_connection_and_is_then_refused_ends_the_stream_too() {
+    Job::pair().unconnected().set("UCX_MAX_ANNOUNCEMENTS", 1).run(|rank| {
+        let worker = rank.worker();
+        let addresses = rank.addresses(worker);
+        if rank.index() == 1 {
+            let greeting = worker.start_claim(MARK).wait().unwrap();
+            assert!(read_to_the_error(&greeting.reply(), LONG / 2) == vec![1; LONG]);
+            return rank.barrier();
+        }
+        let endpoint = worker.connect(&addresses[1]).unwrap();
+        let [first, refused] = [1, 2].map(|value| endpoint.start_write(vec![value; LONG]));
+        let later = endpoint.start_write(vec![3; SHORT]);
+        fails(refused.wait(), ErrorKind::Exhausted);
+        assert_mentions(&fails(later.wait(), ErrorKind::Exhausted), &["earlier write"]);
+        endpoint.send(MARK, &[]).unwrap();
+        first.wait().unwrap();
+        rank.barrier();
+    });
+}

@@ -93,6 +93,33 @@ fn each_scheme_picks_its_protocol() {
 }
 
 #[test]
+fn a_run_of_long_heap_messages_tries_the_copied_stream_too_unless_a_scheme_is_set() {
+    for (scheme, tries_stream) in [("auto", true), ("split", false)] {
+        Job::pair().over("sm").set("UCX_RNDV_SCHEME", scheme).sides(
+            |rank| {
+                (0..40).for_each(|seed| {
+                    rank.endpoint().send(1, &pattern::bytes(seed, 1 << 20)).unwrap()
+                })
+            },
+            |rank| {
+                let receive = |seed| {
+                    let (bytes, message) =
+                        rank.endpoint().start_recv(1, vec![0; 1 << 20]).wait().unwrap();
+                    pattern::check(seed, &bytes);
+                    message.protocol()
+                };
+                let protocols: Vec<_> = (0..40).map(receive).collect();
+                // Where cma is refused, the copied stream is all that there is.
+                if rank.endpoint().counters().fallbacks == 0 {
+                    assert_eq!(protocols[0], "split copy");
+                    assert_eq!(protocols.contains(&"copied stream"), tries_stream);
+                }
+            },
+        );
+    }
+}
+
+#[test]
 fn tcp_listens_within_its_port_range_and_says_when_that_is_full() {
     Job::new(1).over("tcp").unconnected().run(|_| {
         // Below the ephemeral ports, so that no other test is given one meanwhile.

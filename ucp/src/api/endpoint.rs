@@ -4,16 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Request, owned};
-use crate::driver::Shared;
-use crate::engine::{Engine, MAX_HEADER, OpId, PeerKey, PeerRef};
-use crate::wire::Channel;
+use crate::raw::{Core, RequestId};
+use crate::runtime::WorkerRef;
 use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Source, WorkerId};
+use ucp_proto::endpoint::{PeerKey, PeerRef};
+use ucp_proto::limits::MAX_HEADER;
+use ucp_proto::message::Envelope;
+use ucp_proto::wire::Channel;
 
 /// A worker's connection to one peer, in both directions. Clones share it.
 ///
 /// Messages are matched in the order sent, whatever their sizes. A send is *complete* when its buffer
 /// is free and delivery needs no more calls while this process lives; a long one completes only once
-/// it is received. [`Endpoint::flush`] proves arrival.
+/// it is received. [`Endpoint::flush`] proves unexpected.
 ///
 /// The connection stays open until one side closes it or drops its worker. Dropping the last clone
 /// of an endpoint that came from connecting or accepting waits, for at most `UCX_CLOSE_TIMEOUT`,
@@ -29,26 +32,24 @@ use crate::{Counters, Error, Explanation, Memory, Operation, Owned, Result, Sour
 #[derive(Clone)]
 pub struct Endpoint {
     _drain: Option<Arc<Drain>>,
-    pub(super) worker: Shared,
+    pub(super) worker: WorkerRef,
     pub(super) peer: PeerRef,
 }
 
-struct Drain(Shared, PeerRef);
+struct Drain(WorkerRef, PeerRef);
 
 impl Drop for Drain {
     fn drop(&mut self) {
         let Self(worker, peer) = self;
-        let Ok(mut engine) = worker.lock() else { return };
-        let Some(op) = engine.drain(peer) else { return };
-        let timeout = Some(worker.resources.config.close_timeout);
-        worker
-            .wait_until(engine, timeout, |engine| engine.ops.has_ended(op))
-            .abandon(op, Box::new(()));
+        let Ok(mut core) = worker.lock() else { return };
+        let Some(op) = core.flush_dropped(peer) else { return };
+        let timeout = worker.resources.config.close_timeout;
+        worker.wait_within(core, op, timeout).abandon(op, Box::new(()));
     }
 }
 
 impl Endpoint {
-    pub(super) fn draining(worker: &Shared, peer: PeerRef) -> Self {
+    pub(super) fn draining(worker: &WorkerRef, peer: PeerRef) -> Self {
         Self {
             _drain: Some(Arc::new(Drain(worker.clone(), peer.clone()))),
             worker: worker.clone(),
@@ -57,9 +58,13 @@ impl Endpoint {
     }
 
     /// The endpoint to the worker `id` that `find` gives.
-    pub(super) fn to(worker: &Shared, id: WorkerId, find: impl FnOnce(&Engine) -> PeerRef) -> Self {
-        let peer = worker.lock().map(|engine| find(&engine));
-        let peer = peer.unwrap_or_else(|_| PeerRef::gone(PeerKey::default(), id));
+    pub(super) fn to(
+        worker: &WorkerRef,
+        id: WorkerId,
+        find: impl FnOnce(&Core) -> PeerRef,
+    ) -> Self {
+        let peer = worker.lock().map(|core| find(&core));
+        let peer = peer.unwrap_or_else(|_| PeerRef::new(PeerKey::default(), id));
         Self { _drain: None, worker: worker.clone(), peer }
     }
 
@@ -115,7 +120,7 @@ impl Endpoint {
         self.start_send_on(Channel::Active, id.into(), header, payload)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_on(
         &self,
         channel: Channel,
@@ -125,7 +130,12 @@ impl Endpoint {
     ) -> Result<()> {
         check_header(header)?;
         let data = data.readable()?;
-        self.worker.block_on(|engine| engine.send(&self.peer, channel, tag, header, data)).map(drop)
+        self.worker
+            .block_on(
+                #[inline(always)]
+                |core| core.send(&self.peer, Envelope::new(channel, tag, header), data),
+            )
+            .map(drop)
     }
 
     #[inline(always)]
@@ -141,9 +151,13 @@ impl Endpoint {
             Some(self.peer.key),
             buffer,
             #[inline(always)]
-            |engine, buffer| {
+            |core, buffer| {
                 check_header(header)?;
-                engine.send(&self.peer, channel, tag, header, owned(buffer.readable()?))
+                core.send(
+                    &self.peer,
+                    Envelope::new(channel, tag, header),
+                    owned(buffer.readable()?),
+                )
             },
         )
     }
@@ -151,41 +165,44 @@ impl Endpoint {
     /// Waits until the endpoint is connected and all earlier sends, puts, gets and atomics have
     /// arrived. It reports the first failure of any whose request was dropped.
     pub fn flush(&self) -> Result<()> {
-        self.worker.block_on(|engine| engine.flush(&self.peer)).map(drop)
+        self.worker.block_on(|core| core.flush(&self.peer)).map(drop)
     }
 
     /// Starts an [`Endpoint::flush`].
     pub fn start_flush(&self) -> Request<()> {
-        self.start_plain(Engine::flush)
+        self.start_plain(Core::flush)
     }
 
     /// Flushes the endpoint, and then closes it for both sides. Messages that have arrived whole can
     /// still be received, from this endpoint or its worker. Connecting again makes a new endpoint,
     /// which starts empty.
     pub fn close(&self) -> Result<()> {
-        self.worker.block_on(|engine| engine.close(&self.peer)).map(drop)
+        self.worker.block_on(|core| core.close(&self.peer)).map(drop)
     }
 
     /// Starts an [`Endpoint::close`].
     pub fn start_close(&self) -> Request<()> {
-        self.start_plain(Engine::close)
+        self.start_plain(Core::close)
     }
 
-    fn start_plain(&self, start: fn(&mut Engine, &PeerRef) -> Result<Option<OpId>>) -> Request<()> {
-        Request::start(&self.worker, None, (), |engine, ()| start(engine, &self.peer))
+    fn start_plain(
+        &self,
+        start: fn(&mut Core, &PeerRef) -> Result<Option<RequestId>>,
+    ) -> Request<()> {
+        Request::start(&self.worker, None, (), |core, ()| start(core, &self.peer))
     }
 
     /// Closes the endpoint now. Operations in flight fail; those whose memory the peer can reach do so
     /// once it has let go, or after a second with their buffers set aside.
     pub fn abort(&self) {
-        if let Ok(mut engine) = self.worker.lock() {
-            engine.abort(&self.peer);
+        if let Ok(mut core) = self.worker.lock() {
+            core.abort(&self.peer);
         }
     }
 
     /// What the endpoint has moved so far, by protocol.
     pub fn counters(&self) -> Counters {
-        self.worker.lock().map(|mut engine| engine.peers.counters(&self.peer)).unwrap_or_default()
+        self.worker.lock().map(|mut core| core.counters(&self.peer)).unwrap_or_default()
     }
 
     /// The path that `operation` takes from `source` to `sink` memory on this endpoint, once it is
@@ -197,13 +214,12 @@ impl Endpoint {
         source: Memory,
         sink: Memory,
     ) -> Result<Explanation> {
-        let mut engine = self.worker.wait_until(self.worker.lock()?, None, |engine| {
-            engine.peers.lanes(&self.peer).is_some()
-        });
-        let (lanes, blocked) =
-            engine.peers.lanes(&self.peer).ok_or_else(|| self.peer.error())??;
-        drop(engine);
-        Explanation::new(&self.worker.resources, &lanes, blocked, operation, source, sink)
+        let mut core = self
+            .worker
+            .wait_until(self.worker.lock()?, None, |core| core.lanes(&self.peer).is_some());
+        let (lanes, blocked) = core.lanes(&self.peer).ok_or_else(|| self.peer.error())??;
+        drop(core);
+        self.worker.resources.explain(&lanes, blocked, operation, [source, sink])
     }
 }
 

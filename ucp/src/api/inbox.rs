@@ -1,13 +1,15 @@
 //! Tagged receives, which a worker offers for all its peers and an endpoint for one.
 
 use super::{Endpoint, Incoming, Message, Request, Worker, owned};
-use crate::driver::Shared;
-use crate::engine::{PeerRef, Queue};
-use crate::{Owned, Result, Sink, Tags};
+use crate::raw::{Report, Wanted};
+use crate::runtime::WorkerRef;
+use crate::{Error, Owned, Result, Sink, Tags};
+use ucp_proto::endpoint::PeerRef;
+use ucp_proto::message::Queue;
 
 /// The messages of a worker, or those from one of its peers.
 struct Inbox<'a> {
-    worker: &'a Shared,
+    worker: &'a WorkerRef,
     from: Option<&'a PeerRef>,
 }
 
@@ -39,34 +41,36 @@ macro_rules! receives {
             #[inline]
             pub fn recv(&self, tags: impl Into<Tags>, data: &mut (impl Sink + ?Sized)) -> Result<Message> {
                 let (Inbox { worker, from }, tags, data) = (self.inbox(), tags.into(), data.writable()?);
-                worker.block_on(|engine| engine.receive(Queue::Tagged, tags, from, Some(data))).map(Message)
+                worker.block_on(|core| core.receive(Wanted { queue: Queue::Tagged, tags, from }, Some(data))).map(Message)
             }
 
             /// Starts a [`Self::recv`] into `buffer`. Receives are matched in the order posted.
             #[inline(always)]
             pub fn start_recv<B: Sink + Owned>(&self, tags: impl Into<Tags>, buffer: B) -> Request<B, (B, Message)> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
-                Request::start(worker, None, buffer, #[inline(always)] |engine, buffer| {
-                    engine.receive(Queue::Tagged, tags, from, Some(owned(buffer.writable()?)))
+                Request::start(worker, None, buffer, #[inline(always)] |core, buffer| {
+                    core.receive(Wanted { queue: Queue::Tagged, tags, from }, Some(owned(buffer.writable()?)))
                 })
             }
 
             /// Describes the message that [`Self::recv`] would get now, and leaves it there.
             pub fn probe(&self, tags: impl Into<Tags>) -> Result<Option<Message>> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
-                let mut engine = worker.lock()?;
-                engine.progress();
-                Ok(engine.probe(tags, from).map(Message))
+                let mut core = worker.lock()?;
+                core.progress();
+                Ok(core.probe(Wanted { queue: Queue::Tagged, tags, from }).map(Message))
             }
 
             /// Claims the message that [`Self::recv`] would get now, to be received once its length
             /// is known.
             pub fn claim(&self, tags: impl Into<Tags>) -> Result<Option<Incoming>> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
-                let mut engine = worker.lock()?;
-                engine.progress();
-                let arrival = engine.claim(tags, from);
-                Ok(arrival.map(|arrival| Incoming::new(worker.tie(&mut engine), arrival.report(), Some(arrival))))
+                let claimed = worker.for_request(|core| {
+                    core.progress();
+                    core.claim(Wanted { queue: Queue::Tagged, tags, from }).ok_or(())
+                });
+                let claimed = claimed.ok_or_else(Error::forked)?.ok();
+                Ok(claimed.map(|(worker, unexpected)| Incoming::new(worker, Report::of(&unexpected), Some(unexpected))))
             }
 
             /// Starts waiting for a message to [claim](Self::claim).
@@ -75,12 +79,13 @@ macro_rules! receives {
             }
 
             #[doc = concat!("Waits for the next active message ", $whose, " that has this `id`. ", $ending)]
+            #[inline(always)]
             pub fn recv_active(&self, id: u32) -> Result<Incoming> {
                 Ok(self.start_recv_active(id).wait()?)
             }
 
             /// Starts a [`Self::recv_active`].
-            #[inline]
+            #[inline(always)]
             pub fn start_recv_active(&self, id: u32) -> Request<(), Incoming> {
                 self.inbox().start_claim(Queue::Active, u64::from(id).into())
             }
@@ -94,8 +99,12 @@ receives!(Endpoint, "from this peer", "It fails if the endpoint ends first.");
 impl Inbox<'_> {
     #[inline(always)]
     fn start_claim(self, queue: Queue, tags: Tags) -> Request<(), Incoming> {
-        Request::start(self.worker, None, (), |engine, ()| {
-            engine.receive(queue, tags, self.from, None)
-        })
+        Request::start(
+            self.worker,
+            None,
+            (),
+            #[inline(always)]
+            |core, ()| core.receive(Wanted { queue, tags, from: self.from }, None),
+        )
     }
 }

@@ -6,9 +6,9 @@ use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use super::{Endpoint, Request, Worker};
-use crate::driver::Shared;
-use crate::wire::{Channel, Invitation};
+use crate::runtime::WorkerRef;
 use crate::{Error, ErrorKind, Result};
+use ucp_proto::wire::{Channel, Invitation};
 
 /// A TCP port at which peers find a worker.
 ///
@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Result};
 /// The worker opens that on the listener's address alone, unless `UCX_NET_DEVICES` names others for
 /// a listener that is not on loopback. Dropping the listener closes the port, and leaves its endpoints open.
 pub struct Listener {
-    worker: Shared,
+    worker: WorkerRef,
     id: u64,
     local: SocketAddr,
 }
@@ -70,7 +70,7 @@ impl Worker {
                 Ok(bytes) => {
                     let Invitation { listener, address } = Invitation::open(&bytes, secret)?;
                     let endpoint = self.connect(&address)?;
-                    endpoint.send_on(Channel::Knock, listener, &[], &[0u8; 0])?;
+                    endpoint.send_on(Channel::Connect, listener, &[], &[0u8; 0])?;
                     return Ok(endpoint);
                 }
                 Err(cause) => reasons.push(format!("{address}: {cause}")),
@@ -129,14 +129,14 @@ impl Listener {
 
     /// Starts a [`Listener::accept`].
     pub fn start_accept(&self) -> Request<(), Endpoint> {
-        Request::start(&self.worker, None, (), |engine, ()| Ok(engine.accept(self.id)))
+        Request::start(&self.worker, None, (), |core, ()| core.accept(self.id))
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.worker.lock() {
-            engine.stop_listening(self.id);
+        if let Ok(mut core) = self.worker.lock() {
+            core.stop_listening(self.id);
         }
     }
 }

@@ -23,8 +23,8 @@ impl Endpoint {
     /// host, the memory cannot be shared, or the peer has no such region.
     pub fn map(&self, key: &RemoteKey, device: Option<u32>) -> Result<Mapping> {
         let mut outcome = None;
-        drop(self.worker.wait_until(self.worker.lock()?, None, |engine| {
-            outcome = engine.map_region(&self.peer, key, device).transpose();
+        drop(self.worker.wait_until(self.worker.lock()?, None, |core| {
+            outcome = core.map_region(&self.peer, key, device).transpose();
             outcome.is_some()
         }));
         outcome.expect("a wait with no time limit ends with an outcome").map(Mapping)

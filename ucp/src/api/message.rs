@@ -4,9 +4,10 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 
 use super::{Endpoint, Request};
-use crate::driver::Tied;
-use crate::engine::{Arrival, Engine, Report};
+use crate::raw::{Core, Report};
+use crate::runtime::RequestRef;
 use crate::{Owned, Result, Sink, WorkerId};
+use ucp_proto::message::Unexpected;
 
 /// What came, and from whom.
 #[derive(Clone, Copy)]
@@ -56,16 +57,20 @@ impl fmt::Debug for Message {
 ///
 /// Dropping it discards the payload, and the send succeeds.
 pub struct Incoming {
-    worker: ManuallyDrop<Tied>,
+    worker: ManuallyDrop<RequestRef>,
     message: Message,
     /// Absent only once it is being received.
-    arrival: Option<Box<Arrival>>,
+    unexpected: Option<Box<Unexpected>>,
 }
 
 impl Incoming {
     #[inline]
-    pub(super) fn new(worker: Tied, report: Report, arrival: Option<Box<Arrival>>) -> Self {
-        Self { worker: ManuallyDrop::new(worker), message: Message(report), arrival }
+    pub(super) fn new(
+        worker: RequestRef,
+        report: Report,
+        unexpected: Option<Box<Unexpected>>,
+    ) -> Self {
+        Self { worker: ManuallyDrop::new(worker), message: Message(report), unexpected }
     }
 
     /// Its tag or id, its length and its sender.
@@ -76,37 +81,36 @@ impl Incoming {
     /// An active message's header.
     #[inline]
     pub fn header(&self) -> &[u8] {
-        self.arrival.as_ref().map_or(&[], |arrival| arrival.header())
+        self.unexpected.as_ref().map_or(&[], |unexpected| unexpected.header())
     }
 
     /// The payload, if it was short enough to come along. That depends on the sender's settings and
     /// credit as well, so be ready to receive it.
     #[inline]
     pub fn payload(&self) -> Option<&[u8]> {
-        self.arrival.as_ref()?.payload()
+        self.unexpected.as_ref()?.payload()
     }
 
     /// The way back to its sender: the endpoint that it came by, even if that has ended and the
     /// sender has connected again.
     pub fn reply(&self) -> Endpoint {
-        let origin = self.arrival.as_ref().map(|arrival| arrival.origin).unwrap_or_default();
+        let origin =
+            self.unexpected.as_ref().map(|unexpected| unexpected.origin).unwrap_or_default();
         let id = self.message.sender();
-        self.worker.with(|worker| Endpoint::to(worker, id, |engine| engine.endpoint_at(origin, id)))
+        Endpoint::to(&self.worker, id, |core| core.endpoint_at(origin, id))
     }
 
     /// Receives the payload into `data`.
     pub fn recv(mut self, data: &mut (impl Sink + ?Sized)) -> Result<Message> {
         let data = data.writable()?;
-        let receive = |engine: &mut Engine| engine.receive_claimed(&mut self.arrival, data);
-        self.worker.with(|worker| worker.block_on(receive)).map(Message)
+        let receive = |core: &mut Core| core.receive_claimed(&mut self.unexpected, data);
+        self.worker.block_on(receive).map(Message)
     }
 
     /// Starts receiving the payload into `buffer`.
     pub fn start_recv<B: Sink + Owned>(mut self, buffer: B) -> Request<B, (B, Message)> {
-        self.worker.with(|worker| {
-            Request::start(worker, None, buffer, |engine, buffer| {
-                engine.receive_claimed(&mut self.arrival, super::owned(buffer.writable()?))
-            })
+        Request::start(&self.worker, None, buffer, |core, buffer| {
+            core.receive_claimed(&mut self.unexpected, super::owned(buffer.writable()?))
         })
     }
 }
@@ -115,9 +119,9 @@ impl Drop for Incoming {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        unsafe { ManuallyDrop::take(&mut self.worker) }.end_with(|engine| {
-            if let Some(arrival) = self.arrival.take() {
-                engine.let_go(arrival);
+        unsafe { ManuallyDrop::take(&mut self.worker) }.release_after(|core| {
+            if let Some(unexpected) = self.unexpected.take() {
+                core.drop_claimed(unexpected);
             }
         });
     }

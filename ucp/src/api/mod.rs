@@ -1,4 +1,4 @@
-//! The handles that users hold. They check arguments and take the lock; the engine does the rest.
+//! The handles that users hold. They check arguments and take the lock; the core does the rest.
 
 mod endpoint;
 mod inbox;

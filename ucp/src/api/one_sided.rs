@@ -3,7 +3,7 @@
 use uct::Direction;
 
 use super::{Endpoint, Request, owned};
-use crate::engine::Engine;
+use crate::raw::Core;
 use crate::{Atomic, Owned, Result, Sink, Source, Target, Word};
 
 /// One-sided access to the peer's [`Region`](crate::Region)s.
@@ -27,9 +27,7 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Result<()> {
         let (data, target) = (data.readable()?, target.into());
-        self.worker
-            .block_on(|engine| engine.access_region(&self.peer, Direction::Put, data, target))
-            .map(drop)
+        self.worker.block_on(|core| core.access(&self.peer, Direction::Put, data, target)).map(drop)
     }
 
     /// Starts an [`Endpoint::put`] of `buffer`.
@@ -40,8 +38,8 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<B> {
         let target = target.into();
-        Request::start(&self.worker, Some(self.peer.key), buffer, |engine, buffer| {
-            engine.access_region(&self.peer, Direction::Put, owned(buffer.readable()?), target)
+        Request::start(&self.worker, Some(self.peer.key), buffer, |core, buffer| {
+            core.access(&self.peer, Direction::Put, owned(buffer.readable()?), target)
         })
     }
 
@@ -53,9 +51,7 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Result<()> {
         let (data, target) = (data.writable()?, target.into());
-        self.worker
-            .block_on(|engine| engine.access_region(&self.peer, Direction::Get, data, target))
-            .map(drop)
+        self.worker.block_on(|core| core.access(&self.peer, Direction::Get, data, target)).map(drop)
     }
 
     /// Starts an [`Endpoint::get`] into `buffer`.
@@ -66,8 +62,8 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<B> {
         let target = target.into();
-        Request::start(&self.worker, Some(self.peer.key), buffer, |engine, buffer| {
-            engine.access_region(&self.peer, Direction::Get, owned(buffer.writable()?), target)
+        Request::start(&self.worker, Some(self.peer.key), buffer, |core, buffer| {
+            core.access(&self.peer, Direction::Get, owned(buffer.writable()?), target)
         })
     }
 
@@ -80,7 +76,7 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Result<()> {
         if self.start_fetch_atomic(atomic, target).detach()? {
-            let has_room = |engine: &mut Engine| !engine.is_congested(&self.peer);
+            let has_room = |core: &mut Core| !core.is_congested(&self.peer);
             self.worker.wait_until(self.worker.lock()?, None, has_room);
         }
         Ok(())
@@ -104,8 +100,8 @@ impl Endpoint {
         target: impl Into<Target<'a>>,
     ) -> Request<(), T> {
         let target = target.into();
-        Request::start(&self.worker, Some(self.peer.key), (), |engine, ()| {
-            engine.atomic(&self.peer, atomic, target)
+        Request::start(&self.worker, Some(self.peer.key), (), |core, ()| {
+            core.atomic(&self.peer, atomic, target)
         })
     }
 

@@ -3,8 +3,9 @@
 use std::mem::ManuallyDrop;
 
 use super::{Endpoint, Incoming, Message};
-use crate::driver::Tied;
-use crate::engine::{Arrival, Report};
+use crate::raw::Report;
+use crate::runtime::RequestRef;
+use ucp_proto::message::Unexpected;
 
 /// What a [`Request`](crate::Request) that owns a `B` ends with: the `B` alone, the `B` with a
 /// [`Message`] or a count, or else a fetched word, an [`Incoming`] or an [`Endpoint`].
@@ -32,7 +33,7 @@ pub struct Ending {
     pub(super) report: Report,
     /// Present for one that claims a message or a peer, whose output takes it. So the others need no
     /// code to drop it.
-    pub(super) claimed: Option<ManuallyDrop<(Tied, Option<Box<Arrival>>)>>,
+    pub(super) claimed: Option<ManuallyDrop<(RequestRef, Option<Box<Unexpected>>)>>,
 }
 
 impl From<Report> for Ending {
@@ -71,12 +72,12 @@ outputs! {
     [] () => u32, claims false: |(), ending| ending.report.word as u32;
     [] () => u64, claims false: |(), ending| ending.report.word;
     [] () => Incoming, claims true: |(), ending| {
-        let (worker, arrival) = ManuallyDrop::into_inner(ending.claimed.expect("the operation claims its message"));
-        Incoming::new(worker, ending.report, arrival)
+        let (worker, unexpected) = ManuallyDrop::into_inner(ending.claimed.expect("the operation claims its message"));
+        Incoming::new(worker, ending.report, unexpected)
     };
     [] () => Endpoint, claims true: |(), ending| {
-        let (worker, knock) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
-        let peer = knock.and_then(|knock| knock.into_accepted()).expect("an accept claims its peer");
-        worker.with(|worker| Endpoint::draining(worker, peer))
+        let (worker, accepted) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
+        let peer = accepted.and_then(|accepted| accepted.into_accepted()).expect("an accept claims its peer");
+        Endpoint::draining(&worker, peer)
     };
 }

@@ -8,10 +8,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use ucs::outline::outline;
+
 use super::output::{Ending, Output};
-use crate::driver::{Guard, Handle, Shared, Tether};
-use crate::engine::{Engine, OpId, PeerKey, Report, Started};
+use crate::raw::{Core, Report, RequestId, Started};
+use crate::runtime::{Guard, Handle, RequestRef, WorkerRef};
 use crate::{Error, Failure, Owned, Result};
+use ucp_proto::endpoint::PeerKey;
 
 /// An operation in flight, which owns its buffer `B` and ends with an `O` that hands it back.
 ///
@@ -27,69 +30,75 @@ use crate::{Error, Failure, Owned, Result};
 #[must_use = "a request hands its buffer back, and may have failed"]
 pub struct Request<B: Owned, O = B> {
     /// Absent once the result has been given.
-    buffer: Option<B>,
+    buffer: ManuallyDrop<Option<B>>,
     /// Absent if the operation was complete from the start.
-    tether: Option<Tether>,
-    /// The bits of the operation's id or, with no tether, the word that it fetched.
+    worker: ManuallyDrop<Option<RequestRef>>,
+    /// The bits of the operation's id or, with no worker, the word that it fetched.
     word: u64,
     output: PhantomData<fn() -> O>,
 }
 
 impl<B: Owned, O> Request<B, O> {
+    #[inline(always)]
+    fn new(buffer: Option<B>, worker: Option<RequestRef>, word: u64) -> Self {
+        Self {
+            buffer: ManuallyDrop::new(buffer),
+            worker: ManuallyDrop::new(worker),
+            word,
+            output: PhantomData,
+        }
+    }
+
     /// Runs `start`, which may make an operation whose layout points into the buffer. If the request
     /// is dropped, the next flush of `flushed_by` reports its failure.
     #[inline(always)]
     pub(super) fn start<S: Into<Started>>(
-        worker: &Shared,
+        worker: &WorkerRef,
         flushed_by: Option<PeerKey>,
         buffer: B,
-        start: impl FnOnce(&mut Engine, &mut B) -> Result<S>,
+        start: impl FnOnce(&mut Core, &mut B) -> Result<S>,
     ) -> Self {
         // If the start unwinds, an operation may be left pointing into the buffer, which must leak.
         let mut buffer = ManuallyDrop::new(buffer);
-        let (tether, word) = match worker.lock() {
-            Err(_) => (Some(worker.tether_for_ever()), 0),
-            Ok(mut engine) => {
-                let started = match start(&mut engine, &mut buffer) {
-                    Ok(started) => started.into(),
-                    Err(error) => Started::Running(engine.ops.failed(error)),
+        let started = worker.for_request(
+            #[inline(always)]
+            |core| {
+                let op = match start(core, &mut buffer).map(Into::into) {
+                    Ok(Started::Done(word)) => return Err(word),
+                    Ok(Started::Running(op)) => op,
+                    Err(error) => core.failed(error),
                 };
-                match started {
-                    Started::Done(word) => (None, word),
-                    Started::Running(op) => {
-                        if flushed_by.is_some() {
-                            engine.ops[op].flushed_by = flushed_by;
-                        }
-                        (Some(worker.tether(&mut engine)), op.0)
-                    }
+                if let Some(peer) = flushed_by {
+                    core.set_flushed_by(op, peer);
                 }
-            }
+                Ok(op)
+            },
+        );
+        let (worker, word) = match started {
+            Some(Ok((worker, op))) => (Some(worker), op.0),
+            Some(Err(word)) => (None, word),
+            None => (Some(worker.for_forked_request()), 0),
         };
-        Self { buffer: Some(ManuallyDrop::into_inner(buffer)), tether, word, output: PhantomData }
+        Self::new(Some(ManuallyDrop::into_inner(buffer)), worker, word)
     }
 
     /// The worker, its lock and the operation, unless there is none or this is a forked child.
     #[inline(always)]
-    fn lock(&self) -> Option<(&Handle, Guard<'_>, OpId)> {
-        // SAFETY: the tether is cut only by what consumes the request or borrows it mutably.
-        let worker = unsafe { self.tether?.worker() };
-        Some((worker, worker.lock().ok()?, OpId(self.word)))
+    fn lock(&self) -> Option<(&Handle, Guard<'_>, RequestId)> {
+        let worker = self.worker.as_ref()?;
+        Some((worker, worker.lock_unless_forked()?, RequestId(self.word)))
     }
 
     /// Whether it has ended, so that [`Request::wait`] returns at once. This never blocks.
     #[inline(always)]
     pub fn test(&mut self) -> bool {
-        let Some((_, mut engine, op)) = self.lock() else { return true };
-        engine.ops.has_ended(op) || (engine.progress() && engine.ops.has_ended(op))
+        self.lock().is_none_or(|(_, mut core, op)| core.test(op))
     }
 
     /// Waits for at most `timeout`, and says whether it has ended. If not, it goes on.
     pub fn wait_for(&mut self, timeout: Duration) -> bool {
-        let Some((worker, engine, op)) = self.lock() else { return true };
-        worker
-            .wait_until(engine, Some(timeout), |engine| engine.ops.has_ended(op))
-            .ops
-            .has_ended(op)
+        let Some((worker, core, op)) = self.lock() else { return true };
+        worker.wait_within(core, op, timeout).has_ended(op)
     }
 
     /// Asks for it to end early. It still has to be waited for, and then either fails as
@@ -99,19 +108,19 @@ impl<B: Owned, O> Request<B, O> {
     /// until then. Other operations can be only while they wait for their turn. To end what is under
     /// way, [abort](crate::Endpoint::abort) the endpoint.
     pub fn cancel(&mut self) {
-        if let Some((_, mut engine, op)) = self.lock() {
-            engine.cancel(op);
+        if let Some((_, mut core, op)) = self.lock() {
+            core.cancel(op);
         }
     }
 
     #[inline]
     fn is_running(&self) -> bool {
-        self.lock().is_some_and(|(_, engine, op)| !engine.ops.has_ended(op))
+        self.lock().is_some_and(|(_, core, op)| !core.has_ended(op))
     }
 
     /// Moves the request out, and leaves one that has given its result.
     fn take(&mut self) -> Self {
-        Self { buffer: self.buffer.take(), tether: self.tether.take(), ..*self }
+        Self::new(self.buffer.take(), self.worker.take(), self.word)
     }
 }
 
@@ -127,38 +136,17 @@ impl<B: Owned, O: Output<B>> Request<B, O> {
         let Some(buffer) = this.buffer.take() else {
             return Err(Failure { error: given_already(), buffer: None });
         };
-        let Some(tether) = this.tether else {
+        let Some(worker) = this.worker.take() else {
             return Ok(O::finish(buffer, Report { word: this.word, ..Report::EMPTY }.into()));
         };
-        // SAFETY: the tether is cut once, below or in `conclude`, as the last use of the worker.
-        let (worker, op) = (unsafe { tether.worker() }, OpId(this.word));
-        // In a forked child nothing runs the operation, so the buffer is free.
-        let Ok(mut engine) = worker.lock() else {
-            return Err(Failure { error: Error::forked(), buffer: Some(buffer) });
-        };
         // If the wait unwinds, the operation still points into the buffer, which must leak.
-        let buffer = ManuallyDrop::new(buffer);
-        if !engine.ops.has_ended(op) {
-            engine = worker.wait_for_end(engine, op);
-        }
+        let (buffer, op) = (ManuallyDrop::new(buffer), RequestId(this.word));
+        let ending =
+            if O::CLAIMS { wait_for_claim(worker, op) } else { wait_for_report(worker, op) };
         let buffer = ManuallyDrop::into_inner(buffer);
-        // SAFETY: as above, and the guard is the worker's.
-        unsafe {
-            if O::CLAIMS
-                && let Some((report, arrival)) = engine.ops.collect_claim(op)
-            {
-                drop(engine);
-                let claimed = Some(ManuallyDrop::new((tether.tie(), arrival)));
-                return Ok(O::finish(buffer, Ending { report, claimed }));
-            }
-            match engine.ops.collect_success(op) {
-                Some(report) => {
-                    tether.cut(engine);
-                    Ok(O::finish(buffer, report.into()))
-                }
-                None => conclude(tether, engine, op, buffer)
-                    .map(|(buffer, ending)| O::finish(buffer, ending)),
-            }
+        match ending {
+            Ok(ending) => Ok(O::finish(buffer, ending)),
+            Err(worker) => Err(collect_failure(worker, op, buffer)),
         }
     }
 
@@ -173,62 +161,60 @@ fn given_already() -> Error {
     Error::invalid("this request has given its result already")
 }
 
-/// Collects an operation that has ended with more than a report.
-///
-/// # Safety
-/// This is the only cut of `tether`, and `engine` is its worker's lock.
-#[inline(never)]
-unsafe fn conclude<B: Owned>(
-    tether: Tether,
-    mut engine: Guard<'_>,
-    op: OpId,
-    buffer: B,
-) -> Result<(B, Ending), Failure<B>> {
-    let (mut buffer, mut report, claims) = (Some(buffer), Report::EMPTY, engine.ops[op].claims);
-    let outcome = engine.ops.collect(op, &mut report);
-    if outcome.set_aside {
-        engine.abandon(op, Box::new(buffer.take()));
-    }
-    // SAFETY: by this function's contract.
-    let claimed = unsafe {
-        if claims {
-            drop(engine);
-            Some((tether.tie(), outcome.arrival))
-        } else {
-            tether.cut(engine);
-            None
+/// Waits for an operation that leaves only a report. Unless it succeeds, this gives `worker` back.
+#[inline(always)]
+fn wait_for_report(worker: RequestRef, op: RequestId) -> Result<Ending, RequestRef> {
+    let report = worker.release_if(
+        #[inline(always)]
+        |worker, core| {
+            let mut core = worker.wait_for_end(core, op);
+            let report = core.collect_success(op);
+            (core, report)
+        },
+    );
+    report.map(Ending::from)
+}
+
+/// Likewise for one that claims a message or a peer, which then keeps the worker alive.
+#[inline(always)]
+fn wait_for_claim(worker: RequestRef, op: RequestId) -> Result<Ending, RequestRef> {
+    let core = worker.lock_unless_forked();
+    match core.and_then(|core| worker.wait_for_end(core, op).collect_claim(op)) {
+        Some((report, unexpected)) => {
+            Ok(Ending { report, claimed: Some(ManuallyDrop::new((worker, unexpected))) })
         }
-    };
-    match (outcome.error, buffer) {
-        (None, Some(buffer)) => {
-            Ok((buffer, Ending { report, claimed: claimed.map(ManuallyDrop::new) }))
-        }
-        (error, buffer) => Err(Failure { error: error.unwrap_or_else(given_already), buffer }),
+        None => Err(worker),
     }
 }
 
-/// Leaves an operation and its buffer to the worker.
-///
-/// # Safety
-/// This is the only cut of `tether`.
+/// Collects an operation that has ended without success.
+#[cold]
 #[inline(never)]
-unsafe fn abandon<B: Owned>(tether: Tether, op: OpId, buffer: Option<B>) {
-    // SAFETY: the worker is not used after the cut, which gets its guard.
-    unsafe {
-        if let Ok(mut engine) = tether.worker().lock() {
-            engine.abandon(op, Box::new(buffer));
-            tether.cut(engine);
+fn collect_failure<B: Owned>(worker: RequestRef, op: RequestId, buffer: B) -> Failure<B> {
+    let mut buffer = Some(buffer);
+    let error = worker.release_after(|core| {
+        let outcome = core.collect(op);
+        if outcome.is_set_aside {
+            core.abandon(op, Box::new(buffer.take()));
         }
-    }
+        outcome.error.unwrap_or_else(given_already)
+    });
+    // In a forked child nothing runs the operation, so the buffer is free.
+    Failure { error: error.unwrap_or_else(Error::forked), buffer }
 }
 
 impl<B: Owned, O> Drop for Request<B, O> {
+    /// Leaves an operation and its buffer to the worker.
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(tether) = self.tether {
-            // SAFETY: the request ends here.
-            unsafe { abandon(tether, OpId(self.word), self.buffer.take()) }
-        }
+        // SAFETY: the fields are not used again.
+        let (worker, buffer) =
+            unsafe { (ManuallyDrop::take(&mut self.worker), ManuallyDrop::take(&mut self.buffer)) };
+        let op = RequestId(self.word);
+        outline(move || {
+            worker
+                .and_then(|worker| worker.release_after(|core| core.abandon(op, Box::new(buffer))));
+        });
     }
 }
 
@@ -239,12 +225,8 @@ impl<B: Owned, O: Output<B>> Future for Request<B, O> {
     type Output = Result<O, Failure<B>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let running = self.lock().and_then(|(worker, mut engine, op)| {
-            if engine.ops.has_ended(op) || (engine.progress() && engine.ops.has_ended(op)) {
-                return None;
-            }
-            engine.ops.wake_on_end(op, context.waker());
-            Some(worker.request_service(&mut engine))
+        let running = self.lock().and_then(|(worker, mut core, op)| {
+            (!core.test(op)).then(|| worker.wake_on_end(&mut core, op, context.waker()))
         });
         match running {
             None => Poll::Ready(self.take().wait()),

@@ -1,8 +1,8 @@
 //! An endpoint's byte stream.
 
 use super::{Endpoint, Request, owned};
-use crate::wire::Channel;
 use crate::{Owned, Result, Sink, Source};
+use ucp_proto::wire::Channel;
 
 /// Each endpoint has one byte stream in each direction, apart from its messages.
 ///
@@ -45,14 +45,12 @@ impl Endpoint {
 
     fn read_stream(&self, data: &mut (impl Sink + ?Sized), exact: bool) -> Result<usize> {
         let data = data.writable()?;
-        self.worker
-            .block_on(|engine| engine.read_stream(&self.peer, data, exact))
-            .map(|report| report.length)
+        self.worker.block_on(|core| core.read(&self.peer, data, exact)).map(|report| report.length)
     }
 
     fn start_read_stream<B: Sink + Owned>(&self, buffer: B, exact: bool) -> Request<B, (B, usize)> {
-        Request::start(&self.worker, None, buffer, |engine, buffer| {
-            engine.read_stream(&self.peer, owned(buffer.writable()?), exact)
+        Request::start(&self.worker, None, buffer, |core, buffer| {
+            core.read(&self.peer, owned(buffer.writable()?), exact)
         })
     }
 }

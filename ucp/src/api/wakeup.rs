@@ -5,9 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::epoll;
+use ucs::event::Doorbell;
 
 use super::Worker;
-use crate::driver::{Bell, Shared};
+use crate::runtime::WorkerRef;
 use crate::{Error, Result};
 
 /// A descriptor by which an event loop sleeps until a worker has news.
@@ -24,20 +25,21 @@ use crate::{Error, Result};
 /// # Ok(()) }
 /// ```
 pub struct Wakeup {
-    worker: Shared,
-    /// Holds the worker's descriptor and the bell, which rings when another thread takes the news.
+    worker: WorkerRef,
+    /// Holds the worker's descriptor and the doorbell, which rings when another thread takes the news.
     epoll: OwnedFd,
-    bell: Arc<Bell>,
+    doorbell: Arc<Doorbell>,
     events_seen: u64,
 }
 
 impl Worker {
     /// A descriptor for an event loop. Futures and blocking calls need none.
     pub fn wakeup(&self) -> Result<Wakeup> {
-        let (bell, failed) =
-            (Arc::new(Bell::new()?), |cause| Error::system("create an epoll set", cause));
+        let doorbell =
+            Doorbell::new().map_err(|cause| Error::system("create an event descriptor", cause))?;
+        let failed = |cause| Error::system("create an epoll set", cause);
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
-        for descriptor in [self.0.poller().as_fd(), bell.as_fd()] {
+        for descriptor in [self.0.poller().as_fd(), doorbell.as_fd()] {
             epoll::add(&epoll, descriptor, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
                 .map_err(failed)?;
         }
@@ -45,7 +47,7 @@ impl Worker {
         Ok(Wakeup {
             worker: self.0.clone(),
             epoll,
-            bell,
+            doorbell: Arc::new(doorbell),
             events_seen: self.0.lock()?.events().wrapping_sub(1),
         })
     }
@@ -53,17 +55,17 @@ impl Worker {
 
 impl Wakeup {
     /// Advances the worker, and says whether to sleep. If so, the descriptor becomes readable as soon
-    /// as there is news. If not, something has happened since the last call: look at the requests
-    /// again, and call this again.
+    /// as there is news, or one of the worker's time-outs is due. If not, something has happened
+    /// since the last call: look at the requests again, and call this again.
     pub fn arm(&mut self) -> Result<bool> {
-        let mut engine = self.worker.lock()?;
-        if !engine.remove_sleeper(&self.bell) {
-            self.bell.clear();
+        let mut core = self.worker.lock()?;
+        if !core.remove_event_loop(&self.doorbell) {
+            self.doorbell.clear();
         }
-        engine.expect_signals();
-        engine.progress();
-        let quiet = std::mem::replace(&mut self.events_seen, engine.events()) == self.events_seen;
-        Ok(quiet && engine.add_sleeper(&self.bell))
+        core.expect_signals();
+        core.progress();
+        let quiet = std::mem::replace(&mut self.events_seen, core.events()) == self.events_seen;
+        Ok(quiet && core.add_event_loop(&self.doorbell))
     }
 }
 
@@ -75,8 +77,8 @@ impl AsFd for Wakeup {
 
 impl Drop for Wakeup {
     fn drop(&mut self) {
-        if let Ok(mut engine) = self.worker.lock() {
-            engine.remove_sleeper(&self.bell);
+        if let Ok(mut core) = self.worker.lock() {
+            core.remove_event_loop(&self.doorbell);
         }
     }
 }

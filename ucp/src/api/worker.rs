@@ -5,19 +5,20 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Endpoint;
-use crate::driver::{Handle, Shared};
-use crate::{Address, Result, WorkerId};
+use crate::runtime::{Handle, WorkerRef};
+use crate::{Address, Leftover, Result, WorkerId};
 
 /// One place to send from and receive at, with its own connections and its own space of tags.
 ///
 /// Clones share it, and any threads may use it, though they take turns; for threads that should not
 /// contend, make a worker each. It advances whenever it or one of its requests is called or awaited.
-/// Left alone for some tens of milliseconds, it is advanced by its context's service thread.
+/// Its context's service thread takes over within a millisecond if it is left with transfers under
+/// way, and otherwise after some tens of milliseconds.
 ///
 /// It closes with the last of its clones, endpoints and requests. That waits, for at most
 /// `UCX_CLOSE_TIMEOUT`, until what was sent has arrived.
 #[derive(Clone)]
-pub struct Worker(pub(super) Shared);
+pub struct Worker(pub(super) WorkerRef);
 
 /// How a [`Worker`] is made.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +47,7 @@ impl WorkerOptions {
 
 impl Worker {
     pub(crate) fn new(handle: Handle) -> Self {
-        Self(Shared::new(handle))
+        Self(WorkerRef::new(handle))
     }
 
     /// Its id, as its peers see it.
@@ -71,7 +72,7 @@ impl Worker {
     fn open(&self, ip: Option<IpAddr>) -> Address {
         // In a forked child the worker is not there, and nothing leads to it.
         let nowhere = |_| Address { worker: self.id(), secret: [0; 16], lanes: Vec::new() };
-        self.0.lock().map_or_else(nowhere, |engine| engine.address(ip))
+        self.0.lock().map_or_else(nowhere, |core| core.address(ip))
     }
 
     /// The endpoint to the worker at `address`, which may be this one.
@@ -88,13 +89,24 @@ impl Worker {
     /// The endpoint to a peer that is connected, such as a message's sender. If it is not connected
     /// any more, what it had sent can still be received, and other operations fail.
     pub fn endpoint(&self, peer: WorkerId) -> Endpoint {
-        Endpoint::to(&self.0, peer, |engine| engine.endpoint_to(peer))
+        Endpoint::to(&self.0, peer, |core| core.endpoint_to(peer))
+    }
+
+    /// What each connection that has ended has left unreceived. It can still be received, and takes its
+    /// share of `UCX_MAX_UNRECEIVED` until it is, or is [discarded](Worker::discard_leftovers).
+    pub fn leftovers(&self) -> Result<Vec<Leftover>> {
+        Ok(self.0.lock()?.leftovers())
+    }
+
+    /// Drops the messages and stream bytes that the ended connections to `peer` have left.
+    pub fn discard_leftovers(&self, peer: WorkerId) -> Result<()> {
+        self.0.lock().map(|mut core| core.discard_leftovers(peer))
     }
 
     /// Does the work that is ready, without blocking, and says whether there was any.
     #[inline]
     pub fn progress(&self) -> bool {
-        self.0.lock().is_ok_and(|mut engine| engine.progress())
+        self.0.lock_unless_forked().is_some_and(|mut core| core.progress())
     }
 }
 

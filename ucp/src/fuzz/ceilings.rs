@@ -11,8 +11,8 @@ use super::forgery::Forger;
 use super::mock::DEVICE;
 use super::network::{End, NETWORK, Packet, pass};
 use super::session::Pair;
-use crate::wire::{Channel, Frame, Header, Invitation, Kind, heads};
 use crate::{Access, Blocks, ErrorKind, Memory, Owned, Source};
+use ucp_proto::wire::{Channel, Frame, Header, Invitation, Kind, heads};
 
 const HANDSHAKES: usize = 4096;
 const BACKLOG: usize = 65_536;
@@ -115,8 +115,8 @@ fn past_65536_unaccepted_peers_a_listener_reports_no_more_until_it_has_room() {
         pass(1);
         pair.workers[1].progress();
     }
-    let knock =
-        Header::eager(Channel::Knock, Invitation::open(&sealed, &[]).unwrap().listener, 0, 0);
+    let connect =
+        Header::eager(Channel::Connect, Invitation::open(&sealed, &[]).unwrap().listener, 0, 0);
     let accepted = || {
         let accept = || {
             let mut accept = listener.start_accept();
@@ -125,10 +125,10 @@ fn past_65536_unaccepted_peers_a_listener_reports_no_more_until_it_has_room() {
         std::iter::from_fn(accept).count()
     };
 
-    slip_in(&pair, knock.as_bytes(), BACKLOG + 10);
+    slip_in(&pair, connect.as_bytes(), BACKLOG + 10);
     assert_goes_on(&pair);
     assert_eq!(accepted(), BACKLOG);
-    slip_in(&pair, knock.as_bytes(), 1);
+    slip_in(&pair, connect.as_bytes(), 1);
     assert_eq!(accepted(), 1);
 }
 

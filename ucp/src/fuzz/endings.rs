@@ -4,8 +4,8 @@ use super::forgery::Forger;
 use super::mock::DEVICE;
 use super::network::{Mood, NETWORK, pass};
 use super::session::Pair;
-use crate::wire::Kind;
 use crate::{Access, ErrorKind, Memory};
+use ucp_proto::wire::Kind;
 
 #[test]
 fn a_host_buffer_that_a_dead_peers_gpu_may_still_write_is_held_as_a_gpu_buffer_is() {
@@ -19,7 +19,7 @@ fn a_host_buffer_that_a_dead_peers_gpu_may_still_write_is_held_as_a_gpu_buffer_i
         let mut receive = pair.endpoints[1].start_recv(1, allocate(sink));
         NETWORK.with_borrow_mut(|network| {
             let sent = network.ends.iter().flat_map(|end| &end.sent);
-            assert!(sent.into_iter().any(|packet| packet.is(Kind::Fetch)), "the sink is not lent");
+            assert!(sent.into_iter().any(|packet| packet.is(Kind::Rtr)), "the sink is not lent");
             network.ends.iter_mut().for_each(|end| end.cut = true);
         });
         for (milliseconds, has_ended) in [(0, false), (90, false), (20, true)] {

@@ -70,7 +70,7 @@ fn requests_for_grants() {
 }
 
 #[test]
-fn echoes() {
+fn pings() {
     flood("mock_tcp", |pair, _| {
         pair.endpoints[0].send(1, &[0]).unwrap();
         NETWORK.with_borrow_mut(|network| network.pass_on(network.open_ends()[0]));
@@ -79,12 +79,12 @@ fn echoes() {
 }
 
 #[test]
-fn announcements_that_are_retracted() {
+fn announcements_that_are_cancelled() {
     flood("mock_tcp", |pair, _| pair.endpoints[0].start_send(1, vec![0; LONG]).cancel());
 }
 
 #[test]
-fn fetches() {
+fn rtrs() {
     flood("mock_tcp", |pair, _| {
         drop(pair.endpoints[1].start_send(1, vec![0; LONG]));
         NETWORK.with_borrow_mut(|network| {

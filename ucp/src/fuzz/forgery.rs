@@ -4,7 +4,7 @@ use arbitrary::{Result, Unstructured};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::network::Packet;
-use crate::wire::{Header, Kind};
+use ucp_proto::wire::{Header, Kind};
 
 const HEADER: usize = size_of::<Header>();
 
@@ -48,7 +48,7 @@ impl Forger {
         let whole = header.length as usize == bytes.len() - HEADER;
         let mut kind = bytes[0];
         match script.int_in_range(0..=15)? {
-            0 => kind = script.int_in_range(Kind::Bye as u8..=Kind::Reset as u8)?,
+            0 => kind = script.int_in_range(Kind::Bye as u8..=Kind::Closing as u8)?,
             1 | 2 => header.detail = script.int_in_range(0..=10)?,
             3 => header.extra = self.word(header.extra.into(), script)? as u16,
             4 | 5 => header.word = self.word(header.word, script)?,
@@ -86,7 +86,7 @@ impl Forger {
         let words = (0..script.int_in_range(0..=5)?).map(|_| self.word(0, script));
         let body = words.collect::<Result<Vec<u64>>>()?;
         let mut bytes = [header.with_length(8 * body.len()).as_bytes(), body.as_bytes()].concat();
-        bytes[0] = script.int_in_range(Kind::Bye as u8..=Kind::Reset as u8)?;
+        bytes[0] = script.int_in_range(Kind::Bye as u8..=Kind::Closing as u8)?;
         Ok(Packet { bytes, bulk: None })
     }
 }

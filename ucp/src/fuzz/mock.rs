@@ -19,7 +19,8 @@ use uct::{
     Result, Span, Token,
 };
 
-use super::network::{CLOCK, DURING_SEND, End, Mood, NETWORK, Packet};
+use super::network::{DURING_SEND, End, Mood, NETWORK, Packet};
+use crate::clock::FROZEN;
 
 /// The memory type of `mock_gpu`.
 pub const DEVICE: MemoryType = MemoryType::from_bytes(*b"mock\0\0\0\0");
@@ -113,7 +114,7 @@ thread_local! {
 
 /// Starts with a new network.
 pub fn reset() {
-    CLOCK.set(Some(std::time::Duration::ZERO));
+    FROZEN.set(Some(std::time::Duration::ZERO));
     NETWORK.take();
     EXPORTED.take();
 }

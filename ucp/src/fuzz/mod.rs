@@ -18,7 +18,6 @@ mod session;
 #[cfg(test)]
 mod strays;
 
-pub(crate) use network::CLOCK;
 pub use parsers::{address, handshake, remote_key};
 pub use session::frames;
 

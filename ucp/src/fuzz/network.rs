@@ -1,10 +1,12 @@
 //! What joins the mock transports of one thread. Nothing that is sent arrives until it is passed on.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use uct::Token;
+
+use crate::clock::FROZEN;
 
 /// A message, or the header of a bulk payload of some length.
 #[derive(Clone)]
@@ -15,7 +17,7 @@ pub struct Packet {
 
 #[cfg(test)]
 impl Packet {
-    pub fn is(&self, kind: crate::wire::Kind) -> bool {
+    pub fn is(&self, kind: ucp_proto::wire::Kind) -> bool {
         self.bytes[0] == kind as u8
     }
 }
@@ -58,13 +60,11 @@ thread_local! {
     pub static NETWORK: RefCell<Network> = RefCell::default();
     /// Runs in the middle of each send, as another thread could.
     pub static DURING_SEND: RefCell<Option<Box<dyn FnMut()>>> = RefCell::default();
-    /// The time, as this thread's workers see it. It stands still, so that a run can be repeated.
-    pub static CLOCK: Cell<Option<Duration>> = const { Cell::new(None) };
 }
 
 /// Moves the clock on.
 pub fn pass(milliseconds: u64) {
-    CLOCK.set(Some(CLOCK.get().unwrap_or_default() + Duration::from_millis(milliseconds)));
+    FROZEN.set(Some(FROZEN.get().unwrap_or_default() + Duration::from_millis(milliseconds)));
 }
 
 impl Network {

@@ -3,11 +3,11 @@
 use zerocopy::IntoBytes;
 
 use crate::memory::{Class, RunList};
-use crate::wire::{
-    Card, Credentials, Evidence, Frame, Handshake, Header, Identity, Invitation, LaneAddress,
-    Locality, Reader, Remote, Step, Witness,
-};
 use crate::{Access, Address, Blocks, RemoteKey, WorkerId};
+use ucp_proto::wire::{
+    Credentials, Evidence, Frame, Handshake, Header, Identity, Invitation, LaneAddress, Locality,
+    Parameters, Reader, Remote, Step, Witness,
+};
 
 type Spoiler<'a> = &'a mut dyn FnMut(&[u8]) -> Vec<u8>;
 
@@ -57,7 +57,7 @@ pub fn remote_key(spoil: Spoiler<'_>) {
     (1..4).for_each(|run| list.push(run as u64 / 2, (run << 12..(run << 12) + 100).into()));
     let mut valid = Remote::new(Class::LIBRARY, 0, list.finish());
     valid.keys = [&1u64.to_le_bytes()[..], &[3, 0], b"key"].concat().into();
-    let frame = valid.append_to(Frame::new(crate::wire::Kind::Grant, 0));
+    let frame = valid.append_to(Frame::new(ucp_proto::wire::Kind::Grant, 0));
     if let Ok(remote) = Remote::read(Reader(&spoil(&frame.body))) {
         let (length, seam) = (remote.list.len(), remote.list.len() / 3);
         let halves = remote.list.spans(0..seam).chain(remote.list.spans(seam..length));
@@ -81,7 +81,7 @@ impl Witness for Elsewhere {
 
 /// A handshake, each of whose frames may be changed.
 pub fn handshake(spoil: Spoiler<'_>) {
-    let card = Card {
+    let parameters = Parameters {
         host: [3; 16],
         process: 5,
         eager_window: 1 << 20,
@@ -91,8 +91,8 @@ pub fn handshake(spoil: Spoiler<'_>) {
     };
     let own = [1, 2].map(|seed| Credentials {
         identity: Identity::new([seed; 32]),
-        local_card: card.clone(),
-        remote_card: card.clone(),
+        for_local: parameters.clone(),
+        for_remote: parameters.clone(),
     });
     let address = own[0].identity.address(lanes());
     let (dialler, mut frame) = Handshake::dial(&address, [2; 16], Locality::Unproved);
@@ -120,7 +120,7 @@ pub fn handshake(spoil: Spoiler<'_>) {
         if let Ok(Step::Proven(peer, _) | Step::Welcomed(peer)) = &step {
             assert_eq!(peer.worker, own[1 - turn % 2].identity.worker());
             assert_eq!(peer.locality, Locality::Unproved);
-            assert!(changed || peer.card == card);
+            assert!(changed || peer.parameters == parameters);
         }
         let Ok(Step::Reply(next) | Step::Proven(_, next)) = step else { return };
         frame = next;

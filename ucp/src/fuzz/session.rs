@@ -246,6 +246,8 @@ impl Session {
         self.pair.settle(&mut self.forger);
         // Lent memory stays so for a moment.
         pass(2000);
+        // A worker that has just been busy looks at the clock only every so many calls.
+        (0..32).for_each(|_| _ = self.pair.step(&mut self.forger));
         self.pair.settle(&mut self.forger);
         for mut request in self.requests.drain(..) {
             assert!(request.test(), "a request has outlived its connection");

@@ -7,7 +7,7 @@ use super::mock::DEVICE;
 use super::network::{Mood, NETWORK, Packet};
 use super::session::Pair;
 use crate::Memory;
-use crate::wire::{Header, Kind};
+use ucp_proto::wire::{Header, Kind};
 
 #[test]
 fn a_staging_buffer_that_comes_ahead_of_its_announcement_is_given_back_unread() {
@@ -24,7 +24,7 @@ fn a_staging_buffer_that_comes_ahead_of_its_announcement_is_given_back_unread() 
     let (mut forger, _long) = (Forger::default(), start(4000, 1));
     pair.settle(&mut forger);
     let mut stray = forger.seen.into_iter().find(|packet| packet.is(Kind::Staged)).unwrap();
-    // The next intake has the same slot, two versions on.
+    // The next receive has the same slot, two versions on.
     stray.bytes[12] += 2;
 
     let (mut receive, _send) = start(100, 2);
@@ -59,7 +59,7 @@ fn a_peer_cannot_free_a_staging_buffer_that_waits_to_be_sent_to_it() {
     let _receive = pair.endpoints[1].start_recv(1, vec![0; 4000]);
     let ends = NETWORK.with_borrow_mut(|network| {
         let ends = network.open_ends();
-        assert!(network.pass_on(ends[1]).unwrap().is(Kind::Fetch));
+        assert!(network.pass_on(ends[1]).unwrap().is(Kind::Rtr));
         network.mood = Mood::Busy;
         ends
     });

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ucs::memory::MemoryType;
 use uct::{CopyFlags, Domain, Interface, Posted, Token};
 
-use super::crew::copy_alone;
-use super::{Crew, Pieces, Runs};
+use super::copy_pool::copy_alone;
+use super::{Pieces, Runs};
 use crate::Result;
 
 /// `length` bytes from an offset in `source` to an offset in `destination`.
@@ -33,7 +33,8 @@ impl CopyJob<'_> {
             .map(|class| class.memory_type)
     }
 
-    fn pieces(&self) -> Pieces {
+    #[inline]
+    pub fn pieces(&self) -> Pieces {
         let ((destination, to), (source, from)) = (self.destination, self.source);
         destination.list.pieces_from(to, (&source.list, from), self.length)
     }
@@ -47,14 +48,9 @@ impl CopyJob<'_> {
         unsafe { copy_alone(&self.pieces()) }
     }
 
-    /// The same, with the help of `crew` if it is long.
-    ///
-    /// # Safety
-    /// As for [`CopyJob::on_host`].
-    pub unsafe fn on_host_with(&self, crew: &Crew) {
-        let whole = self.destination.0.len().max(self.source.0.len());
-        // SAFETY: as in `on_host`.
-        unsafe { crew.copy(&self.pieces(), self.length, whole) }
+    /// The length of the longer of the two sides.
+    pub fn whole(&self) -> usize {
+        self.destination.0.len().max(self.source.0.len())
     }
 
     /// Prepares the copy for `copier`. With host memory that cannot be pinned it is synchronous.

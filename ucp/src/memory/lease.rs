@@ -35,10 +35,6 @@ impl Lease {
         unsafe { AtomicU64::from_ptr(self.slot.span().address as *mut u64) }
     }
 
-    pub fn slot(&self) -> &Slot {
-        &self.slot
-    }
-
     pub fn stamp(&self) -> u64 {
         self.stamp
     }

@@ -11,7 +11,7 @@ use uct::{Capabilities, Domain, Interface, Span, Token};
 use zerocopy::FromZeros;
 
 use super::buffer::Backing;
-use super::{Allocation, Buffer, CopyJob, Crew, Memory, Pool, RegistrationCache, Runs};
+use super::{Allocation, Buffer, CopyJob, CopyPool, Memory, Pool, RegistrationCache, Runs};
 use crate::config::Config;
 use crate::domains::Domains;
 use crate::{Error, ErrorKind, Result};
@@ -26,7 +26,7 @@ pub(crate) struct MemoryManager {
     // Fields drop in order, and the domains outlive all that was made from them in any case.
     cache: MemtypeCache<Allocation>,
     pub registrations: RegistrationCache,
-    pub crew: Crew,
+    pub copy_pool: CopyPool,
     small_buffers: Pool,
     /// The copiers of `Buffer::read` and `Buffer::write`, which belong to no worker.
     copiers: Mutex<Vec<Interface>>,
@@ -43,7 +43,7 @@ impl MemoryManager {
             } else {
                 0
             }),
-            crew: Crew::new(config.copy_threads),
+            copy_pool: CopyPool::new(config.copy_threads),
             small_buffers: Pool::default(),
             copiers: Mutex::default(),
             last_device: AtomicU32::new(NO_DEVICE),

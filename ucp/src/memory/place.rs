@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use ucs::memory::{MemoryInfo, MemoryKind, MemoryType};
 
+use super::{Class, Traits};
 use crate::Error;
 
 /// A sort of memory: its type, how it is allocated and, for a GPU, on which device.
@@ -57,6 +58,22 @@ impl Memory {
     /// Its device, or `None` for host memory and for the default device.
     pub const fn device(self) -> Option<u32> {
         self.device
+    }
+
+    /// The class that memory of this sort has when the library allocates it.
+    pub(crate) fn class(self) -> Class {
+        let device =
+            |traits| Class { memory_type: self.memory_type(), traits: Traits::KEEPABLE | traits };
+        match self.kind() {
+            MemoryKind::HEAP => Class::HEAP,
+            MemoryKind::PINNED => {
+                Class::HEAP.with(Traits::PINNABLE | Traits::GPU_USER | Traits::KEEPABLE)
+            }
+            _ if self.memory_type() == MemoryType::HOST => Class::LIBRARY,
+            MemoryKind::PLAIN => device(Traits::EXPORTABLE | Traits::PLAIN_KEY),
+            MemoryKind::VMM => device(Traits::EXPORTABLE),
+            _ => device(Traits::NEVER_EXPORTABLE),
+        }
     }
 
     pub(crate) fn of(info: &MemoryInfo) -> Self {

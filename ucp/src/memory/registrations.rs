@@ -15,10 +15,11 @@ use smallvec::SmallVec;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType};
 use uct::{Capabilities, Dmabuf, Domain, RegisterRequest, Registration, Rights};
 
-use super::run_list::Run;
 use super::{Allocation, Runs};
 use crate::domains::Domains;
 use crate::{Error, ErrorKind, Result};
+use ucp_proto::memory::Run;
+use ucp_proto::wire::Remote;
 
 /// An allocation's registrations are searched one by one, so it keeps no more than this.
 const MOST_FOR_ONE: usize = 64;
@@ -48,6 +49,11 @@ impl Registrations {
     pub fn name(&self, run: Run) -> u64 {
         let place = (run.owner, run.span.address);
         !(self.each.partition_point(|(start, _)| *start <= place) as u64 - 1)
+    }
+
+    /// Gives a peer's description of the registered runs their keys.
+    pub fn add_keys_to(&self, remote: &mut Remote) {
+        remote.set_keys(self.iter().map(|(name, made)| (name, made.key())), |run| self.name(run));
     }
 
     /// The one for local use of `owner`'s runs.

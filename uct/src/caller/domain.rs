@@ -78,7 +78,9 @@ impl Domain {
         // SAFETY: the module lends each item for the visit.
         let mut visit = |device: *const abi::Device| unsafe {
             let abi::Device { name, details, pci, .. } = *device;
-            devices.push(Device { name: name.text(), pci: pci.known(), details: details.text() });
+            let mut device = Device::new(name.text());
+            (device.pci, device.details) = (pci.known(), details.text());
+            devices.push(device);
         };
         // SAFETY: the domain is open, and the visitor outlives the call.
         let _ = call(|reason| unsafe { list(self.this, Visitor::new(&mut visit), reason) })?;

@@ -89,6 +89,24 @@ impl<T: Word> Atomic<T> {
     }
 
     #[track_caller]
+    pub fn compare_exchange(
+        &self,
+        old: T,
+        new: T,
+        success: Ordering,
+        failure: Ordering,
+    ) -> Result<T, T> {
+        let (prepared, success) = (self.0.load(Relaxed), granted("compare_exchange", success));
+        let decode = |bits: u64| T::from_bits(bits ^ prepared);
+        let Some(it) = atomic_at(self) else {
+            let exchanged = self.0.compare_exchange(old.bits(), new.bits(), Relaxed, Relaxed);
+            return exchanged.map(T::from_bits).map_err(T::from_bits);
+        };
+        let (old, new) = (old.bits() ^ prepared, new.bits() ^ prepared);
+        it.compare_exchange(old, new, success, failure).map(decode).map_err(decode)
+    }
+
+    #[track_caller]
     pub fn fetch_or(&self, value: T, ordering: Ordering) -> T {
         assert_eq!(self.0.load(Relaxed), 0, "this needs a word that starts as 0");
         let ordering = granted("fetch_or", ordering);

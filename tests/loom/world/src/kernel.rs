@@ -1,4 +1,5 @@
-//! Event descriptors, as `rustix` offers them. No wait times out, so a lost wake-up is a deadlock.
+//! Event descriptors and futexes, as `rustix` offers them. A wait with a time-out ends at once, and
+//! one without is a deadlock if its wake-up is lost.
 
 use std::sync::atomic::Ordering::AcqRel;
 
@@ -39,46 +40,60 @@ pub mod fd {
     }
 }
 
-pub mod io {
-    pub use std::io::*;
-
-    pub fn write(descriptor: impl super::fd::AsFd, bytes: &[u8]) -> Result<usize> {
-        super::set_readable(descriptor, true);
-        Ok(bytes.len())
-    }
-
-    pub fn read(descriptor: impl super::fd::AsFd, bytes: &mut [u8]) -> Result<usize> {
-        super::set_readable(descriptor, false);
-        Ok(bytes.len())
-    }
-}
-
 pub mod event {
     use std::io::Result;
     use std::time::Duration;
 
     use super::fd::{AsFd, OwnedFd};
 
-    pub enum EventfdFlags {}
+    /// Of `ucs`.
+    #[derive(Debug)]
+    pub struct Doorbell(OwnedFd);
 
-    impl EventfdFlags {
-        pub const CLOEXEC: u8 = 1;
-        pub const NONBLOCK: u8 = 2;
+    impl Doorbell {
+        pub fn new() -> Result<Self> {
+            Ok(Self(OwnedFd(crate::model::new_descriptor())))
+        }
+
+        pub fn ring(&self) {
+            super::set_readable(self, true);
+        }
+
+        pub fn clear(&self) {
+            super::set_readable(self, false);
+        }
     }
 
-    pub fn eventfd(_: u32, _: u8) -> Result<OwnedFd> {
-        Ok(OwnedFd(crate::model::new_descriptor()))
+    impl AsFd for Doorbell {
+        fn as_fd(&self) -> &OwnedFd {
+            &self.0
+        }
     }
 
+    #[derive(Clone, Copy, PartialEq)]
     pub enum PollFlags {
         IN,
+        Empty,
     }
 
-    pub struct PollFd(u32);
+    impl PollFlags {
+        pub fn is_empty(self) -> bool {
+            self == Self::Empty
+        }
+    }
+
+    pub struct PollFd {
+        bit: u64,
+        is_readable: bool,
+    }
 
     impl PollFd {
         pub fn new(descriptor: &impl AsFd, _: PollFlags) -> Self {
-            Self(descriptor.as_fd().0)
+            Self { bit: 1 << descriptor.as_fd().0, is_readable: false }
+        }
+
+        pub fn revents(&self) -> PollFlags {
+            if self.is_readable { PollFlags::IN } else { PollFlags::Empty }
         }
     }
 
@@ -87,19 +102,62 @@ pub mod event {
     impl TryFrom<Duration> for Timespec {
         type Error = ();
 
-        fn try_from(_: Duration) -> std::result::Result<Self, ()> {
-            Ok(Self)
+        fn try_from(time: Duration) -> std::result::Result<Self, ()> {
+            i64::try_from(time.as_secs()).map(|_| Self).map_err(drop)
         }
     }
 
-    pub fn poll(descriptors: &mut [PollFd], _: Option<&Timespec>) -> Result<()> {
+    pub fn poll(descriptors: &mut [PollFd], timeout: Option<&Timespec>) -> Result<()> {
         let run = super::run().unwrap();
-        let watched = descriptors.iter().map(|descriptor| 1 << descriptor.0).sum();
-        // Unlike a load, this sees the latest value, as the kernel does.
-        while run.readable.fetch_or(0, super::AcqRel) & watched == 0 {
+        let watched = descriptors.iter().map(|descriptor| descriptor.bit).sum();
+        if timeout.is_some() {
+            loom::thread::yield_now();
+        }
+        loop {
+            // Unlike a load, this sees the latest value, as the kernel does.
+            let readable = run.readable.fetch_or(0, super::AcqRel);
+            if readable & watched != 0 || timeout.is_some() {
+                descriptors.iter_mut().for_each(|it| it.is_readable = readable & it.bit != 0);
+                return Ok(());
+            }
             run.sleepers.borrow_mut().push((watched, loom::thread::current()));
             loom::thread::park();
         }
+    }
+}
+
+pub mod futex {
+    use std::io::Result;
+    use std::ptr;
+
+    use super::event::Timespec;
+    use crate::atomic::AtomicU32;
+    use crate::atomic::Ordering::Relaxed;
+
+    pub enum Flags {
+        PRIVATE,
+    }
+
+    pub fn wait(
+        word: &AtomicU32,
+        _: Flags,
+        expected: u32,
+        timeout: Option<&Timespec>,
+    ) -> Result<()> {
+        if timeout.is_some() {
+            loom::thread::yield_now();
+        } else if word.fetch_or(0, Relaxed) == expected {
+            let sleeper = (ptr::from_ref(word).addr(), loom::thread::current());
+            super::run().unwrap().futexes.borrow_mut().push(sleeper);
+            loom::thread::park();
+        }
+        Ok(())
+    }
+
+    pub fn wake(word: &AtomicU32, _: Flags, _: u32) -> Result<()> {
+        let Some(run) = super::run() else { return Ok(()) };
+        let is_its = |(address, _): &mut (usize, _)| *address == ptr::from_ref(word).addr();
+        run.futexes.borrow_mut().extract_if(.., is_its).for_each(|(_, it)| it.unpark());
         Ok(())
     }
 }

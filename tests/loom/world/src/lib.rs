@@ -11,7 +11,7 @@ pub mod model;
 
 pub use std::*;
 
-pub use kernel::{event, io};
+pub use kernel::event;
 pub use local::Local;
 pub use loom;
 
@@ -30,33 +30,32 @@ pub mod os {
 pub mod time {
     pub use std::time::Duration;
 
-    /// Time stands still, since loom needs each run to repeat the one before.
     #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-    pub struct Instant;
+    pub struct Instant(Duration);
 
     impl Instant {
         pub fn now() -> Self {
-            Self
+            Self(crate::model::read_clock())
         }
 
         pub fn elapsed(self) -> Duration {
-            Duration::ZERO
+            Self::now() - self
         }
     }
 
     impl std::ops::Sub for Instant {
         type Output = Duration;
 
-        fn sub(self, _: Self) -> Duration {
-            Duration::ZERO
+        fn sub(self, earlier: Self) -> Duration {
+            self.0.saturating_sub(earlier.0)
         }
     }
 
     impl std::ops::Add<Duration> for Instant {
         type Output = Self;
 
-        fn add(self, _: Duration) -> Self {
-            self
+        fn add(self, time: Duration) -> Self {
+            Self(self.0 + time)
         }
     }
 }
@@ -68,7 +67,11 @@ pub mod hint {
 }
 
 pub mod thread {
+    pub use std::thread::panicking;
+
     pub use loom::thread::{spawn, yield_now};
+
+    pub use crate::kernel::futex;
 
     pub fn sleep(_: std::time::Duration) {
         yield_now();
@@ -119,6 +122,12 @@ pub mod volatile;
 
 /// Of `ucs`.
 pub mod fork {
+    use crate::atomic::AtomicUsize;
+
+    pub fn word_wiped_on_fork() -> Option<&'static AtomicUsize> {
+        Some(Box::leak(Box::default()))
+    }
+
     #[derive(Clone, Copy)]
     pub struct Birth;
 

@@ -4,26 +4,32 @@ use std::cell::Cell;
 
 use loom::thread::{AccessError, LocalKey};
 
-pub struct Local<T: 'static>(pub &'static LocalKey<T>);
+pub struct Local<T: 'static> {
+    pub key: &'static LocalKey<T>,
+    pub initial: fn() -> T,
+}
 
 impl<T> Local<T> {
+    pub fn with<R>(&self, visit: impl FnOnce(&T) -> R) -> R {
+        // After a fault the threads unwind outside loom, and their destructors can take a lock.
+        if std::thread::panicking() { visit(&(self.initial)()) } else { self.key.with(visit) }
+    }
+
     pub fn try_with<R>(&self, visit: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
-        self.0.try_with(visit)
+        self.key.try_with(visit)
     }
 }
 
-impl<T: Copy + Default> Local<Cell<T>> {
+impl<T: Copy> Local<Cell<T>> {
     pub fn get(&self) -> T {
-        self.0.with(Cell::get)
+        self.with(Cell::get)
     }
 
     pub fn set(&self, value: T) {
-        self.0.with(|cell| cell.set(value));
+        self.replace(value);
     }
 
-    /// This is called as a thread ends, which after a fault is outside loom.
-    pub fn take(&self) -> T {
-        let taken = crate::model::run().and_then(|_| self.try_with(Cell::take).ok());
-        taken.unwrap_or_default()
+    pub fn replace(&self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
     }
 }

@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::sync::Mutex;
@@ -13,7 +14,7 @@ use loom::sync::atomic::AtomicU64;
 use loom::thread::Thread;
 
 /// Loom objects, of which the first belong to these addresses.
-struct Stock<T>([T; 16], RefCell<Vec<usize>>);
+struct Stock<T>([T; 24], RefCell<Vec<usize>>);
 
 impl<T> Stock<T> {
     fn new(make: fn() -> T) -> Self {
@@ -38,6 +39,9 @@ pub(crate) struct Run {
     pub readable: AtomicU64,
     pub sleepers: RefCell<Vec<(u64, Thread)>>,
     pub descriptors: Cell<u32>,
+    /// Those who wait on a futex, with its address.
+    pub futexes: RefCell<Vec<(usize, Thread)>>,
+    clock: Cell<Duration>,
 }
 
 // Loom runs all its threads on the one that called it.
@@ -55,6 +59,12 @@ pub(crate) fn run() -> Option<&'static Run> {
 pub(crate) fn new_descriptor() -> u32 {
     let descriptors = &RUN.get().unwrap().descriptors;
     descriptors.replace(descriptors.get() + 1)
+}
+
+/// Each reading moves it on. Loom needs every run to repeat the one before, which a real one would not.
+pub(crate) fn read_clock() -> Duration {
+    let clock = &RUN.get().unwrap().clock;
+    clock.replace(clock.get() + Duration::from_micros(100))
 }
 
 pub(crate) fn atomic_at<T>(address: &T) -> Option<&'static AtomicU64> {
@@ -118,6 +128,8 @@ pub fn explore(preemptions: usize, model: fn()) {
             readable: AtomicU64::default(),
             sleepers: RefCell::default(),
             descriptors: Cell::new(0),
+            futexes: RefCell::default(),
+            clock: Cell::default(),
         }));
         // SAFETY: it is freed only below, once the model has joined its threads.
         RUN.set(Some(unsafe { &*run }));

@@ -87,8 +87,9 @@ impl<'a> Victim<'a> {
         self.rank.tell(0, b"again");
         let mut rogue = Rogue::connect(&self.address, claims).unwrap();
         rogue.send(&Frame::new(kind::EAGER, GREETING, &[]));
+        assert_eq!(rogue.receive().unwrap().kind, kind::CREDIT);
         let announcement = rogue.receive().unwrap();
-        assert!(matches!(announcement.kind, kind::ANNOUNCE | kind::ANNOUNCE_RUN));
+        assert!(matches!(announcement.kind, kind::RTS | kind::RTS_RUN));
         attack(&mut rogue, announcement.field(0));
         rogue.settle();
         assert!(!has_private_bytes(&rogue.heard), "the worker sent bytes that it had not offered");
@@ -120,12 +121,12 @@ fn claims(evidence: Evidence, cma_address: &[u8]) -> Claims {
 /// Announces the bytes at `address`, and sends others if the worker asks for them.
 fn announce(rogue: &mut Rogue, address: u64) {
     let source = memory(LENDABLE, address, LENGTH as u64);
-    rogue.send(&Frame::new(kind::ANNOUNCE, INBOUND, &[&words(&[5, 0]), &source]));
-    while let Some(fetch) = rogue.settle().into_iter().find(|frame| frame.kind == kind::FETCH) {
-        let (receive, bytes) = (fetch.field(0), vec![SUPPLIED; fetch.field(2) as usize]);
-        let wants_put = fetch.body.len() > 32;
+    rogue.send(&Frame::new(kind::RTS, INBOUND, &[&words(&[5, 0]), &source]));
+    while let Some(rtr) = rogue.settle().into_iter().find(|frame| frame.kind == kind::RTR) {
+        let (receive, bytes) = (rtr.field(0), vec![SUPPLIED; rtr.field(2) as usize]);
+        let wants_put = rtr.body.len() > 32;
         rogue.send(&match wants_put {
-            true => Frame { detail: 1, ..Frame::new(kind::SUPPLIED, receive, &[]) },
+            true => Frame { detail: 1, ..Frame::new(kind::ATP, receive, &[]) },
             false => Frame::new(kind::DATA, receive, &[&bytes]),
         });
     }
@@ -175,8 +176,7 @@ fn a_peer_cannot_have_the_worker_write_its_own_memory_by_any_protocol() {
                 victim.visit(&claims, |rogue, offer| {
                     let head = words(&[1, 0, LENGTH as u64, u64::MAX]);
                     let sink = memory(traits, victim.private, LENGTH as u64);
-                    rogue
-                        .send(&Frame { detail, ..Frame::new(kind::FETCH, offer, &[&head, &sink]) });
+                    rogue.send(&Frame { detail, ..Frame::new(kind::RTR, offer, &[&head, &sink]) });
                 });
             }
         }
@@ -211,8 +211,8 @@ fn hostile_frame(dice: &mut Dice, victim: &Victim<'_>, offer: u64) -> Frame {
     let values = [0, 1, 8, length, offer, victim.private, victim.region, !0];
     let private = memory(dice.below(256) as u32, victim.private, length);
     let mut frame = match dice.below(6) {
-        0 => Frame::new(kind::ANNOUNCE, INBOUND, &[&words(&[5, 0]), &private]),
-        1 => Frame::new(kind::FETCH, offer, &[&words(&[1, 0, length, !0]), &private]),
+        0 => Frame::new(kind::RTS, INBOUND, &[&words(&[5, 0]), &private]),
+        1 => Frame::new(kind::RTR, offer, &[&words(&[1, 0, length, !0]), &private]),
         2 => Frame::new(kind::STAGED, offer, &[&words(&[0]), &private]),
         3 => Frame::new(kind::GET, 1, &[&words(&[victim.region, victim.private, length])]),
         _ => {
@@ -224,7 +224,7 @@ fn hostile_frame(dice: &mut Dice, victim: &Victim<'_>, offer: u64) -> Frame {
             }
         }
     };
-    if frame.kind == kind::FETCH || dice.one_in(3) {
+    if frame.kind == kind::RTR || dice.one_in(3) {
         frame.detail = dice.below(10) as u8;
     }
     if frame.body.len() >= 8 && dice.one_in(3) {

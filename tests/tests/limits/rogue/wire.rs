@@ -17,17 +17,18 @@ pub mod kind {
     pub const EVIDENCE: u8 = 5;
     pub const BYE: u8 = 6;
     pub const EAGER: u8 = 8;
-    pub const ANNOUNCE: u8 = 9;
-    pub const ANNOUNCE_RUN: u8 = 10;
-    pub const FETCH: u8 = 12;
+    pub const RTS: u8 = 9;
+    pub const RTS_RUN: u8 = 10;
+    pub const RTR: u8 = 12;
     pub const DATA: u8 = 13;
     pub const STAGED: u8 = 14;
-    pub const SUPPLIED: u8 = 16;
-    pub const ECHO: u8 = 19;
+    pub const ATP: u8 = 16;
+    pub const CREDIT: u8 = 18;
+    pub const PING: u8 = 19;
     pub const ANSWER: u8 = 20;
     pub const GET: u8 = 23;
     pub const RESOLVE: u8 = 25;
-    pub const LAST: u8 = 28;
+    pub const LAST: u8 = 30;
 }
 
 #[derive(Clone, Debug, Default)]
@@ -84,7 +85,7 @@ pub struct Rogue {
     /// All that it has written and read.
     pub said: Vec<u8>,
     pub heard: Vec<u8>,
-    /// The worker's last frame of the handshake: its public key and signature, then its card.
+    /// The worker's last frame of the handshake: its public key and signature, then its parameters.
     pub welcome: Vec<u8>,
 }
 
@@ -118,8 +119,9 @@ impl Rogue {
         let key = SigningKey::from_bytes(token(99).as_bytes());
         let own = [key.verifying_key().as_bytes(), &key.sign(token(3).as_bytes()).to_bytes()[..]]
             .concat();
-        let (signature, card) = (claims.signature.as_ref().unwrap_or(&own), card(claims));
-        rogue.send(&Frame::new(kind::PROOF, 0, &[token(1).as_bytes(), signature, &card]));
+        let (signature, parameters) =
+            (claims.signature.as_ref().unwrap_or(&own), parameters(claims));
+        rogue.send(&Frame::new(kind::PROOF, 0, &[token(1).as_bytes(), signature, &parameters]));
         let theirs = rogue.receive()?;
         assert_eq!(theirs.kind, kind::EVIDENCE);
         let memfd = memfd_create(format!("ucxide-{}", token(5)), MemfdFlags::CLOEXEC).unwrap();
@@ -130,7 +132,7 @@ impl Rogue {
                 [std::process::id(), memfd.as_raw_fd() as u32].map(u32::to_le_bytes).concat()
             }
         };
-        rogue.send(&Frame::new(kind::EVIDENCE, 0, &[&evidence, &card]));
+        rogue.send(&Frame::new(kind::EVIDENCE, 0, &[&evidence, &parameters]));
         rogue.welcome = rogue.receive()?.body;
         Some(rogue)
     }
@@ -166,7 +168,7 @@ impl Rogue {
         let mut frames = Vec::new();
         // An answer can overtake the work that the frames before it have left.
         for cookie in [u64::MAX - 1, u64::MAX] {
-            self.send(&Frame::new(kind::ECHO, cookie, &[]));
+            self.send(&Frame::new(kind::PING, cookie, &[]));
             while !self.is_cut_off {
                 match self.receive() {
                     Some(frame) if (frame.kind, frame.word) == (kind::ANSWER, cookie) => break,
@@ -192,13 +194,13 @@ impl Rogue {
     }
 }
 
-fn card(claims: &Claims) -> Vec<u8> {
+fn parameters(claims: &Claims) -> Vec<u8> {
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     let host = u128::from_str_radix(&boot_id.trim().replace('-', ""), 16).unwrap();
     // With no eager credit, every message is announced to it.
-    let mut card = [words(&[7, 0, 1000, 0]), host.to_be_bytes().into(), vec![3, 0]].concat();
+    let mut parameters = [words(&[7, 0, 1000, 0]), host.to_be_bytes().into(), vec![3, 0]].concat();
     for field in [b"tcp", &b""[..], b"shm", b"", b"cma", &claims.cma_address] {
-        card.extend((field.len() as u16).to_le_bytes().iter().chain(field));
+        parameters.extend((field.len() as u16).to_le_bytes().iter().chain(field));
     }
-    card
+    parameters
 }

@@ -1,0 +1,371 @@
+//! The calls that start operations.
+
+use smallvec::SmallVec;
+use ucp_proto::endpoint::PeerRef;
+use ucp_proto::message::{Envelope, Unexpected};
+use ucp_proto::order::Role;
+use ucp_proto::wire::Channel;
+use ucs::error::{Error, Result};
+use ucs::outline::outline;
+use uct::Direction;
+
+use super::{Core, Report, RequestId, Wanted};
+use crate::memory::atomic::{self, Atomic, Word};
+use crate::memory::{Access, Gate, Layout, RemoteKey, Runs, Target};
+use crate::request::{Hold, Notification, cancelled};
+use crate::worker::messages::send::Short;
+use crate::worker::messages::{receive, streams};
+use crate::worker::movement::gates;
+use crate::worker::rma::{atomics, grants, initiator};
+use crate::worker::state::{Connection, Inbox, Job, Peer, Peers, Resume, Services};
+use crate::worker::{Worker, closing, order};
+
+/// Accesses that need no progress see whether one is overdue after this many bytes. Each also counts
+/// for [`ACCESS_OVERHEAD`].
+const ACCESS_ALLOWANCE: usize = 16 << 10;
+const ACCESS_OVERHEAD: usize = 256;
+
+/// How far a call got.
+pub(crate) enum Started {
+    /// With the value that an atomic fetched.
+    Done(u64),
+    Running(RequestId),
+}
+
+impl From<RequestId> for Started {
+    #[inline]
+    fn from(id: RequestId) -> Self {
+        Self::Running(id)
+    }
+}
+
+impl From<Option<RequestId>> for Started {
+    #[inline]
+    fn from(id: Option<RequestId>) -> Self {
+        id.map_or(Self::Done(0), Self::Running)
+    }
+}
+
+/// The message as a short one with its connection, if it may skip the queues.
+#[inline(always)]
+fn short<'a, 'b>(
+    peers: &'a mut Peers,
+    endpoint: &PeerRef,
+    envelope: Envelope<'b>,
+    (layout, gate): &(Layout, Gate),
+) -> Option<(&'a mut Connection, Short<'b>)> {
+    let Peer { connection: Some(conn), order, .. } = peers.get_mut(endpoint.key)? else {
+        return None;
+    };
+    let may_be_short = gate.is_none()
+        && envelope.channel != Channel::Synchronous
+        && (envelope.channel != Channel::Stream || order.write_error().is_none());
+    let short = Short::new(conn, envelope, layout).filter(|_| may_be_short)?;
+    Some((conn, short))
+}
+
+impl Core {
+    /// Sends a message. `None` means that it is complete already.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        endpoint: &PeerRef,
+        envelope: Envelope<'_>,
+        data: (Layout, Gate),
+    ) -> Result<Option<RequestId>> {
+        let Worker { cx, peers, .. } = &mut self.worker;
+        if short(peers, endpoint, envelope, &data)
+            .is_some_and(|(conn, short)| short.complete_now(cx, conn))
+        {
+            return Ok(None);
+        }
+        outline(move || self.send_by_request(endpoint, envelope, data))
+    }
+
+    /// Sends a message that its transport has not completed at once.
+    #[inline(never)]
+    fn send_by_request(
+        &mut self,
+        endpoint: &PeerRef,
+        envelope: Envelope<'_>,
+        data: (Layout, Gate),
+    ) -> Result<Option<RequestId>> {
+        let Worker { cx, peers, .. } = &mut self.worker;
+        let Some(posted) =
+            short(peers, endpoint, envelope, &data).and_then(|(conn, short)| short.post(cx, conn))
+        else {
+            return self.send_in_turn(endpoint, envelope, data).map(Some);
+        };
+        if let Some(id) = posted {
+            order::enter(cx, peers, endpoint.key, id, Role::Message);
+            self.worker.note_needs();
+        }
+        Ok(posted)
+    }
+
+    #[inline(never)]
+    fn send_in_turn(
+        &mut self,
+        endpoint: &PeerRef,
+        Envelope { channel, tag, header }: Envelope<'_>,
+        data: (Layout, Gate),
+    ) -> Result<RequestId> {
+        let job = Job::Send { channel, tag, header: SmallVec::from_slice(header) };
+        let submitted = self.submit(endpoint, data, job, None);
+        if let (Err(error), Channel::Stream, true) = (&submitted, channel, data.0.owned) {
+            self.settled(|Worker { cx, peers, .. }| {
+                peers
+                    .get_mut(endpoint.key)
+                    .into_iter()
+                    .for_each(|peer| order::reset_stream(cx, peer, error));
+            });
+        }
+        submitted
+    }
+
+    #[inline]
+    fn submit(
+        &mut self,
+        endpoint: &PeerRef,
+        data: (Layout, Gate),
+        job: Job,
+        notification: Option<(u32, &[u8])>,
+    ) -> Result<RequestId> {
+        self.settled(|Worker { cx, peers, inbox, .. }| {
+            peers.behind(endpoint)?;
+            receive::admit(cx, inbox)?;
+            let hold = gates::new_request(cx, data, endpoint.key, Resume::Order)?;
+            let id = hold.id();
+            cx.requests[id].sequel().notification = notification
+                .map(|(id, payload)| Box::new(Notification { id, payload: payload.to_vec() }));
+            order::submit(cx, peers, endpoint.key, hold, job);
+            Ok(id)
+        })
+    }
+
+    /// Posts a receive. With no `data` it claims the message instead.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        wanted: Wanted<'_>,
+        data: Option<(Layout, Gate)>,
+    ) -> Result<RequestId> {
+        let Worker { cx, peers, inbox, .. } = &mut self.worker;
+        match wanted.post_now(cx, peers, inbox, data) {
+            Some(id) => Ok(id),
+            None => outline(move || self.match_or_post(wanted, data)),
+        }
+    }
+
+    #[inline(never)]
+    fn match_or_post(
+        &mut self,
+        wanted: Wanted<'_>,
+        data: Option<(Layout, Gate)>,
+    ) -> Result<RequestId> {
+        self.settled(|Worker { cx, peers, inbox, .. }| wanted.match_or_post(cx, peers, inbox, data))
+    }
+
+    pub fn probe(&mut self, wanted: Wanted<'_>) -> Option<Report> {
+        wanted.probe(&mut self.worker.inbox)
+    }
+
+    pub fn claim(&mut self, wanted: Wanted<'_>) -> Option<Box<Unexpected>> {
+        self.settled(|Worker { cx, peers, inbox, .. }| wanted.claim(cx, peers, inbox))
+    }
+
+    /// Receives a message that was claimed. If no request can be made, the message stays.
+    pub fn receive_claimed(
+        &mut self,
+        message: &mut Option<Box<Unexpected>>,
+        data: (Layout, Gate),
+    ) -> Result<RequestId> {
+        self.settled(|Worker { cx, peers, .. }| {
+            let hold = receive::request_for_claimed(cx, data)?;
+            let id = hold.id();
+            match message.take() {
+                Some(message) => receive::receive_claimed(cx, peers, hold, *message),
+                None => cx.requests.release_with(hold, Err(cancelled())),
+            }
+            Ok(id)
+        })
+    }
+
+    /// Ends a claim whose payload was not received.
+    #[inline]
+    pub fn drop_claimed(&mut self, message: Box<Unexpected>) {
+        let Worker { cx, peers, inbox, .. } = &mut self.worker;
+        if !receive::drop_claimed(cx, peers, inbox, message) {
+            self.worker.settle();
+        }
+    }
+
+    /// Posts a read from a peer's stream, which ends early unless it is `exact`.
+    pub fn read(
+        &mut self,
+        endpoint: &PeerRef,
+        data: (Layout, Gate),
+        exact: bool,
+    ) -> Result<RequestId> {
+        self.settled(|Worker { cx, peers, inbox, .. }| {
+            receive::admit(cx, inbox)?;
+            streams::read(cx, peers, inbox, endpoint, data, exact)
+        })
+    }
+
+    /// Starts a put from `data`, or a get into it.
+    #[inline]
+    pub fn access(
+        &mut self,
+        endpoint: &PeerRef,
+        direction: Direction,
+        data: (Layout, Gate),
+        target: Target<'_>,
+    ) -> Result<Started> {
+        let targets = target.check(data.0.len(), initiator::right_for(direction))?;
+        self.count_access(data.0.len());
+        if let Peer { connection: Some(conn), order, .. } = self.worker.peers.behind(endpoint)?
+            && order.is_clear()
+            && data.1.is_none()
+            && target.notification().is_none()
+            && let Some(result) = initiator::copy_now(conn, direction, &data.0, &targets)
+        {
+            return result.map(|()| Started::Done(0));
+        }
+        outline(move || {
+            self.access_in_turn(endpoint, data, Job::Access(direction, targets), target)
+        })
+    }
+
+    /// Starts an atomic operation. Its word is what the memory held before.
+    #[inline]
+    pub fn atomic<T: Word>(
+        &mut self,
+        endpoint: &PeerRef,
+        atomic: Atomic<T>,
+        target: Target<'_>,
+    ) -> Result<Started> {
+        let targets = target.check(size_of::<T>(), Access::ReadWrite)?;
+        let word = targets.single();
+        let (region, span) =
+            word.ok_or_else(|| Error::invalid("an atomic operation needs one word of one region"))?;
+        if !targets.class().is_host() {
+            return Err(atomic::needs_host_memory());
+        }
+        let atomic = atomic.encode(region, span.address);
+        self.count_access(0);
+        if let Peer { connection: Some(conn), order, .. } = self.worker.peers.behind(endpoint)?
+            && order.is_clear()
+            && target.notification().is_none()
+            && let Some(fetched) = atomics::apply_now(conn, &atomic, &targets)
+        {
+            return fetched.map(Started::Done);
+        }
+        self.access_in_turn(endpoint, (Layout::EMPTY, None), Job::Atomic(atomic, targets), target)
+    }
+
+    #[inline(always)]
+    fn count_access(&mut self, length: usize) {
+        self.access_allowance =
+            self.access_allowance.saturating_sub(length.saturating_add(ACCESS_OVERHEAD));
+        if self.access_allowance == 0 {
+            self.access_allowance = ACCESS_ALLOWANCE;
+            self.worker.stay_in_touch();
+        }
+    }
+
+    #[inline(never)]
+    fn access_in_turn(
+        &mut self,
+        endpoint: &PeerRef,
+        data: (Layout, Gate),
+        job: Job,
+        target: Target<'_>,
+    ) -> Result<Started> {
+        self.submit(endpoint, data, job, target.notification()).map(Started::Running)
+    }
+
+    /// Maps the whole of a peer's region. It gives `None` until the peer is connected and has answered.
+    pub fn map_region(
+        &mut self,
+        endpoint: &PeerRef,
+        region: &RemoteKey,
+        device: Option<u32>,
+    ) -> Result<Option<Runs>> {
+        self.settled(|Worker { cx, peers, .. }| match &mut peers.behind(endpoint)?.connection {
+            Some(conn) => grants::map_region(cx, conn, region, device),
+            None => Ok(None),
+        })
+    }
+
+    /// Holds later operations back until the earlier accesses have ended.
+    pub fn fence(&mut self, endpoint: &PeerRef) -> Result<()> {
+        let peer = self.worker.peers.behind(endpoint)?;
+        peer.order.fence();
+        peer.review_short_send();
+        Ok(())
+    }
+
+    /// Whether so many operations wait for their turn that a caller who keeps none should wait too.
+    pub fn is_congested(&self, endpoint: &PeerRef) -> bool {
+        self.worker.peers.get(endpoint.key).is_some_and(|peer| peer.order.is_congested())
+    }
+
+    /// Starts a request that ends once all earlier ones are known to have arrived.
+    pub fn flush(&mut self, endpoint: &PeerRef) -> Result<Option<RequestId>> {
+        if endpoint.closed().is_none() {
+            receive::admit(&mut self.worker.cx, &mut self.worker.inbox)?;
+        }
+        self.start_flush(endpoint, |cx, _, peer, hold| order::flush(cx, peer, hold))
+    }
+
+    /// Starts a request that flushes the endpoint and then closes it.
+    pub fn close(&mut self, endpoint: &PeerRef) -> Result<Option<RequestId>> {
+        self.start_flush(endpoint, closing::close)
+    }
+
+    fn start_flush(
+        &mut self,
+        endpoint: &PeerRef,
+        start: fn(&mut Services, &mut Inbox, &mut Peer, Hold),
+    ) -> Result<Option<RequestId>> {
+        if endpoint.closed().is_some_and(|closed| closed.is_clean) {
+            return Ok(None);
+        }
+        self.settled(|Worker { cx, peers, inbox, .. }| {
+            let peer = peers.behind(endpoint)?;
+            let hold = cx.requests.insert(Layout::EMPTY);
+            let id = hold.id();
+            start(cx, inbox, peer, hold);
+            Ok(Some(id))
+        })
+    }
+
+    /// Starts what dropping an endpoint waits for: a flush, but for the requests that the caller still
+    /// holds, since waiting for those is the caller's business.
+    pub fn flush_dropped(&mut self, endpoint: &PeerRef) -> Option<RequestId> {
+        let Peer { connection, order, .. } = self.worker.peers.get(endpoint.key)?;
+        let is_unproven = connection.as_ref().is_some_and(|conn| !conn.send_credit.is_proven());
+        let started = match order.has_held_requests() {
+            false if is_unproven || !order.is_settled() => {
+                self.start_flush(endpoint, |cx, _, peer, hold| order::flush(cx, peer, hold))
+            }
+            true if is_unproven => {
+                self.start_flush(endpoint, |cx, _, peer, hold| match &mut peer.connection {
+                    Some(conn) => order::ping(cx, conn, hold),
+                    None => cx.requests.release(hold),
+                })
+            }
+            _ => return None,
+        };
+        started.ok()?
+    }
+
+    /// Starts a request that ends with the next peer to come through a listener.
+    pub fn accept(&mut self, listener: u64) -> Result<RequestId> {
+        self.settled(|Worker { cx, inbox, listeners, .. }| {
+            receive::admit(cx, inbox)?;
+            listeners.accept(&mut cx.requests, listener)
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! Messages: tagged, active and stream data, from the call that sends one to the receive that gets it.
+
+pub(super) mod arrival;
+pub(super) mod assembly;
+pub(super) mod delivery;
+pub(crate) mod leftovers;
+pub(crate) mod receive;
+pub(crate) mod send;
+pub(super) mod sequence;
+pub(crate) mod streams;
+pub(crate) mod unreceived;

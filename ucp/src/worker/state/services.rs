@@ -1,0 +1,118 @@
+//! What all the connections of a worker share.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ucp_proto::credit::Budget;
+use ucp_proto::deadlines::Deadlines;
+use ucp_proto::endpoint::PeerKey;
+use ucp_proto::select::Selector;
+use ucp_proto::wire::WorkerId;
+use ucp_proto::wireup::HandshakeKey;
+use ucs::error::{Error, Result};
+
+use super::Step;
+use crate::config::Config;
+use crate::memory::Pool;
+use crate::request::Requests;
+use crate::resources::Resources;
+use crate::transport::{Interfaces, Operations, Poller, Route};
+
+/// Who takes the events of a transport's connection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Owner {
+    Handshake(HandshakeKey),
+    Peer(PeerKey),
+    /// It only serves puts and gets, whose errors say all that there is to know about it.
+    Access,
+}
+
+/// Work that a handler leaves to the worker, since it needs a transport or state that the handler lacks.
+pub(crate) enum Task {
+    /// Start the operations and flushes whose turn has come.
+    Advance(PeerKey),
+    FeedStream(PeerKey),
+    /// Give up on a peer.
+    Fail(PeerKey, Error),
+    Drain(PeerKey),
+    Disconnect(Route, Error),
+    /// Carry out the actions of wire-up.
+    Wireup,
+    StopDialling(WorkerId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    Keepalive,
+    /// Look for what has changed with no event, such as GPU memory that was freed.
+    Sweep,
+    DeviceCopies,
+    Wireup,
+    Listeners,
+    /// Try again what found no room, in case its transport gives no sign.
+    Retry,
+    Drain(PeerKey),
+}
+
+pub(crate) struct Services {
+    /// First, so that the transports have stopped touching memory before any of it is dropped.
+    pub interfaces: Interfaces<Owner>,
+    pub operations: Operations<Step>,
+    pub requests: Requests,
+    pub resources: Arc<Resources>,
+    pub selector: Selector,
+    pub budget: Budget,
+    pub staging: Pool,
+    /// The words of leases and claims, which peers map.
+    pub shared_words: Pool,
+    /// How many eager payloads are on their way to a GPU.
+    pub uploads: usize,
+    /// How many rendezvous receives are under way.
+    pub open_receives: usize,
+    pub deadlines: Deadlines<Timer>,
+    pub tasks: VecDeque<Task>,
+    /// The connections that have new frames to write.
+    pub unwritten: VecDeque<PeerKey>,
+    /// Counts whatever a waiter might care about.
+    pub events: u64,
+    /// Whether there may be work to do before the current call returns.
+    pub is_unsettled: bool,
+    /// Whether a transport is holding back a frame that a peer waits for.
+    pub needs_flush: bool,
+    /// Whether a transport is being polled only so that it lets such frames go.
+    pub is_flushing: bool,
+}
+
+impl Services {
+    pub fn new(resources: &Arc<Resources>, poller: &Poller) -> Result<Self> {
+        Ok(Self {
+            interfaces: Interfaces::open(&resources.memory.domains, poller)?,
+            operations: Operations::default(),
+            requests: Requests::new(resources.config.max_requests),
+            resources: Arc::clone(resources),
+            selector: Selector::new(Arc::clone(&resources.policy)),
+            budget: Budget::new(resources.config.max_unreceived),
+            staging: Pool::default(),
+            shared_words: Pool::default(),
+            uploads: 0,
+            open_receives: 0,
+            deadlines: Deadlines::default(),
+            tasks: VecDeque::new(),
+            unwritten: VecDeque::new(),
+            events: 0,
+            is_unsettled: false,
+            needs_flush: false,
+            is_flushing: false,
+        })
+    }
+
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.resources.config
+    }
+
+    pub fn defer(&mut self, task: Task) {
+        self.tasks.push_back(task);
+        self.is_unsettled = true;
+    }
+}
