@@ -11,6 +11,7 @@ mod jobs;
 mod licences;
 mod long;
 mod modules;
+mod packages;
 mod prerequisites;
 mod rdma;
 mod stage;

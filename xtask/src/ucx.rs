@@ -1,4 +1,4 @@
-//! Finding or installing the UCX that `cargo xtask bench` compares with.
+//! Finding or installing the UCX that Ucxide is compared with.
 
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
@@ -6,12 +6,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
-use crate::prerequisites::succeeds;
+use crate::packages;
 use crate::workspace::Workspace;
 
-const VERSION: &str = "1.22";
+pub const VERSION: &str = "1.22";
+
+/// The prefix of conda-forge's UCX, which has `include`, `lib` and `share/ucx/examples`. It is
+/// installed on first use, or else this says why it cannot be.
+pub fn prefix(workspace: &Workspace) -> Result<PathBuf, String> {
+    packages::conda(workspace, "ucx-conda", &format!("ucx={VERSION}.0"))
+}
 
 /// The arguments of the comparison, with `--ucx` added if they need it.
 pub fn complete(workspace: &Workspace, arguments: &[OsString]) -> Result<Vec<OsString>> {
@@ -28,39 +34,34 @@ pub fn complete(workspace: &Workspace, arguments: &[OsString]) -> Result<Vec<OsS
 /// The makers' wheel has CUDA and no verbs. conda-forge's build has verbs, and needs a CUDA runtime
 /// from elsewhere.
 fn perftest(workspace: &Workspace, gpu: bool) -> Result<PathBuf> {
-    let (conda, wheel) = (workspace.target.join("ucx-conda"), workspace.target.join("ucx-wheel"));
-    let mut installers = Vec::new();
-    for tool in ["micromamba", "mamba", "conda"].into_iter().filter(|_| !gpu) {
-        let mut create = Command::new(tool);
-        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]);
-        create.arg("--prefix").arg(&conda).arg(format!("ucx={VERSION}"));
-        installers.push((create, conda.join("bin")));
-    }
-    let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--upgrade", "--target"]).arg(&wheel);
-    pip.arg(format!("libucx-cu13=={VERSION}.0"));
-    installers.push((pip, wheel.join("libucx/bin")));
-
     let path = env::var_os("PATH").unwrap_or_default();
-    let installed = installers.iter().map(|(_, folder)| folder.clone());
-    if let Some(found) = env::split_paths(&path).chain(installed).find_map(|folder| within(&folder))
-    {
-        return Ok(found);
-    }
-    eprintln!("installing UCX {VERSION} in {}", workspace.target.display());
-    for (mut installer, folder) in installers {
-        installer.stdout(std::io::stderr());
-        if succeeds(installer) {
-            // A wheel need not mark its programs as such.
-            for program in ["ucx_info", "ucx_perftest"] {
-                fs::set_permissions(folder.join(program), fs::Permissions::from_mode(0o755))?;
-            }
-            if let Some(found) = within(&folder) {
-                return Ok(found);
-            }
+    let installed = |prefix: Result<PathBuf, String>| {
+        within(&prefix.inspect_err(|reason| eprintln!("{reason}")).ok()?.join("bin"))
+    };
+    env::split_paths(&path)
+        .find_map(|folder| within(&folder))
+        .or_else(|| if gpu { None } else { installed(prefix(workspace)) })
+        .or_else(|| installed(wheel(workspace)))
+        .with_context(|| {
+            format!(
+                "UCX {VERSION} cannot be installed by micromamba, conda or pip: name one with --ucx"
+            )
+        })
+}
+
+/// The prefix of the UCX in its makers' wheel.
+fn wheel(workspace: &Workspace) -> Result<PathBuf, String> {
+    let package = format!("libucx-cu13=={VERSION}.0");
+    let folder = packages::folder(workspace, "ucx-wheel", &package, |folder| {
+        packages::pip("python3".as_ref(), folder, &package)?;
+        // A wheel need not mark its programs as such.
+        for program in ["ucx_info", "ucx_perftest"] {
+            let program = folder.join("libucx/bin").join(program);
+            fs::set_permissions(program, fs::Permissions::from_mode(0o755))?;
         }
-    }
-    bail!("UCX {VERSION} cannot be installed by micromamba, conda or pip: name one with --ucx")
+        Ok(())
+    });
+    Ok(folder?.join("libucx"))
 }
 
 /// The perftest in `folder`, if that holds the right version of UCX.
