@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use crate::workspace::{Artifact, Workspace, place, product};
 /// would also find the built-in plugins as modules, and whatever earlier builds left.
 pub struct Stage {
     program: PathBuf,
+    library: PathBuf,
     modules: PathBuf,
     /// Holds the simulated `libcuda.so.1` alone, away from every path that a linker searches.
     simulated_driver: PathBuf,
@@ -27,6 +28,7 @@ impl Stage {
         let root = workspace.fresh_directory("test-stage")?;
         let stage = Self {
             program: root.join("bin/ucxide"),
+            library: root.join("lib/ucxide/libucp.so.0"),
             modules: root.join("lib/ucxide"),
             simulated_driver: root.join("sim-cuda"),
             simulated_hip: root.join("sim-hip"),
@@ -42,6 +44,16 @@ impl Stage {
         Ok(stage)
     }
 
+    /// The `ucxide` command. Suites find it in `UCXIDE_BIN`.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// The `libucp.so.0` that `ucxide run` preloads. Suites find it in `UCXIDE_LIBUCP`.
+    pub fn library(&self) -> &Path {
+        &self.library
+    }
+
     /// Keeps the user's own settings out, apart from those for logging.
     pub fn isolated(&self, mut command: Command) -> Command {
         for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
@@ -49,7 +61,8 @@ impl Stage {
                 command.env_remove(name);
             }
         }
-        command.env("UCXIDE_BIN", &self.program).env_remove("UCXIDE_SIM_CUDA");
+        command.env("UCXIDE_BIN", self.program()).env("UCXIDE_LIBUCP", self.library());
+        command.env_remove("UCXIDE_SIM_CUDA");
         command
     }
 
