@@ -9,6 +9,7 @@ mod inventory;
 mod partner;
 mod pattern;
 mod perftest;
+mod run;
 mod terminal;
 
 use std::io;
@@ -47,6 +48,19 @@ enum Command {
   ucxide demo
   UCX_TLS=tcp ucxide demo weights.bin")]
     Demo(demo::Options),
+    /// Run a program that uses UCX, such as an MPI job or NIXL, on Ucxide
+    ///
+    /// It preloads Ucxide's libucp, and gives Open MPI, OpenSHMEM and MPICH the settings that make
+    /// them choose it, unless you have set those. Their launchers take all that, and your UCX_*
+    /// variables, to other hosts, where Ucxide must be installed at the same path. If no process
+    /// on this host used the library, it says so at the end.
+    ///
+    /// Signals go on to the command, and its exit status is this one's. That is 125 if Ucxide
+    /// cannot be preloaded, 126 if the command cannot be run, and 127 if it is not found.
+    #[command(after_help = "Examples:
+  ucxide run -- mpirun -n 4 ./app
+  UCX_LOG_LEVEL=info ucxide run -- python3 transfer.py")]
+    Run(run::Options),
     /// Show transports, devices, settings and topology
     ///
     /// The flags are those of ucx_info. With none, it shows the version and the devices.
@@ -104,6 +118,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Demo(options) => demo::run(options)?,
+        Command::Run(options) => return Ok(run::run(&options)),
         Command::Info(options) => info::run(options)?,
         Command::Explain(options) => explain::run(options)?,
         Command::Perftest(options) => perftest::run(options)?,
