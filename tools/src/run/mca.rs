@@ -47,7 +47,7 @@ impl Parameters {
             systems_file: Files::default(),
         };
 
-        let listed = |name| parameters.get(name).map(|list| paths(list));
+        let listed = |name| parameters.get(name).map(paths);
         let files = listed("mca_base_param_files").or(listed("mca_param_files"));
         let systems = files.is_none().then(|| systems_file(environment, command)).flatten();
         let home =

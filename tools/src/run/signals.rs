@@ -66,8 +66,8 @@ impl Blocked {
         }
         let sender = match info.si_code {
             libc::SI_KERNEL => Sender::Kernel,
-            // SAFETY: with this code, the kernel has filled in the sender.
             libc::SI_USER => {
+                // SAFETY: with this code, the kernel has filled in the sender.
                 Pid::from_raw(unsafe { info.si_pid() }).map_or(Sender::Other, Sender::Process)
             }
             _ => Sender::Other,
