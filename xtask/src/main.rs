@@ -8,6 +8,7 @@ mod examples;
 mod hip;
 mod install;
 mod jobs;
+mod libucp;
 mod licences;
 mod long;
 mod modules;

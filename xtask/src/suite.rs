@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::libucp;
 use crate::tally::{Counts, Tally};
 use crate::workspace::{Artifact, Workspace, stdout_of};
 
@@ -29,6 +30,8 @@ pub enum Needs {
     SoftRoce,
     /// `long_*`: to be asked for with `--long`, and then root and the simulated driver.
     Patience,
+    /// Any suite of `bindings/c`: the prefix of UCX's headers, in `UCXIDE_TEST_UCX`.
+    UcxHeaders,
 }
 
 pub struct Suite {
@@ -59,6 +62,7 @@ impl Suite {
                     Some(("root", _)) => Needs::Root,
                     Some(("rdma", _)) => Needs::SoftRoce,
                     Some(("long", _)) => Needs::Patience,
+                    _ if artifact.package.ends_with(libucp::PACKAGE) => Needs::UcxHeaders,
                     _ => Needs::Nothing,
                 },
                 program: artifact.path.clone(),

@@ -8,7 +8,7 @@ use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run, size, watch};
 use crate::tally::Tally;
 use crate::workspace::Workspace;
-use crate::{build, examples, hip, jobs, prerequisites, rdma, valgrind};
+use crate::{build, examples, hip, jobs, libucp, prerequisites, rdma, valgrind};
 
 const DOC_TESTS: &str = "doc tests";
 
@@ -21,7 +21,8 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
     let stage = Stage::new(workspace, &artifacts)?;
     let mut suites = Suite::all(workspace, &artifacts);
     suites.retain(|suite| suite.name.contains(word));
-    let named = DOC_TESTS.contains(word) || examples::GROUP.contains(word);
+    let groups = [DOC_TESTS, examples::GROUP, libucp::GROUP];
+    let named = groups.iter().any(|group| group.contains(word));
     ensure!(!suites.is_empty() || named, "no suite has {word} in its name");
     let needing = |needs| suites.iter().filter(move |suite| suite.needs == needs);
     let mut tally = Tally::new(env::var("CI").is_ok_and(|ci| ci == "true"));
@@ -64,6 +65,7 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
             Err(reason) => tally.skipped(&name, size(&mut command)?, reason),
         }
     }
+    libucp::run_all(&mut tally, workspace, &stage, &artifacts, word)?;
     if let Err(reason) = rdma::probe() {
         tally.skipped("plugins/rc_verbs", 1, reason);
     }

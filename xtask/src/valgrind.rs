@@ -46,17 +46,28 @@ pub fn run_all(
 ) -> Result<()> {
     for suite in suites {
         let Some(arguments) = arguments(suite, whole) else { continue };
-        let name = format!("{} under {GROUP}", suite.name);
-        if let Err(reason) =
-            provide("valgrind", "valgrind", || succeeds(silent("valgrind --version")))
-        {
-            tally.skipped(&name, size(suite.command().args(arguments))?, &reason);
-            continue;
-        }
-        let logs = workspace.fresh_directory("valgrind-logs")?;
-        run(tally, &name, command(&stage.on_loopback(suite.command()), &logs).args(arguments))?;
-        tally.judged(&format!("{name}: its reports"), is_clean(&logs)?);
+        run_one(tally, workspace, &suite.name, stage.on_loopback(suite.command()), &arguments)?;
     }
+    Ok(())
+}
+
+/// Runs the test program of `plain` under memcheck, with its environment and these arguments.
+pub fn run_one(
+    tally: &mut Tally,
+    workspace: &Workspace,
+    suite: &str,
+    mut plain: Command,
+    arguments: &[&str],
+) -> Result<()> {
+    let name = format!("{suite} under {GROUP}");
+    if let Err(reason) = provide("valgrind", "valgrind", || succeeds(silent("valgrind --version")))
+    {
+        tally.skipped(&name, size(plain.args(arguments))?, &reason);
+        return Ok(());
+    }
+    let logs = workspace.fresh_directory("valgrind-logs")?;
+    run(tally, &name, command(&plain, &logs).args(arguments))?;
+    tally.judged(&format!("{name}: its reports"), is_clean(&logs)?);
     Ok(())
 }
 
