@@ -216,7 +216,12 @@ TEST(a_client_is_told_that_nobody_listens)
     int holder = bound_socket(&address);
     struct end client = dial(new_node().worker, address);
     void *flush = ucp_ep_flush_nbx(client.endpoint, PLAIN);
-    expect_failure(client, UCS_ERR_NOT_CONNECTED);
+    UNTIL(client.failure->calls);
+    /* Which status UCX gives depends on timing. */
+    const ucs_status_t status = client.failure->status;
+    CHECK(status == UCS_ERR_NOT_CONNECTED || status == UCS_ERR_CONNECTION_RESET ||
+          status == UCS_ERR_UNREACHABLE);
+    expect_failure(client, status);
     REFUSED(FINISH(flush));
     close(holder);
 }
