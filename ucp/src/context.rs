@@ -11,6 +11,7 @@ use uct::Registry;
 use crate::config::Config;
 use crate::domains::Domains;
 use crate::memory::MemoryManager;
+use crate::raw::RawContext;
 use crate::resources::Resources;
 use crate::runtime::{Handle, Service};
 
@@ -81,6 +82,12 @@ impl Context {
 
     fn resources(&self) -> Result<&Arc<Resources>> {
         if self.birth.inherited() { Err(Error::forked()) } else { Ok(&self.resources) }
+    }
+
+    /// The context as another front end than this API uses it.
+    #[doc(hidden)]
+    pub fn raw(&self) -> RawContext {
+        RawContext(Arc::clone(&self.resources))
     }
 
     /// A new worker.

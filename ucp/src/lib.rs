@@ -26,13 +26,16 @@ pub mod fuzz;
 mod locality;
 mod memory;
 mod random;
-mod raw;
+#[doc(hidden)]
+pub mod raw;
 mod request;
 mod resources;
 mod runtime;
 mod transport;
 mod worker;
 
+#[doc(hidden)]
+pub use api::fetch_invitation;
 pub use api::{
     Endpoint, Incoming, Listener, Mapping, Message, Output, Request, Wakeup, Worker, WorkerOptions,
 };
@@ -44,6 +47,8 @@ pub use memory::{
     Source, Target,
 };
 pub use raw::Leftover;
+#[doc(hidden)]
+pub use runtime::Guard;
 pub use ucp_proto::counters::{Counters, ProtocolCounters, Traffic};
 pub use ucp_proto::matching::Tags;
 pub use ucp_proto::select::{Choice, Explanation, Operation, Proximity, Rejection};

@@ -20,8 +20,8 @@ pub enum Role {
 /// An unfinished operation's place in the order.
 #[derive(Debug)]
 pub struct Position {
-    /// The number of flushes before it.
-    epoch: u64,
+    /// The number of flushes before it, unless flushes pass it by.
+    epoch: Option<u64>,
     role: Role,
     /// Whether it is an access that has started, which a fence waits for.
     is_accessing: bool,
@@ -55,6 +55,9 @@ pub struct Order<W, F> {
     accessing: usize,
     asking: usize,
     abandoned: usize,
+    /// The operations that flushes pass by, and whether they have stopped doing so.
+    passed: usize,
+    flushes_await_all: bool,
     /// The first failure of an operation that nobody was waiting for. The next flush reports it.
     unreported: Option<Error>,
     /// Why no more writes may start.
@@ -73,6 +76,8 @@ impl<W, F> Default for Order<W, F> {
             accessing: 0,
             asking: 0,
             abandoned: 0,
+            passed: 0,
+            flushes_await_all: false,
             unreported: None,
             write_error: None,
         }
@@ -117,7 +122,13 @@ impl<W, F> Order<W, F> {
         self.unfinished += 1;
         self.writes += usize::from(role == Role::Write);
         let epoch = self.first_epoch + self.flushes.len() as u64;
-        Position { epoch, role, is_accessing: false, is_asking: false, is_abandoned: false }
+        Position {
+            epoch: Some(epoch),
+            role,
+            is_accessing: false,
+            is_asking: false,
+            is_abandoned: false,
+        }
     }
 
     /// Has `work` wait for its turn, or gives it back if memory has run out.
@@ -174,12 +185,13 @@ impl<W, F> Order<W, F> {
     #[inline]
     pub fn leave(&mut self, mut position: Position) -> bool {
         let may_ask_again = self.stop_asking(&mut position);
-        let in_epoch = match self.flushes.get_mut((position.epoch - self.first_epoch) as usize) {
-            Some((_, unfinished)) => unfinished,
-            None => &mut self.latest,
-        };
-        *in_epoch -= 1;
-        let ends_epoch = *in_epoch == 0 && !self.flushes.is_empty();
+        let ends_epoch = match position.epoch {
+            Some(epoch) => self.leave_epoch(epoch),
+            None => {
+                self.passed -= 1;
+                self.passed == 0
+            }
+        } && !self.flushes.is_empty();
         self.unfinished -= 1;
         self.writes -= usize::from(position.role == Role::Write);
         self.accessing -= usize::from(position.is_accessing);
@@ -188,13 +200,39 @@ impl<W, F> Order<W, F> {
         may_ask_again || ends_epoch || lifts_fence
     }
 
+    /// Says whether the epoch has no unfinished operation left.
+    #[inline]
+    fn leave_epoch(&mut self, epoch: u64) -> bool {
+        let in_epoch = match self.flushes.get_mut((epoch - self.first_epoch) as usize) {
+            Some((_, unfinished)) => unfinished,
+            None => &mut self.latest,
+        };
+        *in_epoch -= 1;
+        *in_epoch == 0
+    }
+
+    /// Has flushes not wait for an operation, such as a message that awaits its receive.
+    pub fn let_flushes_pass(&mut self, position: &mut Position) {
+        if let Some(epoch) = position.epoch.take() {
+            self.leave_epoch(epoch);
+            self.passed += 1;
+        }
+    }
+
+    /// From now on flushes pass nothing by, as closing needs.
+    pub fn flush_everything(&mut self) {
+        self.flushes_await_all = true;
+    }
+
     pub fn push_flush(&mut self, flush: F) {
         self.flushes.push_back((flush, std::mem::take(&mut self.latest)));
     }
 
     /// Takes the oldest flush if all before it has ended, with the failure that it is to report.
     pub fn pop_flush(&mut self) -> Option<(F, Option<Error>)> {
-        let (flush, _) = self.flushes.pop_front_if(|(_, unfinished)| *unfinished == 0)?;
+        let is_held = self.flushes_await_all && self.passed > 0;
+        let (flush, _) =
+            self.flushes.pop_front_if(|(_, unfinished)| *unfinished == 0 && !is_held)?;
         self.first_epoch += 1;
         Some((flush, self.unreported.take()))
     }

@@ -81,6 +81,8 @@ struct Dial {
     /// The round at which to give up on the first transport, once it has been tried.
     last_round: Option<u64>,
     redial_at: Option<Duration>,
+    /// Whether a peer whose transport has taken the call may take any time to answer.
+    is_patient: bool,
 }
 
 /// A worker's identity, and its connections that are not open yet.
@@ -167,10 +169,21 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         reasons: Vec<String>,
     ) {
         let (worker, transports) = (address.worker, transports.into());
-        let dial =
-            Dial { address, transports, reasons, attempt: None, last_round: None, redial_at: None };
+        let dial = Dial {
+            address,
+            transports,
+            reasons,
+            attempt: None,
+            last_round: None,
+            redial_at: None,
+            is_patient: false,
+        };
         self.dials.insert(worker, dial);
         self.try_first_transport(worker);
+    }
+
+    pub fn set_patience(&mut self, worker: WorkerId, is_patient: bool) {
+        self.dials.entry(worker).and_modify(|dial| dial.is_patient = is_patient);
     }
 
     pub fn stop_dialling(&mut self, worker: WorkerId) {
@@ -328,6 +341,12 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
     pub fn on_timer(&mut self, now: Duration) {
         if self.next_round.take_if(|time| *time <= now).is_some() {
             self.round += 1;
+            for dial in self.dials.values_mut().filter(|dial| dial.is_patient) {
+                let attempt = dial.attempt.map(|key| &mut self.attempts[key]);
+                if let Some(attempt) = attempt.filter(|attempt| attempt.hello.is_none()) {
+                    attempt.last_round = *dial.last_round.insert(self.round + ROUNDS);
+                }
+            }
             let late = self.attempts.iter().filter(|(_, attempt)| attempt.last_round <= self.round);
             for key in late.map(|(key, _)| key).collect::<Vec<_>>() {
                 let message = format!("no answer within {:?} (UCX_CONNECT_TIMEOUT)", self.timeout);

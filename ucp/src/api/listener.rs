@@ -66,8 +66,8 @@ impl Worker {
     ) -> Result<Endpoint> {
         let mut reasons = Vec::new();
         for address in resolve(address)? {
-            match fetch(address, self.0.resources.config.connect_timeout) {
-                Ok(bytes) => {
+            match fetch_invitation(address, self.0.resources.config.connect_timeout) {
+                Ok((bytes, _)) => {
                     let Invitation { listener, address } = Invitation::open(&bytes, secret)?;
                     let endpoint = self.connect(&address)?;
                     endpoint.send_on(Channel::Connect, listener, &[], &[0u8; 0])?;
@@ -94,8 +94,11 @@ fn resolve(address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     }
 }
 
-/// Reads what a listener says before it hangs up.
-fn fetch(address: SocketAddr, timeout: Duration) -> io::Result<Vec<u8>> {
+/// Reads what a listener says before it hangs up. It also gives the address that it called from.
+pub fn fetch_invitation(
+    address: SocketAddr,
+    timeout: Duration,
+) -> io::Result<(Vec<u8>, SocketAddr)> {
     let (start, mut socket) = (Instant::now(), TcpStream::connect_timeout(&address, timeout)?);
     let (mut bytes, mut filled) = (vec![0; Invitation::LONGEST], 0);
     loop {
@@ -104,7 +107,7 @@ fn fetch(address: SocketAddr, timeout: Duration) -> io::Result<Vec<u8>> {
             io::Error::other(format!("no answer within {timeout:?} (UCX_CONNECT_TIMEOUT)"))
         })?))?;
         match socket.read(&mut bytes[filled..]) {
-            Ok(0) => return Ok(bytes[..filled].to_vec()),
+            Ok(0) => return Ok((bytes[..filled].to_vec(), socket.local_addr()?)),
             Ok(count) => filled += count,
             Err(error)
                 if matches!(

@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use super::Endpoint;
+use ucp_proto::endpoint::PeerRef;
+
+use super::{Endpoint, Worker};
 use crate::memory::Runs;
+use crate::runtime::Handle;
 use crate::{RemoteKey, Result};
 
 /// A peer's [`Region`](crate::Region), for this side's own loads and stores or those of its kernels.
@@ -22,13 +25,25 @@ impl Endpoint {
     /// [`Unsupported`](crate::ErrorKind::Unsupported), with the reason, if the peer is on another
     /// host, the memory cannot be shared, or the peer has no such region.
     pub fn map(&self, key: &RemoteKey, device: Option<u32>) -> Result<Mapping> {
-        let mut outcome = None;
-        drop(self.worker.wait_until(self.worker.lock()?, None, |core| {
-            outcome = core.map_region(&self.peer, key, device).transpose();
-            outcome.is_some()
-        }));
-        outcome.expect("a wait with no time limit ends with an outcome").map(Mapping)
+        map(&self.worker, &self.peer, key, device)
     }
+}
+
+impl Worker {
+    /// [`Endpoint::map`], for another front end than this API.
+    #[doc(hidden)]
+    pub fn map(&self, peer: &PeerRef, key: &RemoteKey) -> Result<Mapping> {
+        map(&self.0, peer, key, None)
+    }
+}
+
+fn map(worker: &Handle, peer: &PeerRef, key: &RemoteKey, device: Option<u32>) -> Result<Mapping> {
+    let mut outcome = None;
+    drop(worker.wait_until(worker.lock()?, None, |core| {
+        outcome = core.map_region(peer, key, device).transpose();
+        outcome.is_some()
+    }));
+    outcome.expect("a wait with no time limit ends with an outcome").map(Mapping)
 }
 
 impl Mapping {

@@ -13,7 +13,7 @@ mod wakeup;
 mod worker;
 
 pub use endpoint::Endpoint;
-pub use listener::Listener;
+pub use listener::{Listener, fetch_invitation};
 pub use mapping::Mapping;
 pub use message::{Incoming, Message};
 pub use output::Output;

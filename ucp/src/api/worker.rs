@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Endpoint;
-use crate::runtime::{Handle, WorkerRef};
+use crate::runtime::{Guard, Handle, WorkerRef};
 use crate::{Address, Leftover, Result, WorkerId};
 
 /// One place to send from and receive at, with its own connections and its own space of tags.
@@ -101,6 +101,16 @@ impl Worker {
     /// Drops the messages and stream bytes that the ended connections to `peer` have left.
     pub fn discard_leftovers(&self, peer: WorkerId) -> Result<()> {
         self.0.lock().map(|mut core| core.discard_leftovers(peer))
+    }
+
+    /// Locks the core, for another front end than this API.
+    ///
+    /// # Safety
+    /// The caller keeps the rules of the [raw](crate::raw) contract.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn core(&self) -> Result<Guard<'_>> {
+        self.0.lock()
     }
 
     /// Does the work that is ready, without blocking, and says whether there was any.

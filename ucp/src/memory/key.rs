@@ -92,6 +92,12 @@ impl RemoteKey {
         self.length == 0
     }
 
+    /// Whose memory the region is.
+    #[doc(hidden)]
+    pub fn memory_type(&self) -> MemoryType {
+        self.class.memory_type
+    }
+
     /// What may be done with the region.
     pub fn access(&self) -> Access {
         self.access

@@ -47,10 +47,12 @@ unsafe impl Send for Layout {}
 unsafe impl Sync for Layout {}
 
 impl Layout {
-    pub(crate) const EMPTY: Self = Self::heap(1, 0);
+    /// No bytes.
+    pub const EMPTY: Self = Self::heap(1, 0);
 
+    /// Ordinary host memory.
     #[inline]
-    pub(crate) const fn heap(address: usize, length: usize) -> Self {
+    pub const fn heap(address: usize, length: usize) -> Self {
         Self {
             span: Span { address, length },
             shape: Shape::Heap,
@@ -97,14 +99,22 @@ impl Layout {
         }
     }
 
+    /// Marks it as memory that can be set aside, and so may be lent to a peer.
     #[inline]
-    pub(crate) fn into_owned(self) -> Self {
+    pub fn into_owned(self) -> Self {
         Self { owned: true, ..self }
     }
 
+    /// Its length in bytes.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.span.length
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// The address of its first byte, if it is one run.
@@ -113,8 +123,9 @@ impl Layout {
         self.span.address
     }
 
+    /// Whether the CPU can reach it.
     #[inline]
-    pub(crate) fn is_host(&self) -> bool {
+    pub fn is_host(&self) -> bool {
         self.on_host
     }
 
@@ -162,7 +173,7 @@ impl Layout {
 
     /// The bytes, if they are one run of host memory.
     #[inline]
-    pub(crate) fn host_span(&self) -> Option<Span> {
+    pub fn host_span(&self) -> Option<Span> {
         self.is_host_span.then_some(self.span)
     }
 

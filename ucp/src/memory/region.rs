@@ -106,6 +106,12 @@ impl Region {
     /// [`TimedOut`](ErrorKind::TimedOut), if a clone, a list, a request or a peer still uses the region
     /// after `timeout`. The key is dead all the same, and the memory is freed with its last user.
     pub fn deregister(self, timeout: Duration) -> Result<Buffer> {
+        self.deregister_while(timeout, || std::thread::sleep(Duration::from_micros(200)))
+    }
+
+    /// As [`Region::deregister`], calling `pause` again and again while the region is in use.
+    #[doc(hidden)]
+    pub fn deregister_while(self, timeout: Duration, mut pause: impl FnMut()) -> Result<Buffer> {
         self.0.kill_key();
         let mut exposed = Arc::clone(&self.0.exposed);
         drop(self);
@@ -121,7 +127,7 @@ impl Region {
                 }
                 Err(shared) => shared,
             };
-            std::thread::sleep(Duration::from_micros(200));
+            pause();
         }
     }
 

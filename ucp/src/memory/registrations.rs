@@ -77,7 +77,9 @@ impl Extents {
             runs.list.slice(range).map(|run| (run.owner, run.span.range())).collect();
         ranges.sort_unstable_by_key(|(owner, range)| (*owner, range.start));
         ranges.dedup_by(|(owner, next), (last_owner, last)| {
-            let joins = owner == last_owner && (rights.is_empty() || next.start <= last.end);
+            // What lies between two runs of the heap need not be mapped.
+            let may_bridge = rights.is_empty() && *owner != 0;
+            let joins = owner == last_owner && (may_bridge || next.start <= last.end);
             if joins {
                 last.end = last.end.max(next.end);
             }

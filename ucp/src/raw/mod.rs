@@ -8,6 +8,8 @@
 //! - Each request is collected or abandoned once, and its id is not used after that.
 //! - When [`Core::has_deferred_work`] holds, it takes that work and does it outside the core.
 
+mod context;
+mod news;
 mod post;
 mod requests;
 
@@ -16,34 +18,56 @@ use std::sync::Arc;
 
 use ucp_proto::counters::Counters;
 use ucp_proto::drain::Reason;
-use ucp_proto::endpoint::{PeerKey, PeerRef};
+pub use ucp_proto::endpoint::{PeerKey, PeerRef};
+pub use ucp_proto::limits::MAX_HEADER;
+pub use ucp_proto::message::{Body, Envelope, Queue, Unexpected};
 use ucp_proto::select::{Lanes, ProtocolSet};
 use ucp_proto::wire::{Address, WorkerId};
+pub use ucp_proto::wire::{Channel, Invitation};
 use ucs::error::Result;
 
-pub(crate) use self::post::Started;
+pub use self::context::{RawContext, check_settings};
+pub use self::post::Started;
 use crate::clock;
-pub(crate) use crate::request::{Report, RequestId};
+pub use crate::memory::{Gate, Gather, Layout, Located};
+pub use crate::request::{Collected, Report, RequestId};
 use crate::resources::Resources;
 pub(crate) use crate::transport::Poller;
 use crate::worker::messages::leftovers;
-pub(crate) use crate::worker::messages::receive::Wanted;
-pub use crate::worker::state::Leftover;
-use crate::worker::{Worker, closing, draining, wireup};
+pub use crate::worker::messages::receive::Wanted;
+pub use crate::worker::state::{Carried, Conventions, Leftover};
+use crate::worker::{Worker, closing, draining, timers, wireup};
 
-pub(crate) struct Core {
+pub struct Core {
     worker: Worker,
     /// How much more puts, gets and atomics may cost before the core sees whether progress is overdue.
     access_allowance: usize,
 }
 
 impl Core {
-    pub fn new(resources: &Arc<Resources>) -> Result<Self> {
+    pub(crate) fn new(resources: &Arc<Resources>) -> Result<Self> {
         Ok(Self { worker: Worker::new(resources)?, access_allowance: 0 })
     }
 
     pub fn id(&self) -> WorkerId {
         self.worker.wireup.id()
+    }
+
+    pub fn set_conventions(&mut self, conventions: Conventions) {
+        self.worker.cx.conventions = conventions;
+    }
+
+    /// Has silence lose this peer, whatever the conventions say.
+    pub fn require_signs_of_life(&mut self, endpoint: &PeerRef) {
+        if let Some(peer) = self.worker.peers.get_mut(endpoint.key) {
+            peer.must_keep_in_touch = true;
+            self.worker.wireup.set_patience(endpoint.id, false);
+        }
+    }
+
+    /// Tells the peers now of the regions that have gone, and lets go of those.
+    pub fn release_dead_regions(&mut self) {
+        self.settled(timers::release_gone);
     }
 
     /// Does the work that is ready, and says whether there was any. It copies a few MiB at most.
@@ -65,7 +89,7 @@ impl Core {
     }
 
     /// The descriptor that is readable, after [`Core::arm`], once there is work or a deadline has come.
-    pub fn poller(&self) -> &Arc<Poller> {
+    pub(crate) fn poller(&self) -> &Arc<Poller> {
         &self.worker.poller
     }
 

@@ -11,7 +11,7 @@ use uct::Direction;
 
 use super::{Core, Report, RequestId, Wanted};
 use crate::memory::atomic::{self, Atomic, Word};
-use crate::memory::{Access, Gate, Layout, RemoteKey, Runs, Target};
+use crate::memory::{Access, Gate, Layout, RemoteKey, Runs, Target, Targets};
 use crate::request::{Hold, Notification, cancelled};
 use crate::worker::messages::send::Short;
 use crate::worker::messages::{receive, streams};
@@ -26,7 +26,7 @@ const ACCESS_ALLOWANCE: usize = 16 << 10;
 const ACCESS_OVERHEAD: usize = 256;
 
 /// How far a call got.
-pub(crate) enum Started {
+pub enum Started {
     /// With the value that an atomic fetched.
     Done(u64),
     Running(RequestId),
@@ -167,7 +167,12 @@ impl Core {
     }
 
     pub fn probe(&mut self, wanted: Wanted<'_>) -> Option<Report> {
-        wanted.probe(&mut self.worker.inbox)
+        wanted.peek(&mut self.worker.inbox).map(Report::of)
+    }
+
+    /// Whether a receive would get a message whose payload has arrived.
+    pub fn has_whole_message(&mut self, wanted: Wanted<'_>) -> bool {
+        wanted.peek(&mut self.worker.inbox).is_some_and(|message| message.payload().is_some())
     }
 
     pub fn claim(&mut self, wanted: Wanted<'_>) -> Option<Box<Unexpected>> {
@@ -213,6 +218,39 @@ impl Core {
         })
     }
 
+    /// Makes a put or a get if that needs no request, which it does unless the region is mapped here.
+    #[inline]
+    pub fn access_now(
+        &mut self,
+        endpoint: &PeerRef,
+        direction: Direction,
+        layout: &Layout,
+        target: Target<'_>,
+    ) -> Result<bool> {
+        let targets = target.check(layout.len(), initiator::right_for(direction))?;
+        Ok(target.notification().is_none()
+            && self.copy_now(endpoint, direction, layout, &targets)?)
+    }
+
+    #[inline(always)]
+    fn copy_now(
+        &mut self,
+        endpoint: &PeerRef,
+        direction: Direction,
+        layout: &Layout,
+        targets: &Targets,
+    ) -> Result<bool> {
+        self.count_access(layout.len());
+        match self.worker.peers.behind(endpoint)? {
+            Peer { connection: Some(conn), order, .. } if order.is_clear() => {
+                initiator::copy_now(conn, direction, layout, targets)
+                    .transpose()
+                    .map(|copied| copied.is_some())
+            }
+            _ => Ok(false),
+        }
+    }
+
     /// Starts a put from `data`, or a get into it.
     #[inline]
     pub fn access(
@@ -223,14 +261,11 @@ impl Core {
         target: Target<'_>,
     ) -> Result<Started> {
         let targets = target.check(data.0.len(), initiator::right_for(direction))?;
-        self.count_access(data.0.len());
-        if let Peer { connection: Some(conn), order, .. } = self.worker.peers.behind(endpoint)?
-            && order.is_clear()
-            && data.1.is_none()
+        if data.1.is_none()
             && target.notification().is_none()
-            && let Some(result) = initiator::copy_now(conn, direction, &data.0, &targets)
+            && self.copy_now(endpoint, direction, &data.0, &targets)?
         {
-            return result.map(|()| Started::Done(0));
+            return Ok(Started::Done(0));
         }
         outline(move || {
             self.access_in_turn(endpoint, data, Job::Access(direction, targets), target)
@@ -286,7 +321,7 @@ impl Core {
     }
 
     /// Maps the whole of a peer's region. It gives `None` until the peer is connected and has answered.
-    pub fn map_region(
+    pub(crate) fn map_region(
         &mut self,
         endpoint: &PeerRef,
         region: &RemoteKey,
@@ -309,6 +344,15 @@ impl Core {
     /// Whether so many operations wait for their turn that a caller who keeps none should wait too.
     pub fn is_congested(&self, endpoint: &PeerRef) -> bool {
         self.worker.peers.get(endpoint.key).is_some_and(|peer| peer.order.is_congested())
+    }
+
+    /// Whether a flush would have nothing to wait for or to report.
+    pub fn is_flushed(&self, endpoint: &PeerRef) -> bool {
+        self.worker.peers.get(endpoint.key).is_some_and(|Peer { connection, order, .. }| {
+            let is_proven =
+                |conn: &Connection| conn.send_credit.is_proven() && conn.questions.count() == 0;
+            order.is_settled() && connection.as_deref().is_some_and(is_proven)
+        })
     }
 
     /// Starts a request that ends once all earlier ones are known to have arrived.

@@ -9,7 +9,8 @@ mod sequel;
 
 use std::task::Waker;
 
-pub(crate) use pool::{Collected, Requests};
+pub use pool::Collected;
+pub(crate) use pool::Requests;
 pub(crate) use sequel::{Member, Notification, Sequel, Sequence, Then};
 use ucp_proto::endpoint::PeerKey;
 use ucp_proto::matching::{Tags, Ticket};
@@ -24,7 +25,7 @@ use crate::memory::Layout;
 /// A request's slot in the low half, and that slot's generation in the high half. It is only
 /// ever given to the pool that made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RequestId(pub u64);
+pub struct RequestId(pub(crate) u64);
 
 /// The right to use a request's memory, until it is given to [`Requests::release`].
 #[must_use = "a request ends only when each hold on it is released"]
@@ -45,8 +46,9 @@ pub(crate) struct Request {
     set_aside: u32,
     /// Whether its caller can collect it. After a time-out that is so while holds remain.
     has_ended: bool,
-    /// Whether its end takes more than setting `has_ended`.
-    is_followed: bool,
+    ending: Ending,
+    /// What the front end is to be told when it ends.
+    notice: Option<usize>,
     pub mode: Mode,
     pub layout: Layout,
     pub stage: Stage,
@@ -64,6 +66,15 @@ pub(crate) struct Request {
     waker: Option<Waker>,
     /// What the layout points into, once no caller will collect it.
     keep: Option<Box<dyn Send>>,
+}
+
+/// What a request's end takes, beside setting `has_ended`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Plain,
+    Notice,
+    /// A turn in the queue of those that are finishing.
+    Sequel,
 }
 
 /// What a request can do with a message.
@@ -97,18 +108,22 @@ pub(crate) enum Stage {
 
 /// What a request found out.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Report {
+pub struct Report {
     /// A message's tag, or the value that an atomic fetched.
     pub word: u64,
+    /// A message's length.
     pub length: usize,
+    /// Who sent it.
     pub sender: WorkerId,
+    /// What brought it.
     pub protocol: Protocol,
 }
 
 impl Report {
-    pub const EMPTY: Self =
+    pub(crate) const EMPTY: Self =
         Self { word: 0, length: 0, sender: WorkerId::PLACEHOLDER, protocol: Protocol::Eager };
 
+    /// That of a message which has not been received yet.
     #[inline]
     pub fn of(message: &Unexpected) -> Self {
         Self { word: message.tag, length: message.length(), sender: message.sender, ..Self::EMPTY }
@@ -122,7 +137,8 @@ impl Request {
             holds: 0,
             set_aside: 0,
             has_ended: false,
-            is_followed: false,
+            ending: Ending::Plain,
+            notice: None,
             mode: Mode::Ready,
             layout: Layout::EMPTY,
             stage: Stage::UnderWay,
@@ -166,7 +182,7 @@ impl Request {
 
     #[inline(always)]
     pub fn sequel(&mut self) -> &mut Sequel {
-        self.is_followed = true;
+        self.ending = Ending::Sequel;
         &mut self.sequel
     }
 }

@@ -8,7 +8,7 @@ use ucp_proto::limits::out_of_memory;
 use ucp_proto::message::Unexpected;
 use ucs::error::{Error, ErrorKind, Result};
 
-use super::{Hold, Mode, Report, Request, RequestId, Stage, Then};
+use super::{Ending, Hold, Mode, Report, Request, RequestId, Stage, Then};
 use crate::memory::Layout;
 
 impl RequestId {
@@ -25,8 +25,10 @@ impl RequestId {
 }
 
 /// A request that has ended, as its caller collects it.
-pub(crate) struct Collected {
+pub struct Collected {
+    /// What it found out.
     pub report: Report,
+    /// Why it failed, if it did.
     pub error: Option<Error>,
     /// If so the request stays, and the caller must abandon it with its buffer.
     pub is_set_aside: bool,
@@ -42,6 +44,8 @@ pub(crate) struct Requests {
     /// Those whose last hold has gone, and whose sequel is due.
     finishing: VecDeque<RequestId>,
     awaited: usize,
+    /// The notices of the requests that have ended, in that order.
+    pub notices: VecDeque<usize>,
     /// Wakers, and the buffers of unowned requests. Both run the application's code, which could call
     /// the worker, so the front end takes them and deals with them outside it.
     to_wake: Vec<Waker>,
@@ -59,6 +63,7 @@ impl Requests {
             surplus: 0,
             finishing: VecDeque::new(),
             awaited: 0,
+            notices: VecDeque::new(),
             to_wake: Vec::new(),
             to_drop: Vec::new(),
             needs_attention: false,
@@ -90,7 +95,7 @@ impl Requests {
         let request = &mut self[id];
         request.holds = 1;
         request.has_ended = false;
-        request.is_followed = false;
+        request.ending = Ending::Plain;
         request.mode = mode;
         request.layout = layout;
         (Hold(id), request)
@@ -104,10 +109,15 @@ impl Requests {
     }
 
     /// A request of the worker's own, whose layout points into `keep`.
-    pub fn internal(&mut self, layout: Layout, keep: impl Send + 'static, then: Then) -> Hold {
+    pub fn internal(
+        &mut self,
+        layout: Layout,
+        keep: impl Send + 'static,
+        then: impl Into<Option<Then>>,
+    ) -> Hold {
         let hold = self.insert(layout.into_owned());
         self[&hold].keep = Some(Box::new(keep));
-        self[&hold].sequel().then = Some(then);
+        self[&hold].sequel().then = then.into();
         hold
     }
 
@@ -182,17 +192,22 @@ impl Requests {
             return Err(hold);
         }
         request.holds -= 1;
-        match (request.holds, request.is_followed) {
-            (0, false) => request.has_ended = true,
-            (0, true) => self.queue_sequel(hold.0),
+        match (request.holds, request.ending) {
+            (0, Ending::Plain) => request.has_ended = true,
+            (0, _) => self.end_or_queue(hold.0),
             _ => {}
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn queue_sequel(&mut self, id: RequestId) {
-        self.finishing.push_back(id);
+    fn end_or_queue(&mut self, id: RequestId) {
+        let request = &mut self[id];
+        if request.ending == Ending::Sequel {
+            return self.finishing.push_back(id);
+        }
+        request.has_ended = true;
+        self.give_notice(id);
     }
 
     #[inline(always)]
@@ -250,12 +265,9 @@ impl Requests {
 
     /// Collects a request that has ended.
     pub fn collect(&mut self, id: RequestId) -> Collected {
-        let request = &mut self[id];
-        let collected = Collected {
-            report: request.report,
-            error: request.error.take(),
-            is_set_aside: request.set_aside > 0 || request.holds > 0,
-        };
+        let (is_set_aside, request) = (self.is_set_aside(id), &mut self[id]);
+        let collected =
+            Collected { report: request.report, error: request.error.take(), is_set_aside };
         if !collected.is_set_aside {
             self.remove(id);
         }
@@ -265,8 +277,7 @@ impl Requests {
     /// Takes over a request that its caller has dropped, with the buffer behind its layout.
     pub fn abandon(&mut self, id: RequestId, keep: Box<dyn Send>) {
         let request = &mut self[id];
-        request.keep = Some(keep);
-        request.is_followed = true;
+        (request.keep, request.ending, request.notice) = (Some(keep), Ending::Sequel, None);
         if let Some(waker) = self.take_waker(id) {
             self.drop_later(waker);
         }
@@ -298,7 +309,7 @@ impl Requests {
     /// Has `waker` woken when the request ends.
     pub fn wake_on_end(&mut self, id: RequestId, waker: &Waker) {
         let request = &mut self[id];
-        request.is_followed = true;
+        request.ending = Ending::Sequel;
         if request.waker.as_ref().is_none_or(|known| !known.will_wake(waker)) {
             match request.waker.replace(waker.clone()) {
                 Some(old) => self.drop_later(old),
@@ -313,10 +324,34 @@ impl Requests {
 
     #[inline]
     fn wake(&mut self, id: RequestId) {
+        self.give_notice(id);
         if let Some(waker) = self.take_waker(id) {
             self.to_wake.push(waker);
             self.needs_attention = true;
         }
+    }
+
+    /// Has `notice` queued when the request ends, which it has not done yet.
+    #[inline(always)]
+    pub fn notify_on_end(&mut self, id: RequestId, notice: usize) {
+        let request = &mut self[id];
+        request.notice = Some(notice);
+        if request.ending == Ending::Plain {
+            request.ending = Ending::Notice;
+        }
+    }
+
+    #[inline(always)]
+    fn give_notice(&mut self, id: RequestId) {
+        if let Some(notice) = self[id].notice.take() {
+            self.notices.push_back(notice);
+        }
+    }
+
+    /// Whether a request that has ended still has its memory in use.
+    #[inline(always)]
+    pub fn is_set_aside(&self, id: RequestId) -> bool {
+        self[id].set_aside > 0 || self[id].holds > 0
     }
 
     /// Whether any request has a waker.

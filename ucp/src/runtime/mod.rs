@@ -35,4 +35,4 @@ mod waiters;
 pub(crate) use handle::Handle;
 pub(crate) use reference::{RequestRef, WorkerRef};
 pub(crate) use service::Service;
-pub(crate) use shared::Guard;
+pub use shared::Guard;

@@ -84,7 +84,7 @@ pub(super) enum Holder {
 }
 
 /// The core, locked. It is two words, so that it moves in registers.
-pub(crate) struct Guard<'a>(ManuallyDrop<LockGuard<'a, State, Public>>);
+pub struct Guard<'a>(ManuallyDrop<LockGuard<'a, State, Public>>);
 
 impl Counter {
     #[inline(always)]

@@ -1,6 +1,8 @@
 //! Closing a connection, and ending one for any reason. What is then left of it goes on to
 //! [drain](super::draining).
 
+use std::sync::Arc;
+
 use ucp_proto::drain::{Drain, Reason};
 use ucp_proto::endpoint::{Closed, PeerKey};
 use ucp_proto::matching::{Filter, Tags};
@@ -25,6 +27,7 @@ pub(crate) fn closed_here() -> Error {
 pub(crate) fn close(cx: &mut Services, inbox: &mut Inbox, peer: &mut Peer, hold: Hold) {
     cx.requests[&hold].sequel().then = Some(Then::Close(peer.endpoint.key));
     peer.is_closing = true;
+    peer.order.flush_everything();
     announce_close(cx, inbox, peer);
     order::flush(cx, peer, hold);
 }
@@ -94,6 +97,10 @@ pub(crate) fn end(
     let is_clean = has_arrived && error.kind() == ErrorKind::Closed && order.is_settled();
     let counters = connection.as_ref().map(|conn| conn.tally.counters()).unwrap_or_default();
     endpoint.set_closed(Closed { error: error.clone(), is_clean, counters });
+    if let Some(ended) = &mut cx.ended_connections {
+        let transport = connection.as_ref().map(|conn| Arc::clone(&conn.lanes.message));
+        ended.push((endpoint.clone(), transport));
+    }
     let is_writing = order.is_writing();
     let (waiting, flushes) = order.close();
     waiting.for_each(|work| order::fail(cx, work, error.clone()));

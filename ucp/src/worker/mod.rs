@@ -19,7 +19,7 @@ pub(crate) mod order;
 mod rendezvous;
 pub(crate) mod rma;
 pub(crate) mod state;
-mod timers;
+pub(crate) mod timers;
 pub(crate) mod wireup;
 
 use std::sync::Arc;

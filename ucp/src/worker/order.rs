@@ -8,7 +8,7 @@ use ucp_proto::stream;
 use ucp_proto::wire::{Channel, Frame, Kind};
 use ucs::error::{Error, Result};
 
-use super::messages::send;
+use super::messages::{buffering, send};
 use super::rendezvous::receive::on_confirmation;
 use super::rma::{atomics, grants, initiator};
 use super::state::{Connection, Job, Peer, Peers, Question, Services, Task, Work};
@@ -97,10 +97,30 @@ fn start(
     }
     match job {
         Job::Send { channel, tag, header } => {
-            send::start(cx, conn, hold, Envelope::new(channel, tag, &header))
+            start_send(cx, conn, order, hold, Envelope::new(channel, tag, &header))
         }
         Job::Access(direction, targets) => initiator::start(cx, conn, hold, direction, targets),
         Job::Atomic(atomic, targets) => atomics::start(cx, conn, hold, &atomic, &targets),
+    }
+}
+
+fn start_send(
+    cx: &mut Services,
+    conn: &mut Connection,
+    order: &mut Order<Work, Hold>,
+    mut hold: Hold,
+    envelope: Envelope<'_>,
+) {
+    if cx.conventions.buffers_short_sends {
+        hold = buffering::copy_if_short_of_credit(cx, conn, order, hold, envelope);
+    }
+    let (id, announced) = (hold.id(), conn.sender.count());
+    send::start(cx, conn, hold, envelope);
+    if cx.conventions.flushes_pass_announcements
+        && conn.sender.count() > announced
+        && let Some((_, position)) = &mut cx.requests[id].sequel().position
+    {
+        order.let_flushes_pass(position);
     }
 }
 

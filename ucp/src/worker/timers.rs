@@ -11,7 +11,7 @@ use ucs::error::{Error, ErrorKind};
 use super::messages::sequence;
 use super::movement::exports;
 use super::rma::grants;
-use super::state::{Inbox, Peers, Services, Task, Timer};
+use super::state::{Inbox, Peer, Peers, Services, Task, Timer};
 use super::{Worker, closing, completion, events};
 use crate::clock;
 use crate::memory::releases;
@@ -159,7 +159,7 @@ fn run(worker: &mut Worker, timer: Timer, now: Duration) {
 }
 
 /// Tells the peers of the regions and the exported allocations that have gone.
-fn release_gone(Worker { cx, peers, timers, .. }: &mut Worker) {
+pub(crate) fn release_gone(Worker { cx, peers, timers, .. }: &mut Worker) {
     let released = releases().load(Acquire);
     if std::mem::replace(&mut timers.releases_seen, released) != released {
         for conn in peers.connections() {
@@ -171,13 +171,18 @@ fn release_gone(Worker { cx, peers, timers, .. }: &mut Worker) {
 
 fn keep_alive(cx: &mut Services, peers: &mut Peers, inbox: &mut Inbox, schedule: &Schedule) {
     for key in peers.keys() {
-        let Some(conn) = peers.connection(key) else { continue };
+        let Some(Peer { connection: Some(conn), must_keep_in_touch, .. }) = peers.get_mut(key)
+        else {
+            continue;
+        };
+        let may_be_silent = cx.conventions.awaits_silent_peers && !*must_keep_in_touch;
         let route = conn.routes.message;
         let bytes_moved =
             cx.interfaces[route.interface].get().map_or(0, |it| it.bytes_moved(route.connection));
         match conn.keepalive.on_round(schedule, bytes_moved) {
             Verdict::Alive if conn.pending.is_clear() => conn.post(cx, Frame::new(Kind::Ping, 0)),
             Verdict::Alive => {}
+            Verdict::SilentFor(_) if may_be_silent => {}
             Verdict::SilentFor(time) => {
                 let message = format!(
                     "worker {} has not answered for {time:.1?} (UCX_KEEPALIVE_TIMEOUT)",

@@ -84,6 +84,7 @@ pub(crate) fn connect(
         let reasons = left_out.map(|it| format!("{}: UCX_TLS leaves it out", it.name));
         let reasons = reasons.chain(cx.interfaces.absent.iter().cloned()).collect();
         wireup.dial(address.clone(), open.cloned().collect(), reasons);
+        wireup.set_patience(address.worker, cx.conventions.awaits_silent_peers);
         cx.defer(Task::Wireup);
         peers.insert(address.worker)
     });

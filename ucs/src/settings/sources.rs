@@ -15,6 +15,8 @@ pub struct World {
     pub site_defaults: String,
     /// Directories whose `ucx.conf` is read before that of `$HOME`. Later wins.
     pub directories: Vec<PathBuf>,
+    /// A file that the program names, which is read after all others.
+    pub file: Option<PathBuf>,
     /// The environment variables.
     pub environment: Vec<(String, String)>,
     /// What conditional sections are matched against. `None` asks this machine, if need be.
@@ -31,6 +33,7 @@ impl World {
         Self {
             site_defaults: option_env!("UCXIDE_SITE_DEFAULTS").unwrap_or_default().to_owned(),
             directories: directories.map(|prefix| prefix.join("etc/ucx")).collect(),
+            file: None,
             environment: std::env::vars_os()
                 .map(|(name, value)| (lossy(name), lossy(value)))
                 .collect(),
@@ -101,6 +104,9 @@ impl Settings {
             }
         }
 
+        if let Some(file) = &world.file {
+            entries.extend(conf_file::read(file, &machine)?);
+        }
         for (name, value) in world.environment.iter().filter(|(name, _)| name.starts_with("UCX_")) {
             let entry = Entry { value: value.clone(), origin: "the environment".to_owned() };
             entries.insert(name.clone(), entry);

@@ -98,6 +98,11 @@ impl Builder {
         outcome
     }
 
+    /// The number of runs so far.
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn finish(self) -> RunList {
         RunList(SmallVec::from_vec(self.entries))
     }
@@ -127,6 +132,10 @@ impl RunList {
     #[inline]
     pub fn len(&self) -> usize {
         self.0.last().map_or(0, |last| last.end)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// The number of runs.

@@ -30,8 +30,9 @@ impl WorkerId {
         NonZeroU64::new(bits).filter(|bits| *bits != NonZeroU64::MAX).map(Self)
     }
 
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn bits(self) -> u64 {
+    pub fn bits(self) -> u64 {
         self.0.get()
     }
 

@@ -8,7 +8,7 @@ use ucs::error::Result;
 
 use super::{delivery, sequence, unreceived};
 use crate::memory::{Gate, Layout};
-use crate::request::{Hold, Mode, Report, RequestId, Stage};
+use crate::request::{Hold, Mode, RequestId, Stage};
 use crate::worker::movement::gates;
 use crate::worker::state::{Inbox, Peers, Resume, Services};
 
@@ -35,16 +35,19 @@ fn make_room(cx: &mut Services, inbox: &mut Inbox) -> Result<()> {
 
 /// What a receive or a claim asks for.
 #[derive(Clone, Copy)]
-pub(crate) struct Wanted<'a> {
+pub struct Wanted<'a> {
+    /// Tagged or active messages.
     pub queue: Queue,
+    /// Their tags.
     pub tags: Tags,
+    /// Their sender, or `None` for any.
     pub from: Option<&'a PeerRef>,
 }
 
 impl Wanted<'_> {
     /// Posts a receive into `data`, or a claim, if that takes no more than to queue it.
     #[inline(always)]
-    pub fn post_now(
+    pub(crate) fn post_now(
         self,
         cx: &mut Services,
         peers: &Peers,
@@ -70,7 +73,7 @@ impl Wanted<'_> {
     }
 
     /// Gives a receive or a claim the oldest queued message that it accepts, or else posts it.
-    pub fn match_or_post(
+    pub(crate) fn match_or_post(
         self,
         cx: &mut Services,
         peers: &mut Peers,
@@ -112,12 +115,12 @@ impl Wanted<'_> {
         Ok(id)
     }
 
-    pub fn probe(self, inbox: &mut Inbox) -> Option<Report> {
-        inbox.matcher(self.queue).peek_message(filter(self.tags, self.from)).map(Report::of)
+    pub(crate) fn peek(self, inbox: &mut Inbox) -> Option<&Unexpected> {
+        inbox.matcher(self.queue).peek_message(filter(self.tags, self.from))
     }
 
     /// Takes the oldest queued message that it accepts.
-    pub fn claim(
+    pub(crate) fn claim(
         self,
         cx: &mut Services,
         peers: &mut Peers,

@@ -54,7 +54,10 @@ pub(crate) fn on_data(
         };
         let mut gathered = match receive.local.gathered.take().map_or_else(fresh, Ok) {
             Ok(gathered) => gathered,
-            Err(error) => return Ok(receive::end(cx, conn, id, Err(error))),
+            Err(error) => {
+                receive::end(cx, conn, id, Err(error));
+                break;
+            }
         };
         let buffer = gathered.buffer.span();
         let (now, later) =

@@ -21,6 +21,7 @@ pub(crate) use leftovers::Leftovers;
 pub(crate) use peers::{Draining, Job, Peer, Peers, Work};
 pub(crate) use pending::{Data, Outgoing, Written};
 pub(crate) use questions::Question;
+pub use services::{Carried, Conventions};
 pub(crate) use services::{Owner, Services, Task, Timer};
 pub(crate) use step::{Next, Resume, Step};
 pub(crate) use transfers::{Announced, Gathered, Receiving, Staged};

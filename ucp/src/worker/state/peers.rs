@@ -28,6 +28,8 @@ pub(crate) struct Peer {
     pub loopback: Option<Route>,
     /// Whether this side has begun to close.
     pub is_closing: bool,
+    /// Whether silence loses it, even where the worker awaits silent peers.
+    pub must_keep_in_touch: bool,
 }
 
 /// What waits in an endpoint's order.
@@ -86,6 +88,7 @@ impl Peers {
             order: Order::default(),
             loopback: None,
             is_closing: false,
+            must_keep_in_touch: false,
         });
         self.by_id.insert(id, key);
         key

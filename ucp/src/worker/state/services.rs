@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use ucp_proto::credit::Budget;
 use ucp_proto::deadlines::Deadlines;
-use ucp_proto::endpoint::PeerKey;
-use ucp_proto::select::Selector;
+use ucp_proto::endpoint::{PeerKey, PeerRef};
+use ucp_proto::select::{Selector, Transport};
 use ucp_proto::wire::WorkerId;
 use ucp_proto::wireup::HandshakeKey;
 use ucs::error::{Error, Result};
@@ -54,6 +55,20 @@ pub(crate) enum Timer {
     Drain(PeerKey),
 }
 
+/// Where a worker behaves as programs that were written for UCX expect. By default it does so nowhere.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conventions {
+    /// A short send that lacks credit is copied, and ends without waiting for its receive.
+    pub buffers_short_sends: bool,
+    /// A flush does not wait for the receives of announced messages. A close still does.
+    pub flushes_pass_announcements: bool,
+    /// A peer may stay silent for any time, as in a debugger, until it is asked to keep in touch.
+    pub awaits_silent_peers: bool,
+}
+
+/// An endpoint, with the transport that carries its messages if it has connected.
+pub type Carried = (PeerRef, Option<Arc<Transport>>);
+
 pub(crate) struct Services {
     /// First, so that the transports have stopped touching memory before any of it is dropped.
     pub interfaces: Interfaces<Owner>,
@@ -62,6 +77,11 @@ pub(crate) struct Services {
     pub resources: Arc<Resources>,
     pub selector: Selector,
     pub budget: Budget,
+    pub conventions: Conventions,
+    /// The bytes of the short sends that were copied for lack of credit.
+    pub buffered: Arc<AtomicUsize>,
+    /// The connections that have ended, if the front end wants to know.
+    pub ended_connections: Option<Vec<Carried>>,
     pub staging: Pool,
     /// The words of leases and claims, which peers map.
     pub shared_words: Pool,
@@ -92,6 +112,9 @@ impl Services {
             resources: Arc::clone(resources),
             selector: Selector::new(Arc::clone(&resources.policy)),
             budget: Budget::new(resources.config.max_unreceived),
+            conventions: Conventions::default(),
+            buffered: Arc::default(),
+            ended_connections: None,
             staging: Pool::default(),
             shared_words: Pool::default(),
             uploads: 0,
