@@ -8,7 +8,7 @@ use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run, size};
 use crate::tally::Tally;
 use crate::workspace::{Workspace, compile};
-use crate::{prerequisites, rdma, valgrind};
+use crate::{clients, prerequisites, rdma, valgrind};
 
 /// The word for all that runs in the guest, and the module of the long tests that run only there.
 const SOFT_ROCE: &str = "soft_roce";
@@ -42,6 +42,7 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<Tally> {
     for suite in suites.iter().filter(|suite| suite.needs == Needs::Patience) {
         found |= on_host(&mut tally, &stage, suite, word)?;
     }
+    found |= clients::run_all(&mut tally, workspace, &stage, word, true)?;
     for suite in &suites {
         let Some((_, skipped)) = IN_GUEST.iter().find(|(name, _)| *name == suite.name) else {
             continue;

@@ -2,6 +2,7 @@
 
 mod build;
 mod bundle;
+mod clients;
 mod configure;
 mod dist;
 mod examples;
@@ -26,7 +27,7 @@ mod workspace;
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
@@ -53,7 +54,7 @@ enum Task {
     },
     /// Make a tarball of an installation in target/dist, and print its path
     Dist(Profile),
-    /// As root, install the Debian packages that rc_verbs, MPI and their tests need
+    /// As root, install what rc_verbs, MPI and the tests need, from Debian, conda-forge and PyPI
     Prepare,
     /// Run every test but the long ones
     Test {
@@ -64,7 +65,8 @@ enum Task {
         #[arg(long)]
         long: bool,
     },
-    /// Build, find or install UCX, and compare; `bench --help` lists the arguments
+    /// Build, find or install UCX, and compare; with --mpi or --nixl, under that client.
+    /// `bench --help` lists the arguments
     Bench(PassedOn),
     /// Make target/bundle, which runs the GPU tests on a machine without Rust
     Bundle,
@@ -104,14 +106,17 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Build => drop(build::build(workspace)?),
         Task::Run(PassedOn { arguments }) => {
-            return become_program(&build::build(workspace)?.program, &arguments);
+            return become_program(Command::new(build::build(workspace)?.program).args(arguments));
         }
         Task::Install { prefix, profile } => {
             install::install(workspace, &profile.name, &prefix)?;
             eprintln!("installed {}", prefix.join("bin/ucxide").display());
         }
         Task::Dist(profile) => println!("{}", dist::dist(workspace, &profile.name)?.display()),
-        Task::Prepare => rdma::prepare().and(jobs::prepare()).map_err(anyhow::Error::msg)?,
+        Task::Prepare => {
+            let debian = || rdma::prepare().and(jobs::prepare());
+            clients::prepare_beside(workspace, debian).map_err(anyhow::Error::msg)?;
+        }
         Task::Test { word, long } => {
             let word = &word.unwrap_or_default();
             let tally =
@@ -122,9 +127,12 @@ fn run(task: Task) -> Result<ExitCode> {
             }
         }
         Task::Bench(PassedOn { arguments }) => {
-            build::build(workspace)?;
+            let program = build::build(workspace)?.program;
+            if let Some(mut client) = clients::bench::comparison(workspace, &program, &arguments)? {
+                return become_program(&mut client);
+            }
             let arguments = ucx::complete(workspace, &arguments)?;
-            return become_program(&build::comparison(workspace)?, &arguments);
+            return become_program(Command::new(build::comparison(workspace)?).args(arguments));
         }
         Task::Bundle => bundle::bundle(workspace)?,
     }
@@ -132,9 +140,9 @@ fn run(task: Task) -> Result<ExitCode> {
 }
 
 /// Returns only if the program cannot be run.
-fn become_program(program: &Path, arguments: &[OsString]) -> Result<ExitCode> {
-    let error = Command::new(program).args(arguments).exec();
-    Err(error).with_context(|| format!("cannot run {}", program.display()))
+fn become_program(command: &mut Command) -> Result<ExitCode> {
+    let error = command.exec();
+    Err(error).with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 
 #[cfg(test)]

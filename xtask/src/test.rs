@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run, size, watch};
 use crate::tally::Tally;
-use crate::workspace::Workspace;
-use crate::{build, examples, hip, jobs, libucp, prerequisites, rdma, valgrind};
+use crate::workspace::{Workspace, compile};
+use crate::{build, clients, examples, hip, jobs, libucp, prerequisites, rdma, valgrind};
 
 const DOC_TESTS: &str = "doc tests";
 
@@ -16,13 +16,18 @@ const DOC_TESTS: &str = "doc tests";
 pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
     let namespaces = prerequisites::network_namespaces();
     let (guest, packages) = (rdma::prepare(), rdma::buildable_packages());
-    let mut artifacts = build::for_tests(workspace)?;
-    artifacts.extend(build::loom_models(workspace)?);
+    let artifacts = if word.starts_with(clients::GROUP) {
+        // The clients need only what is staged.
+        let staged = format!("build {packages} --profile test --lib --bins --example sim_hip");
+        compile(&mut workspace.cargo(&staged))?
+    } else {
+        build::for_tests(workspace)?.into_iter().chain(build::loom_models(workspace)?).collect()
+    };
     let stage = Stage::new(workspace, &artifacts)?;
     let mut suites = Suite::all(workspace, &artifacts);
     suites.retain(|suite| suite.name.contains(word));
     let groups = [DOC_TESTS, examples::GROUP, libucp::GROUP];
-    let named = groups.iter().any(|group| group.contains(word));
+    let named = groups.iter().any(|group| group.contains(word)) || clients::has(word);
     ensure!(!suites.is_empty() || named, "no suite has {word} in its name");
     let needing = |needs| suites.iter().filter(move |suite| suite.needs == needs);
     let mut tally = Tally::new(env::var("CI").is_ok_and(|ci| ci == "true"));
@@ -66,6 +71,7 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
         }
     }
     libucp::run_all(&mut tally, workspace, &stage, &artifacts, word)?;
+    clients::run_all(&mut tally, workspace, &stage, word, false)?;
     if let Err(reason) = rdma::probe() {
         tally.skipped("plugins/rc_verbs", 1, reason);
     }
