@@ -42,9 +42,8 @@ impl Status {
             ErrorKind::PeerLost | ErrorKind::Closed => Self::CONNECTION_RESET,
             ErrorKind::Cancelled => Self::CANCELED,
             ErrorKind::Truncated => Self::TRUNCATED,
-            ErrorKind::OutOfBounds | ErrorKind::Forbidden | ErrorKind::DeadKey => {
-                Self::INVALID_ADDR
-            }
+            ErrorKind::OutOfBounds | ErrorKind::DeadKey => Self::INVALID_ADDR,
+            ErrorKind::Forbidden => Self::REJECTED,
             ErrorKind::TimedOut => Self::TIMED_OUT,
             _ => Self::IO_ERROR,
         }

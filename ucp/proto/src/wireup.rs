@@ -81,7 +81,7 @@ struct Dial {
     /// The round at which to give up on the first transport, once it has been tried.
     last_round: Option<u64>,
     redial_at: Option<Duration>,
-    /// Whether a peer whose transport has taken the call may take any time to answer.
+    /// Whether the peer may take any time to answer. Only a transport's own error then ends an attempt.
     is_patient: bool,
 }
 
@@ -342,8 +342,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         if self.next_round.take_if(|time| *time <= now).is_some() {
             self.round += 1;
             for dial in self.dials.values_mut().filter(|dial| dial.is_patient) {
-                let attempt = dial.attempt.map(|key| &mut self.attempts[key]);
-                if let Some(attempt) = attempt.filter(|attempt| attempt.hello.is_none()) {
+                if let Some(attempt) = dial.attempt.map(|key| &mut self.attempts[key]) {
                     attempt.last_round = *dial.last_round.insert(self.round + ROUNDS);
                 }
             }

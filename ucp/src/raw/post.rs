@@ -14,7 +14,7 @@ use crate::memory::atomic::{self, Atomic, Word};
 use crate::memory::{Access, Gate, Layout, RemoteKey, Runs, Target, Targets};
 use crate::request::{Hold, Notification, cancelled};
 use crate::worker::messages::send::Short;
-use crate::worker::messages::{receive, streams};
+use crate::worker::messages::{delivery, receive, streams};
 use crate::worker::movement::gates;
 use crate::worker::rma::{atomics, grants, initiator};
 use crate::worker::state::{Connection, Inbox, Job, Peer, Peers, Resume, Services};
@@ -203,6 +203,13 @@ impl Core {
         if !receive::drop_claimed(cx, peers, inbox, message) {
             self.worker.settle();
         }
+    }
+
+    /// The same, but a sender that is waiting gets `error`.
+    pub fn refuse_claimed(&mut self, message: &Unexpected, error: &Error) {
+        self.settled(|Worker { cx, peers, .. }| {
+            delivery::discard(cx, peers.connection(message.origin), message, Some(error))
+        });
     }
 
     /// Posts a read from a peer's stream, which ends early unless it is `exact`.

@@ -9,6 +9,7 @@ use ucs::error::Error;
 use super::{Core, Report, RequestId};
 use crate::request::{Collected, Mode, Stage, cancelled};
 use crate::worker::messages::{receive, streams};
+use crate::worker::state::Question;
 use crate::worker::{Worker, order};
 
 impl Core {
@@ -49,6 +50,19 @@ impl Core {
     pub fn cancel(&mut self, id: RequestId) {
         self.worker.cx.events += 1;
         self.settled(|worker| cancel(worker, id));
+    }
+
+    /// Cancels those of a peer's requests that have gone to it and only await its word, such as a
+    /// synchronous send, if they are `unwanted`. They may still take effect there.
+    pub fn stop_awaiting(&mut self, peer: PeerKey, unwanted: impl Fn(RequestId) -> bool) {
+        self.settled(|Worker { cx, peers, .. }| {
+            let Some(conn) = peers.connection(peer) else { return };
+            for cookie in conn.questions.plain_cookies(unwanted) {
+                if let Some(Question::Plain(hold)) = conn.take_question(cx, cookie) {
+                    cx.requests.release_with(hold, Err(cancelled()));
+                }
+            }
+        });
     }
 
     /// Takes over a request that its caller has dropped, with the buffer behind its layout. What only

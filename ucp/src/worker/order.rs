@@ -116,8 +116,10 @@ fn start_send(
     }
     let (id, announced) = (hold.id(), conn.sender.count());
     send::start(cx, conn, hold, envelope);
-    if cx.conventions.flushes_pass_announcements
-        && conn.sender.count() > announced
+    let awaits_receive =
+        conn.sender.count() > announced || envelope.channel == Channel::Synchronous;
+    if cx.conventions.flushes_pass_unreceived_sends
+        && awaits_receive
         && let Some((_, position)) = &mut cx.requests[id].sequel().position
     {
         order.let_flushes_pass(position);

@@ -25,6 +25,7 @@ unsafe extern "C" fn ucp_worker_create(
 ) -> Status {
     status(|| {
         let options = Options {
+            joins_epoll_set: (*parameters).field_mask & UCP_WORKER_PARAM_FIELD_EVENT_FD != 0,
             thread_mode: field!(parameters.thread_mode, UCP_WORKER_PARAM_FIELD_THREAD_MODE)
                 .unwrap_or(UCS_THREAD_MODE_SINGLE),
             name: name(field!(parameters.name, UCP_WORKER_PARAM_FIELD_NAME), "ucxide"),
@@ -143,6 +144,9 @@ unsafe extern "C" fn ucp_worker_progress(worker: *const Worker) -> c_uint {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_worker_get_efd(worker: *const Worker, descriptor: *mut c_int) -> Status {
+    if (*worker).options.joins_epoll_set {
+        return Status::UNSUPPORTED;
+    }
     status(|| wakeup::descriptor(&*worker).map(|it| descriptor.write(it)))
 }
 

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use smallvec::SmallVec;
 use ucp::raw::{Channel, Envelope, MAX_HEADER, Started, Unexpected};
+use ucp::{Error, ErrorKind};
 use zerocopy::IntoBytes;
 
 use super::incoming::discard;
@@ -123,10 +124,22 @@ pub fn deliver(
         }
     });
     // If the handler has received it, something else may have been lent at that address since.
-    if status != Status::IN_PROGRESS
-        && worker.lent.get(&(data as usize)).map(|lent| lent.serial) == serial
-    {
-        release(worker, data);
+    let is_unused = worker.lent.get(&(data as usize)).map(|lent| lent.serial) == serial;
+    match status {
+        _ if !is_unused => {}
+        Status::IN_PROGRESS => {}
+        Status::OK => release(worker, data),
+        _ => {
+            let refusal = Error::new(
+                ErrorKind::Forbidden,
+                format!("the handler of active message {id} refused it with status {}", status.0),
+            );
+            if let (Some(lent), Ok(mut core)) =
+                (worker.lent.remove(&(data as usize)), worker.worker.core())
+            {
+                core.refuse_claimed(&lent.message, &refusal);
+            }
+        }
     }
 }
 

@@ -1,14 +1,19 @@
 //! Closing an endpoint, and destroying a worker.
 
+use std::time::{Duration, Instant};
+
 use ucp::raw::PeerRef;
 
 use super::completion::finish;
 use super::operations::{self, Posted, tell};
 use super::state::{Closing, Link, Role};
-use super::{EndpointKey, Entered, Label, Purpose, Worker, access, endpoints, streams};
+use super::{EndpointKey, Entered, Label, Purpose, Worker, access, endpoints, streams, wakeup};
 use crate::data::Backing;
 use crate::request::{Outcome, Owner};
 use crate::status::{Result, Status, invalid};
+
+/// How long a peer gets to confirm that the operations of a forced close are cancelled.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Closes an endpoint once its operations have ended and what it sent has arrived. If `is_forced`,
 /// they are cancelled instead.
@@ -19,7 +24,7 @@ pub fn close(worker: &mut Entered<'_>, key: EndpointKey, is_forced: bool) -> Res
     worker.endpoint(key)?.closing =
         Some(Closing { operation: None, is_forced, has_flushed: false });
     if is_forced {
-        cut_off(worker, key)?;
+        cut_off(worker, key);
     } else {
         access::send_list(worker, key);
         streams::end_reads(worker, key, Status::CANCELED);
@@ -38,18 +43,30 @@ pub fn close(worker: &mut Entered<'_>, key: EndpointKey, is_forced: bool) -> Res
 }
 
 /// Fails an endpoint from this side.
-fn cut_off(worker: &mut Entered<'_>, key: EndpointKey) -> Result<()> {
+fn cut_off(worker: &mut Entered<'_>, key: EndpointKey) {
     let peer = say_goodbye(worker, key);
     endpoints::fail(worker, key, Status::CANCELED, false);
-    // What a peer is taking part in ends only with the connection, which others may still need.
-    let is_shared = |peer: &PeerRef| {
-        let others = worker.peers.get(&peer.key).into_iter().flat_map(|it| it.endpoints.values());
-        others.into_iter().any(|&other| worker.endpoints[other].handlers.is_some())
-    };
-    if let Some(peer) = peer.filter(|peer| !is_shared(peer))
-        && endpoints::cancel_operations(worker, key)
-    {
-        worker.worker.core()?.abort(&peer);
+    if let Some(peer) = peer.filter(|_| worker.endpoints[key].running > 0) {
+        worker.chores.cut_off.push((key, peer, Instant::now() + GRACE));
+        wakeup::on_chore(worker);
+    }
+}
+
+/// Ends the connections of the endpoints that were cut off, and whose peers have not let go of their
+/// operations in time. One that another endpoint uses stays, and then the close waits for the peer.
+pub fn abort_overdue(worker: &mut Entered<'_>) -> Result<()> {
+    for (key, peer, deadline) in std::mem::take(&mut worker.chores.cut_off) {
+        let mut others =
+            worker.peers.get(&peer.key).into_iter().flat_map(|it| it.endpoints.values());
+        if !worker.endpoints.contains_key(key) {
+            continue;
+        } else if Instant::now() < deadline
+            || others.any(|&other| worker.endpoints[other].handlers.is_some())
+        {
+            worker.chores.cut_off.push((key, peer, deadline));
+        } else {
+            worker.worker.core()?.abort(&peer);
+        }
     }
     Ok(())
 }

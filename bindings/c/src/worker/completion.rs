@@ -31,8 +31,10 @@ fn finish_with_more(
     if let Some(endpoint) = key.and_then(|key| worker.endpoints.get_mut(key)) {
         endpoint.running -= 1;
         is_closing = endpoint.closing.is_some();
-        // What was cancelled because the endpoint failed has that failure.
-        if let (Status::CANCELED, Link::Failed(status)) = (outcome.status, &endpoint.link) {
+        // What ends because its endpoint has failed has that failure.
+        if let (Status::CANCELED | Status::CONNECTION_RESET, Link::Failed(status)) =
+            (outcome.status, &endpoint.link)
+        {
             outcome.status = *status;
         }
         let is_heard = |request: &Request| request.header().owner.get() != Owner::Library;

@@ -5,12 +5,13 @@
 
 use std::ptr::NonNull;
 
-use ucp::raw::{Carried, Core, PeerRef, Unexpected};
+use rustc_hash::FxHashSet;
+use ucp::raw::{Carried, Core, PeerRef, RequestId, Unexpected};
 use ucp::{Address, ErrorKind, Traffic};
 
 use super::label::{EndpointId, Pairing};
 use super::operations::end_later;
-use super::state::{Endpoint, Link, Peer, Stream};
+use super::state::{Endpoint, Link, Peer, Role, Stream};
 use super::{EndpointHandle, EndpointKey, Entered, Handlers, State, access, streams, wakeup};
 use crate::request::Outcome;
 use crate::status::{Result, Status};
@@ -168,27 +169,29 @@ pub fn fail(worker: &mut Entered<'_>, key: EndpointKey, status: Status, calls_ba
         worker.chores.failed.push_back(key);
         wakeup::on_chore(worker);
     }
-    cancel_operations(worker, key);
     access::send_list(worker, key);
-    if let Link::Connecting(_, waiting) = link {
-        waiting
+    match link {
+        Link::Open(peer) => cancel_operations(worker, key, &peer),
+        Link::Connecting(_, waiting) => waiting
             .into_iter()
-            .for_each(|(operation, _)| end_later(worker, operation, Outcome::of(status)));
+            .for_each(|(operation, _)| end_later(worker, operation, Outcome::of(status))),
+        Link::Failed(_) => {}
     }
     streams::end_reads(worker, key, status);
 }
 
-/// Has the core end what it can of an endpoint's operations, and says whether any is left to it.
-pub fn cancel_operations(worker: &mut Entered<'_>, key: EndpointKey) -> bool {
-    let has_any = worker.endpoints.get(key).is_some_and(|endpoint| endpoint.running > 0);
-    let (true, Ok(mut core)) = (has_any, worker.worker.core()) else { return false };
-    let own = worker.operations.iter().filter(|(_, operation)| operation.endpoint == Some(key));
-    let mut is_any_left = false;
-    for id in own.filter_map(|(_, operation)| operation.id) {
-        core.cancel(id);
-        is_any_left |= !core.has_ended(id);
-    }
-    is_any_left
+/// Has the core end what it can of an endpoint's operations.
+fn cancel_operations(worker: &mut Entered<'_>, key: EndpointKey, peer: &PeerRef) {
+    let (1.., Ok(mut core)) = (worker.endpoints[key].running, worker.worker.core()) else { return };
+    // When both sides close at once, each flush can still end well.
+    let spares_flushes = worker.endpoints[key].closing.as_ref().is_some_and(|it| !it.is_forced);
+    let own = worker.operations.iter().filter(|(_, operation)| {
+        let is_spared = spares_flushes && matches!(operation.role.as_deref(), Some(Role::Flush(_)));
+        operation.endpoint == Some(key) && !is_spared
+    });
+    let ids: FxHashSet<RequestId> = own.filter_map(|(_, operation)| operation.id).collect();
+    ids.iter().for_each(|&id| core.cancel(id));
+    core.stop_awaiting(peer.key, |id| ids.contains(&id));
 }
 
 /// Runs the error callbacks that are due, and counts them.

@@ -55,6 +55,8 @@ pub struct Options {
     /// Of the data that active message handlers get.
     pub alignment: usize,
     pub client_id: u64,
+    /// Whether its events go to an epoll set of the application's.
+    pub joins_epoll_set: bool,
 }
 
 /// The right to use a worker's state.
@@ -77,7 +79,7 @@ impl Worker {
         let mut core = worker.core()?;
         core.set_conventions(Conventions {
             buffers_short_sends: true,
-            flushes_pass_announcements: true,
+            flushes_pass_unreceived_sends: true,
             awaits_silent_peers: true,
         });
         // The first call has the core keep such a list.

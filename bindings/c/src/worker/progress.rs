@@ -5,7 +5,7 @@ use ucp::raw::Core;
 use super::completion::finish;
 use super::operations::collect;
 use super::state::OperationKey;
-use super::{Entered, State, Worker, access, connecting, endpoints, incoming};
+use super::{Entered, State, Worker, access, closing, connecting, endpoints, incoming};
 use crate::request::{Outcome, Request};
 use crate::status::{Result, Status};
 
@@ -61,6 +61,7 @@ fn take_other_news(worker: &mut Entered<'_>) -> Result<u32> {
 #[inline(never)]
 fn do_chores(worker: &mut Entered<'_>) -> Result<u32> {
     let mut count = access::send_lists_that_are_due(worker) + connecting::advance_all(worker);
+    closing::abort_overdue(worker)?;
     for operation in std::mem::take(&mut worker.chores.set_aside) {
         let mut core = worker.worker.core()?;
         match worker.operations[operation].id.filter(|&id| !core.is_set_aside(id)) {
@@ -77,6 +78,7 @@ fn do_chores(worker: &mut Entered<'_>) -> Result<u32> {
     let chores = &mut worker.chores;
     chores.are_due = !(chores.lists.is_empty()
         && chores.connecting.is_empty()
+        && chores.cut_off.is_empty()
         && chores.failed.is_empty()
         && chores.set_aside.is_empty());
     Ok(count)

@@ -70,6 +70,8 @@ pub struct Chores {
     pub lists: Vec<EndpointKey>,
     /// Those that wait for a listener's address, or for their client.
     pub connecting: Vec<EndpointKey>,
+    /// Those that are being closed by force, with when to stop waiting for their peers.
+    pub cut_off: Vec<(EndpointKey, PeerRef, Instant)>,
     /// Those whose error callback is due.
     pub failed: VecDeque<EndpointKey>,
     /// The operations that have ended while a frozen peer or a GPU still has their memory.

@@ -3,7 +3,7 @@
 pub(super) mod arrival;
 pub(super) mod assembly;
 pub(crate) mod buffering;
-pub(super) mod delivery;
+pub(crate) mod delivery;
 pub(crate) mod leftovers;
 pub(crate) mod receive;
 pub(crate) mod send;

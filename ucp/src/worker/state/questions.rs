@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::request::Hold;
+use crate::request::{Hold, RequestId};
 
 pub(crate) enum Question {
     /// Its request ends with the answer.
@@ -35,6 +35,17 @@ impl Questions {
 
     pub fn take(&mut self, cookie: u64) -> Option<Question> {
         self.open.remove(&cookie)
+    }
+
+    /// The cookies of the plain questions whose requests are `chosen`.
+    pub fn plain_cookies(&self, chosen: impl Fn(RequestId) -> bool) -> Vec<u64> {
+        let is_chosen =
+            |question: &Question| matches!(question, Question::Plain(hold) if chosen(hold.id()));
+        self.open
+            .iter()
+            .filter(|(_, question)| is_chosen(question))
+            .map(|(&cookie, _)| cookie)
+            .collect()
     }
 
     pub fn count(&self) -> usize {
