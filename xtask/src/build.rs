@@ -1,4 +1,4 @@
-//! `cargo xtask build`: the program and its modules, as configure.toml asks.
+//! `cargo xtask build`: the program, its libucp and its modules, as configure.toml asks.
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,8 +14,16 @@ pub const RELEASE: &str = "release";
 /// With this profile, the products are the very files that the tests run.
 const TEST: &str = "test";
 
+pub const LIBUCP_PACKAGE: &str = "ucxide-libucp";
+pub const LIBUCP_TARGET: &str = "ucxide_libucp";
+/// Its place under a prefix. Neither the linker nor the loader searches that folder, and no
+/// `libucp.so` leads to it, so a program gets it only by asking.
+pub const LIBUCP_PLACE: &str = "lib/ucxide/libucp.so.0";
+
 pub struct Built {
     pub program: PathBuf,
+    /// What `ucxide run` preloads.
+    pub libucp: PathBuf,
     pub modules: Vec<(&'static Module, PathBuf)>,
 }
 
@@ -53,6 +61,7 @@ pub fn build_with(workspace: &Workspace, profile: &str) -> Result<Built> {
         Ok(path)
     };
     let program = make("build --package ucxide-cli", "ucxide")?;
+    let libucp = make(&format!("build --package {LIBUCP_PACKAGE}"), LIBUCP_TARGET)?;
     let mut modules = Vec::new();
     for module in wanted {
         // A library that is also built as an rlib gets no link-time optimisation.
@@ -65,7 +74,7 @@ pub fn build_with(workspace: &Workspace, profile: &str) -> Result<Built> {
         unless_missing(fs::remove_file(&stale))
             .with_context(|| format!("cannot remove {}", stale.display()))?;
     }
-    Ok(Built { program, modules })
+    Ok(Built { program, libucp, modules })
 }
 
 /// Builds all that the tests need. A smaller selection would turn on other features of the

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::build::{build, comparison};
+use crate::build::{LIBUCP_PLACE, build, comparison};
 use crate::examples::EXAMPLES;
 use crate::suite::Suite;
 use crate::workspace::{Workspace, compile, place, product, stdout_of};
@@ -28,6 +28,7 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
 
     let bundle = workspace.fresh_directory("bundle")?;
     let mut bytes = place_stripped(&built.program, &bundle.join("bin/ucxide"))?;
+    bytes += place_stripped(&built.libucp, &bundle.join(LIBUCP_PLACE))?;
     bytes += place_stripped(&comparison(workspace)?, &bundle.join("bin/compare"))?;
     for (module, library) in &built.modules {
         bytes += place_stripped(library, &bundle.join("lib/ucxide").join(module.file_name()))?;

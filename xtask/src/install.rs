@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::build::build_with;
+use crate::build::{LIBUCP_PACKAGE, LIBUCP_PLACE, build_with};
 use crate::licences;
 use crate::modules::MODULES;
 use crate::workspace::{Workspace, stdout_of, unless_missing};
@@ -32,6 +32,7 @@ pub fn install(workspace: &Workspace, profile: &str, prefix: &Path) -> Result<()
     let built = build_with(workspace, profile)?;
 
     copy(&built.program, &bin.join("ucxide"), PROGRAM_MODE)?;
+    copy(&built.libucp, &prefix.join(LIBUCP_PLACE), PROGRAM_MODE)?;
     for module in MODULES {
         let place = prefix.join("lib/ucxide").join(module.file_name());
         match built.modules.iter().find(|(built, _)| built.name == module.name) {
@@ -68,7 +69,8 @@ pub fn install(workspace: &Workspace, profile: &str, prefix: &Path) -> Result<()
         }
     }
     let modules = built.modules.iter().map(|(module, _)| module.package());
-    let packages: Vec<String> = modules.chain(["ucxide-cli".into()]).collect();
+    let packages: Vec<String> =
+        modules.chain(["ucxide-cli".into(), LIBUCP_PACKAGE.into()]).collect();
     let notices = licences::of_dependencies(workspace, &packages)?;
     write(notices.as_bytes(), &documents.join("LICENSE-THIRD-PARTY"), DATA_MODE)
 }

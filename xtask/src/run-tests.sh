@@ -8,6 +8,7 @@ set -u
 bundle=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
 
 export UCXIDE_BIN="$bundle/bin/ucxide"
+export UCXIDE_LIBUCP="$bundle/lib/ucxide/libucp.so.0"
 export UCX_PLUGIN_PATH="$bundle/lib/ucxide"
 export UCX_NET_DEVICES="${UCX_NET_DEVICES:-lo}"
 

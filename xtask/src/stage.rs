@@ -1,4 +1,4 @@
-//! What the suites run against: the program, its modules and the simulated drivers.
+//! What the suites run against: the program, its libucp, its modules and the simulated drivers.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::build::{LIBUCP_PLACE, LIBUCP_TARGET};
 use crate::modules::MODULES;
 use crate::rdma;
 use crate::workspace::{Artifact, Workspace, place, product};
@@ -28,12 +29,13 @@ impl Stage {
         let root = workspace.fresh_directory("test-stage")?;
         let stage = Self {
             program: root.join("bin/ucxide"),
-            library: root.join("lib/ucxide/libucp.so.0"),
+            library: root.join(LIBUCP_PLACE),
             modules: root.join("lib/ucxide"),
             simulated_driver: root.join("sim-cuda"),
             simulated_hip: root.join("sim-hip"),
         };
         place(product(artifacts, "ucxide")?, &stage.program)?;
+        place(product(artifacts, LIBUCP_TARGET)?, &stage.library)?;
         for module in
             MODULES.iter().filter(|module| module.name != rdma::MODULE || rdma::probe().is_ok())
         {

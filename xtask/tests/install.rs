@@ -11,6 +11,16 @@ use serde_json::Value;
 use user::{checkout, installed, outputs, text};
 
 const EDITED: &str = "UCX_RNDV_THRESH=12345\n";
+/// Makes a context with tags, through whichever libucp the program is given.
+const CLIENT: &str = "
+int ucp_init_version(unsigned, unsigned, const void *, const void *, void **);
+void ucp_cleanup(void *);
+int main(void) {
+    unsigned long long parameters[32] = {1, 1};
+    void *context;
+    if ((signed char)ucp_init_version(1, 22, parameters, 0, &context)) return 1;
+    ucp_cleanup(context);
+}";
 
 /// `cargo xtask`, with these arguments separated by spaces.
 fn xtask(arguments: &str) -> Command {
@@ -31,6 +41,9 @@ fn assert_works(prefix: &Path, program: &Path, log: &str) {
         let loaded = settings.contains(&format!("\nUCX_{}_", module.to_uppercase()));
         assert_eq!(loaded, log.contains(&format!("\n{module}: yes")), "{log}\n{settings}");
     }
+
+    let libraries = text(Command::new("find").current_dir(prefix).args(["-name", "libucp*"]));
+    assert_eq!(libraries, "./lib/ucxide/libucp.so.0\n");
 
     let mut compiler = Command::new("cc");
     compiler.args(["-fsyntax-only", "-I"]).arg(prefix.join("include/ucxide"));
@@ -81,6 +94,14 @@ fn the_tarball_works_once_unpacked_moved_and_linked_to() {
     symlink(prefix.join("bin/ucxide"), &link).unwrap();
     fs::write(prefix.join("etc/ucx/ucx.conf"), EDITED).unwrap();
     assert_works(&prefix, &link, &log);
+
+    // The client asks for the soname, which the preload alone provides.
+    let (source, client) = (home.path().join("client.c"), home.path().join("client"));
+    fs::write(&source, CLIENT).unwrap();
+    let library = prefix.join("lib/ucxide/libucp.so.0");
+    text(Command::new("cc").arg(source).arg(library).arg("-o").arg(&client));
+    let [_, complaints] = outputs(installed(&link, "run --").arg(client));
+    assert_eq!(complaints, "");
 }
 
 #[test]
