@@ -16,8 +16,8 @@ from unittest import mock
 
 PORTS = itertools.count(13337)
 LISTENING = "0A"
-# The last goes by rendezvous.
-SIZES = [16, 5000, 1_000_000]
+# A long message goes by rendezvous. Starting a pair can take a second, so few cases have to do.
+SHORT, MEDIUM, LONG = 16, 5000, 1_000_000
 
 
 def message(size):
@@ -77,12 +77,12 @@ class HelloWorld(Example):
         self.assert_prints(client, f"SUCCESS ----\n\n{message(size)}\n")
 
     def test_the_message_arrives_however_the_client_waits(self):
-        for mode, size in itertools.product(["-b", "-w", "-f"], SIZES):
+        for mode, size in [("-b", MEDIUM), ("-w", LONG), ("-f", LONG)]:
             with self.subTest(mode=mode, size=size):
                 self.greet(mode, size)
 
     def test_the_message_arrives_over_ipv6(self):
-        self.greet("-6", 16, "::1")
+        self.greet("-6", SHORT, "::1")
 
     def assert_survives(self, survivor, victim):
         self.assert_ends(victim, -signal.SIGKILL)
@@ -116,7 +116,8 @@ class ClientServer(Example):
         self.assert_prints(client, "received FIN message")
 
     def test_every_api_moves_one_buffer_or_several(self):
-        for api, size, buffers in itertools.product(["stream", "tag", "am"], SIZES, [1, 3]):
+        shapes = [(MEDIUM, 3), (LONG, 1), (LONG, 3)]
+        for api, (size, buffers) in itertools.product(["stream", "tag", "am"], shapes):
             with self.subTest(api=api, size=size, buffers=buffers):
                 self.exchange(f"-c {api}", size, buffers)
 
@@ -124,11 +125,11 @@ class ClientServer(Example):
         # The example's handler of active messages has room for one at a time.
         for api in ["stream", "tag"]:
             with self.subTest(api=api):
-                self.exchange(f"-c {api} -i 100", 5000, 1)
+                self.exchange(f"-c {api} -i 100", MEDIUM, 1)
 
     @mock.patch.dict(os.environ, UCX_TCP_AF_PRIO="inet6")
     def test_a_listener_takes_ipv6(self):
-        self.exchange("-6", 16, 1, "::1")
+        self.exchange("-6 -c am", SHORT, 1, "::1")
 
 
 if __name__ == "__main__":

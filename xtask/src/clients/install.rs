@@ -44,7 +44,7 @@ impl Package {
             Self::Mpich => with_ucx(workspace, "mpich", "mpich=5.0.2").map(drop),
             Self::Nixl => wheels("nixl", "nixl-cu13==1.5.2").map(drop),
             // The build for CUDA 12 runs on the drivers of 13 too.
-            Self::Cupy => wheels("cupy", "cupy-cuda12x==14.2.0 cuda-pathfinder==1.*").map(drop),
+            Self::Cupy => wheels("cupy", "cupy-cuda12x==14.2.0 cuda-pathfinder==1.10.2").map(drop),
             Self::SystemMpi => jobs::prepare(),
             Self::Netpipe => {
                 provide("NetPIPE", "netpipe-openmpi", || succeeds(silent("which NPopenmpi")))
