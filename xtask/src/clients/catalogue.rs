@@ -33,7 +33,7 @@ const PASSED: &[&str] = &["all checks passed"];
 /// `util_sync` hangs. `util_dtlib` takes a long time to send nothing.
 const MPI4PY_EXCLUDED: &str =
     "-x TestIntercommCreateFromGroups -e spawn -e ulfm -e util_sync -e util_dtlib";
-/// Its results on UCX 1.22, over both transports. The ranks' lines mix, but not within these pieces.
+/// Its results on UCX 1.22, over both transports. The lines of the ranks mix, but not within these.
 const MPI4PY_RESULTS: &[&str] = &["Ran 1955 tests", "(skipped=90)"];
 /// Over tcp the accumulates take longest, and those with requests repeat the others.
 const MPI4PY_PART: &str = "-i p2p -i rma -i win -x test_rma_nb.*Accumulate";
