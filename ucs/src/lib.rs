@@ -17,7 +17,8 @@ pub mod outline;
 mod ownership;
 pub mod privilege;
 pub mod processor;
-mod program;
+#[doc(hidden)]
+pub mod program;
 pub mod settings;
 pub mod signals;
 pub mod span;

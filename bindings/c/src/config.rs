@@ -1,6 +1,8 @@
 //! `ucp_config_t`: the settings that a context is made with.
 
+use std::ffi::{CStr, OsStr, c_void};
 use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use ucp::Settings;
@@ -11,6 +13,7 @@ use crate::status::{Result, invalid};
 
 /// The user's settings. With the prefix `MPI`, a variable `MPI_UCX_TLS` wins over `UCX_TLS`.
 pub fn read(prefix: Option<&str>, file: Option<PathBuf>) -> Result<Settings> {
+    find_installation();
     let mut world = World { file, ..World::current() };
     if let Some(prefix) = prefix.filter(|prefix| !prefix.is_empty()) {
         let own = |(name, value): &(String, String)| {
@@ -31,8 +34,22 @@ pub fn read(prefix: Option<&str>, file: Option<PathBuf>) -> Result<Settings> {
     })
 }
 
+/// Has modules and `ucx.conf` sought from where this library is, and not from the program.
+fn find_installation() {
+    // SAFETY: all zeros is a valid value, and the name that the linker gives lasts while we are loaded.
+    let file = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_known = libc::dladdr(find_installation as *const c_void, &mut found) != 0;
+        is_known.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()))
+    };
+    file.and_then(|file| std::fs::canonicalize(file).ok())
+        .into_iter()
+        .for_each(ucs::program::set_library);
+}
+
 /// Sees to a logger, for what is to be said before any settings have been read.
 pub fn start_logging() {
+    find_installation();
     let settings = Settings::load().unwrap_or_default();
     // The defaults cannot fail.
     let _ = ucs::logging::init(&settings).or_else(|_| ucs::logging::init(&Settings::empty()));
