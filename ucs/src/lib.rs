@@ -9,6 +9,7 @@ pub mod bytes;
 pub mod error;
 pub mod event;
 pub mod fork;
+pub mod linker;
 pub mod logging;
 pub mod memory;
 pub mod memtype_cache;

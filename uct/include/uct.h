@@ -424,6 +424,8 @@ typedef struct UctDomainTable {
                              struct UctOutput reason);
   // Releases a mapping.
   void (*unmap)(UctThis, uint64_t handle);
+  // Whether `allocation_id` will find nothing until the process loads another library.
+  bool (*is_dormant)(UctThis);
 } UctDomainTable;
 
 // Names a connection within its interface. Ids are small: the interface counts from 0, and may

@@ -102,7 +102,7 @@ fn the_fields_of_version_1_stay_where_they_are() {
         DomainTable {
             close 8, attributes 16, devices 24, open_interface 32, allocation_id 40, describe 48,
             export_dmabuf 56, allocate 64, free 72, register_memory 80, deregister_memory 88,
-            export_memory 96, import_memory 104, unmap 112
+            export_memory 96, import_memory 104, unmap 112, is_dormant 120
         }
         InterfaceTable {
             close 8, address 16, descriptor 24, progress 32, arm 40, connect 48, disconnect 56,

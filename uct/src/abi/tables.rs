@@ -138,6 +138,8 @@ pub struct DomainTable {
     >,
     /// Releases a mapping.
     pub unmap: Option<unsafe extern "C" fn(This, handle: u64)>,
+    /// Whether `allocation_id` will find nothing until the process loads another library.
+    pub is_dormant: Option<unsafe extern "C" fn(This) -> bool>,
 }
 
 /// The functions of an interface.

@@ -105,6 +105,12 @@ impl Domain {
         unsafe { self.table().allocation_id?(self.this, address, &mut id) }.then_some(id)
     }
 
+    /// Whether [`Domain::allocation_id`] will find nothing until the process loads another library.
+    pub fn is_dormant(&self) -> bool {
+        // SAFETY: the domain is open.
+        self.table().is_dormant.is_some_and(|is_dormant| unsafe { is_dormant(self.this) })
+    }
+
     /// Describes the allocation that holds `address`.
     pub fn describe(&self, address: usize) -> Result<MemoryInfo> {
         let describe = entry(self.table().describe)?;

@@ -67,6 +67,12 @@ pub unsafe trait Detector {
     /// transfer of foreign memory asks, so this is one cheap query.
     fn allocation_id(&self, address: usize) -> Option<u64>;
 
+    /// Whether it will find nothing until the process loads another shared library, such as its driver.
+    /// A caller then need not ask about each address.
+    fn is_dormant(&self) -> bool {
+        false
+    }
+
     /// Describes the allocation that holds `address`. The caller keeps the answer under its id.
     fn describe(&self, address: usize) -> Result<MemoryInfo>;
 

@@ -56,6 +56,7 @@ const fn table<D: Domain>() -> abi::DomainTable {
         export_memory: Some(export::<D>),
         import_memory: Some(import::<D>),
         unmap: Some(unmap::<D>),
+        is_dormant: Some(is_dormant::<D>),
     }
 }
 
@@ -169,6 +170,11 @@ unsafe extern "C" fn allocation_id<D: Domain>(
             .map(|found| *id = found)
             .is_some()
     }
+}
+
+unsafe extern "C" fn is_dormant<D: Domain>(this: *mut c_void) -> bool {
+    // SAFETY: by the ABI's rules.
+    unsafe { infallible(false, || domain::<D>(this).detector().is_some_and(|it| it.is_dormant())) }
 }
 
 unsafe extern "C" fn describe<D: Domain>(

@@ -160,6 +160,10 @@ unsafe impl<V: Vendor> Detector for CopyDomain<V> {
         V::loaded()?.allocation_id(address)
     }
 
+    fn is_dormant(&self) -> bool {
+        V::loaded().is_none()
+    }
+
     fn describe(&self, address: usize) -> Result<MemoryInfo> {
         self.meet(address, Origin::Application)
     }

@@ -1,9 +1,10 @@
 //! A vendor's shared library: its table of functions, and noticing that the application loaded it.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use ucs::linker::objects_loaded;
 use uct::Result;
 
 /// Declares a struct with a method for each function of a vendor's library.
@@ -110,22 +111,4 @@ impl<T> LazyLibrary<T> {
     fn bind(&self, flags: c_int) -> Result<&T> {
         (self.open)(libc::RTLD_NOW | flags).map(|bound| self.bound.get_or_init(|| bound))
     }
-}
-
-/// How many objects the dynamic linker has ever loaded, the program included. It never falls.
-fn objects_loaded() -> u64 {
-    unsafe extern "C" fn read(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        count: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the linker passes a valid entry, and the pointer that it was given below.
-        unsafe { *count.cast::<u64>() = (*info).dlpi_adds };
-        1
-    }
-    let mut count = 0_u64;
-    // SAFETY: the callback only writes `count`, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(read), (&raw mut count).cast()) };
-    // No count is 0, which `missed_at` starts at.
-    count + 1
 }
