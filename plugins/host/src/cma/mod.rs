@@ -28,8 +28,8 @@ impl Domain for Cma {
     fn attributes(&self) -> Attributes {
         let capabilities = Capabilities::PUT | Capabilities::GET | Capabilities::ACCESS_USES_CPU;
         let mut attributes = Attributes::new(capabilities, Reach::HOST);
-        // A system call that pins the pages, and one copy: between what an EPYC and a Xeon show.
-        attributes.access = Cost::new(1.6, 12.0);
+        // A system call that pins the pages, and one copy of bytes that the other core has just written.
+        attributes.access = Cost::new(1.6, 9.0);
         attributes
     }
 

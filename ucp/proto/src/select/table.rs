@@ -108,7 +108,9 @@ fn eager_below(inputs: &Inputs<'_>, rows: &[Row]) -> usize {
                     false => overtakes(&announced, &eager).map(|length| length.max(row.from)),
                 }
             };
-            rows.iter().filter_map(beaten_from).fold(LONGEST_EAGER_BY_COST + 1, usize::min)
+            // A split copy gains by using both CPUs, which an eager message does too.
+            let rivals = rows.iter().filter(|row| row.protocol != Protocol::Split);
+            rivals.filter_map(beaten_from).fold(LONGEST_EAGER_BY_COST + 1, usize::min)
         }
     };
     // An empty message has nothing to meet over.
