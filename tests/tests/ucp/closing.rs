@@ -4,7 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 use std::{fs, process};
 
-use ucxide::{Access, Context, Endpoint, ErrorKind, Request};
+use ucxide::{Access, Context, Endpoint, ErrorKind, RemoteKey, Request};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
@@ -245,19 +245,32 @@ fn two_sides_that_close_with_unreceived_sends_both_end_and_those_sends_fail() {
 
 #[test]
 fn a_write_whose_read_is_posted_arrives_though_both_sides_close() {
-    Job::pair().run(|rank| {
-        let endpoint = rank.endpoint();
-        let read = endpoint.start_read_exact(vec![0; 2 * LONG]);
-        rank.barrier();
-        let first = endpoint.start_write(vec![1; LONG]);
-        // The second write is announced only after the close has been.
-        endpoint.fence().unwrap();
-        let second = endpoint.start_write(vec![1; LONG]);
-        let close = endpoint.start_close();
-        assert!(read.wait().unwrap().0 == vec![1; 2 * LONG]);
-        [first, second].into_iter().for_each(|write| drop(write.wait()));
-        drop(close.wait());
-    });
+    Job::pair().sides(
+        |rank| {
+            let endpoint = rank.endpoint();
+            let key = RemoteKey::from_bytes(&rank.hear(1)).unwrap();
+            // Until this is received, the peer's close stays open.
+            let claimed = endpoint.start_claim(1).wait().unwrap();
+            // The first access asks about its key, so the write is announced after the close is.
+            let put = endpoint.start_put(vec![0; 8], &key);
+            endpoint.fence().unwrap();
+            let write = endpoint.start_write(vec![1; LONG]);
+            let close = endpoint.start_close();
+            put.wait().unwrap();
+            write.wait().unwrap();
+            drop((claimed, close.wait()));
+        },
+        |rank| {
+            let endpoint = rank.endpoint();
+            let region = rank.context().register(vec![0; 8].into(), Access::ReadWrite).unwrap();
+            let read = endpoint.start_read_exact(vec![0; LONG]);
+            let _send = endpoint.start_send_sync(1, vec![0; LONG]);
+            let close = endpoint.start_close();
+            rank.tell(0, &region.key().to_bytes());
+            assert!(read.wait().unwrap().0 == vec![1; LONG]);
+            drop(close.wait());
+        },
+    );
 }
 
 #[test]
