@@ -3,15 +3,13 @@
 use std::ffi::{CStr, CString};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ucp::raw::RawContext;
 use ucp::{Memory, MemoryKind, MemoryType, Settings};
-use uct::Domain;
 
 use crate::abi::*;
-use crate::host_ranges::HostRanges;
+use crate::detection::Detection;
 use crate::request::UserPart;
 use crate::status::{Result, Status};
 
@@ -22,8 +20,7 @@ pub struct Context {
     pub user_part: UserPart,
     /// Its workers' cores, any of which may be serving a region that is to be unmapped.
     pub cores: Mutex<Vec<ucp::Worker>>,
-    detectors: Vec<Arc<Domain>>,
-    host_ranges: HostRanges,
+    pub detection: Detection,
     transport_names: Vec<CString>,
 }
 
@@ -34,32 +31,15 @@ impl Context {
         let raw = safe.raw();
         log::info!("libucp: Ucxide {} stands in for UCX, as {safe:?}", env!("CARGO_PKG_VERSION"));
         Ok(Self {
-            detectors: raw.detectors().cloned().collect(),
+            detection: Detection::new(raw.detectors().cloned().collect()),
             transport_names: raw.transports().flat_map(|it| CString::new(it.name())).collect(),
-            host_ranges: HostRanges::of_this_process(),
+
             cores: Mutex::default(),
             safe,
             raw,
             name,
             user_part,
         })
-    }
-
-    /// Whether no GPU driver knows `address`.
-    #[inline(always)]
-    pub fn is_plain_host(&self, address: usize) -> bool {
-        self.is_surely_host(address) || !self.is_claimed(address)
-    }
-
-    /// Whether that is known without asking a module.
-    #[inline(always)]
-    pub fn is_surely_host(&self, address: usize) -> bool {
-        self.detectors.is_empty() || self.host_ranges.contains(address)
-    }
-
-    #[inline(never)]
-    fn is_claimed(&self, address: usize) -> bool {
-        self.detectors.iter().any(|detector| detector.allocation_id(address).is_some())
     }
 
     /// The bits of the memory types that transfers can move. This starts no driver.

@@ -42,7 +42,7 @@ impl Data {
     #[inline(always)]
     pub fn contiguous(context: &Context, span: Span, hints: Hints<'_>) -> Result<Self> {
         if hints.handle.is_none()
-            && (hints.is_host || span.length == 0 || context.is_plain_host(span.address))
+            && (hints.is_host || span.length == 0 || context.detection.is_plain_host(span.address))
         {
             return Ok(Self { layout: Layout::heap(span.address, span.length), backing: None });
         }
@@ -104,7 +104,9 @@ pub fn push(
 ) -> ucp::Result<()> {
     match hints.handle.and_then(|handle| handle.find(span.address, span.length)) {
         Some((region, offset)) => gather.push_within(region, offset, span.length),
-        None if hints.is_host || context.is_surely_host(span.address) => gather.push_host(span),
+        None if hints.is_host || context.detection.is_surely_host(span.address) => {
+            gather.push_host(span)
+        }
         None => gather.push(span),
     }
 }

@@ -1,6 +1,8 @@
 //! Addresses that are the CPU's for certain, so that no GPU module need be asked about them.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The main thread's stack, and the heap that `sbrk` grows. Short messages mostly lie in those.
 pub struct HostRanges {
@@ -37,8 +39,11 @@ impl HostRanges {
 
 #[inline]
 fn program_break() -> usize {
-    // SAFETY: an increment of 0 only reads the break.
-    unsafe { libc::sbrk(0) as usize }
+    // UCX's libucm, which clients still load, turns even `sbrk(0)` into a system call.
+    unsafe extern "C" {
+        safe static __curbrk: AtomicUsize;
+    }
+    __curbrk.load(Relaxed)
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ mod api;
 mod config;
 mod context;
 mod data;
+mod detection;
 mod host_ranges;
 mod memory;
 mod request;

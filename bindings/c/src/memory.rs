@@ -126,7 +126,11 @@ impl MemoryHandle {
 
     pub fn pack(&self) -> Result<(*mut u8, usize)> {
         let key = self.region.as_ref().map(|region| region.key().to_bytes()).unwrap_or_default();
-        address::export(KEY, &[&self.address.to_le_bytes()[..], &key].concat())
+        let device = self.region.as_ref().and_then(|region| region.memory().device()).unwrap_or(0);
+        address::export(
+            KEY,
+            &[&self.address.to_le_bytes()[..], &device.to_le_bytes(), &key].concat(),
+        )
     }
 }
 
@@ -137,33 +141,53 @@ fn allocate(context: &Context, memory: Memory, length: usize) -> Result<Buffer> 
     })
 }
 
+/// A place in a peer's memory: a region, and an offset.
+pub type Place = (RemoteKey, usize);
+
+/// The type and the device of a peer's memory, unless that is the host's.
+pub type RemoteMemory = Option<(MemoryType, u32)>;
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
 /// A peer's memory. UCP names its bytes by the peer's addresses, and the core by offsets.
-pub struct Key {
+pub struct Key<E> {
     pub base: u64,
+    /// The peer's number for its GPU.
+    device: u32,
     /// Absent if the memory has no bytes.
     pub remote: Option<RemoteKey>,
     /// The endpoint that it was unpacked for.
-    pub endpoint: crate::worker::EndpointHandle,
+    pub endpoint: E,
     pub mapping: OnceLock<Option<Mapping>>,
 }
 
-impl Key {
+impl<E> Key<E> {
     /// # Safety
     /// As for [`address::import`].
-    pub unsafe fn unpack(
-        packed: *const u8,
-        endpoint: crate::worker::EndpointHandle,
-    ) -> Result<Self> {
+    pub unsafe fn unpack(packed: *const u8, endpoint: E) -> Result<Self> {
         // SAFETY: the caller vouches for it.
-        let parts = unsafe { address::import(KEY, packed) }.and_then(<[u8]>::split_first_chunk);
-        let (base, key) = parts.ok_or_else(|| address::not_ours("memory key"))?;
+        let mut bytes = unsafe { address::import(KEY, packed) }.unwrap_or_default();
+        let (Some(base), Some(device), key) = (take(&mut bytes), take(&mut bytes), bytes) else {
+            return Err(address::not_ours("memory key"));
+        };
+        let (base, device) = (u64::from_le_bytes(base), u32::from_le_bytes(device));
         let remote = (!key.is_empty()).then(|| RemoteKey::from_bytes(key)).transpose()?;
-        Ok(Self { base: u64::from_le_bytes(*base), remote, endpoint, mapping: OnceLock::new() })
+        Ok(Self { base, device, remote, endpoint, mapping: OnceLock::new() })
+    }
+
+    /// What all the blocks of one list must have in common.
+    #[inline]
+    pub fn memory(&self) -> RemoteMemory {
+        self.remote
+            .map(|key| (key.memory_type(), self.device))
+            .filter(|it| it.0 != MemoryType::HOST)
     }
 
     /// The core's key, with the offset of the `length` bytes at the peer's `address`.
     #[inline]
-    pub fn find(&self, address: u64, length: usize) -> Result<(RemoteKey, usize)> {
+    pub fn find(&self, address: u64, length: usize) -> Result<Place> {
         let offset = address.wrapping_sub(self.base) as usize;
         let holds_them = |key: &RemoteKey| offset <= key.len() && length <= key.len() - offset;
         self.remote.filter(holds_them).zip(Some(offset)).ok_or_else(|| {

@@ -6,6 +6,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use ucp::raw::RequestId;
+
 use crate::abi::*;
 use crate::status::{Result, Status};
 
@@ -33,6 +35,15 @@ pub enum Owner {
     Application,
     /// The application has let go, so it returns to the pool when it completes.
     Library,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pending {
+    Nothing,
+    /// The operation with this key.
+    Operation(usize),
+    /// A receive into plain host memory, which needs no more than its request in the core.
+    Receive(RequestId),
 }
 
 /// How an operation ended.
@@ -64,8 +75,8 @@ pub struct Header {
     pub kind: Kind,
     pub owner: Cell<Owner>,
     pub memory_type: u8,
-    /// The key of its operation, while that is in progress.
-    pub operation: u32,
+    /// What stands behind it while it is in progress.
+    pub pending: Pending,
     pub callback: Cell<Callback>,
     pub user_data: Opaque,
     pub worker: Opaque,
@@ -82,7 +93,7 @@ impl Header {
     #[inline(always)]
     pub fn new(
         worker: Opaque,
-        kind: Kind,
+        (kind, pending): (Kind, Pending),
         owner: Owner,
         (callback, user_data): (Callback, Opaque),
     ) -> Self {
@@ -91,7 +102,7 @@ impl Header {
             kind,
             owner: Cell::new(owner),
             memory_type: UCS_MEMORY_TYPE_HOST as u8,
-            operation: u32::MAX,
+            pending,
             callback: Cell::new(callback),
             user_data,
             worker,

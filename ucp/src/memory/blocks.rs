@@ -146,7 +146,8 @@ impl<R: Divisible> Blocks<R> {
     }
 
     /// Adds a block at each offset.
-    fn extend(
+    #[doc(hidden)]
+    pub fn extend(
         &mut self,
         region: &R,
         length: usize,

@@ -126,10 +126,13 @@ impl Gather {
         self.place = Some((class.and(runs.class), device));
         for run in runs.list.slice(offset..offset + length) {
             self.list.push(run.owner, run.span);
-            self.latest = runs.allocations.iter().find(|it| it.serial() == run.owner).cloned();
-            if let Some(allocation) = &self.latest {
-                self.allocations.entry(run.owner).or_insert_with(|| Arc::clone(allocation));
+            if !self.allocations.contains_key(&run.owner)
+                && let Some(allocation) =
+                    runs.allocations.iter().find(|it| it.serial() == run.owner)
+            {
+                self.allocations.insert(run.owner, Arc::clone(allocation));
             }
+            self.latest = self.allocations.get(&run.owner).cloned();
         }
         self.length += length;
         Ok(())

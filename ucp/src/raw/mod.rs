@@ -15,6 +15,7 @@ mod requests;
 
 use std::net::{IpAddr, TcpListener};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ucp_proto::counters::Counters;
 use ucp_proto::drain::Reason;
@@ -196,6 +197,11 @@ impl Core {
     pub fn is_shut_down(&self) -> bool {
         let peers = &self.worker.peers;
         peers.is_empty() && peers.draining.values().all(|it| it.machine.has_expired(clock::now()))
+    }
+
+    /// Whether sends that were copied, and have ended for their caller, still await their receives.
+    pub fn has_buffered_sends(&self) -> bool {
+        self.worker.cx.buffered.load(Relaxed) > 0
     }
 
     /// Gives up on whatever has not closed in time. After this the core is only dropped.

@@ -73,13 +73,23 @@ impl Core {
         envelope: Envelope<'_>,
         data: (Layout, Gate),
     ) -> Result<Option<RequestId>> {
-        let Worker { cx, peers, .. } = &mut self.worker;
-        if short(peers, endpoint, envelope, &data)
-            .is_some_and(|(conn, short)| short.complete_now(cx, conn))
-        {
+        if self.send_now(endpoint, envelope, &data) {
             return Ok(None);
         }
         outline(move || self.send_by_request(endpoint, envelope, data))
+    }
+
+    /// Sends a message if its transport completes it at once, and says whether it did.
+    #[inline(always)]
+    pub fn send_now(
+        &mut self,
+        endpoint: &PeerRef,
+        envelope: Envelope<'_>,
+        data: &(Layout, Gate),
+    ) -> bool {
+        let Worker { cx, peers, .. } = &mut self.worker;
+        short(peers, endpoint, envelope, data)
+            .is_some_and(|(conn, short)| short.complete_now(cx, conn))
     }
 
     /// Sends a message that its transport has not completed at once.
@@ -150,11 +160,21 @@ impl Core {
         wanted: Wanted<'_>,
         data: Option<(Layout, Gate)>,
     ) -> Result<RequestId> {
-        let Worker { cx, peers, inbox, .. } = &mut self.worker;
-        match wanted.post_now(cx, peers, inbox, data) {
+        match self.post_now(wanted, data) {
             Some(id) => Ok(id),
             None => outline(move || self.match_or_post(wanted, data)),
         }
+    }
+
+    /// Posts a receive if that takes no more than to queue it.
+    #[inline(always)]
+    pub fn post_now(
+        &mut self,
+        wanted: Wanted<'_>,
+        data: Option<(Layout, Gate)>,
+    ) -> Option<RequestId> {
+        let Worker { cx, peers, inbox, .. } = &mut self.worker;
+        wanted.post_now(cx, peers, inbox, data)
     }
 
     #[inline(never)]

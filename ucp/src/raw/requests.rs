@@ -2,14 +2,15 @@
 
 use std::task::Waker;
 
+use rustc_hash::FxHashSet;
 use ucp_proto::endpoint::PeerKey;
 use ucp_proto::message::Unexpected;
 use ucs::error::Error;
 
-use super::{Core, Report, RequestId};
+use super::{Core, Layout, Report, RequestId};
 use crate::request::{Collected, Mode, Stage, cancelled};
 use crate::worker::messages::{receive, streams};
-use crate::worker::state::Question;
+use crate::worker::state::Task;
 use crate::worker::{Worker, order};
 
 impl Core {
@@ -52,17 +53,41 @@ impl Core {
         self.settled(|worker| cancel(worker, id));
     }
 
-    /// Cancels those of a peer's requests that have gone to it and only await its word, such as a
-    /// synchronous send, if they are `unwanted`. They may still take effect there.
-    pub fn stop_awaiting(&mut self, peer: PeerKey, unwanted: impl Fn(RequestId) -> bool) {
-        self.settled(|Worker { cx, peers, .. }| {
-            let Some(conn) = peers.connection(peer) else { return };
-            for cookie in conn.questions.plain_cookies(unwanted) {
-                if let Some(Question::Plain(hold)) = conn.take_question(cx, cookie) {
-                    cx.requests.release_with(hold, Err(cancelled()));
+    /// Cancels some of a peer's requests, so that no later one takes the place of an earlier one.
+    ///
+    /// What waits for its turn never starts, and what is queued for the transport still goes. What only
+    /// awaits the peer's word, such as a synchronous send, ends now, and may still take effect there.
+    pub fn cancel_together(&mut self, key: PeerKey, ids: &FxHashSet<RequestId>) {
+        self.worker.cx.events += 1;
+        self.settled(|worker| {
+            for &id in ids {
+                let Worker { cx, peers, .. } = worker;
+                match (cx.requests.running(id).map(|request| request.stage), peers.get_mut(key)) {
+                    (Some(Stage::Waiting(_, ticket)), Some(peer)) => peer
+                        .order
+                        .withdraw(ticket)
+                        .into_iter()
+                        .for_each(|work| order::fail(cx, work, cancelled())),
+                    (Some(Stage::Announced(..)), _) => cancel(worker, id),
+                    _ => {}
                 }
             }
+            let Worker { cx, peers, .. } = worker;
+            let asked = peers.connection(key).into_iter().flat_map(|it| it.questions.plain_holds());
+            for hold in asked.filter(|hold| ids.contains(&hold.id())) {
+                // The question stays open, since other flushes count on its answer.
+                let hold = std::mem::replace(hold, cx.requests.internal(Layout::EMPTY, (), None));
+                cx.requests.release_with(hold, Err(cancelled()));
+            }
+            cx.defer(Task::Advance(key));
         });
+    }
+
+    /// Cancels every receive that has no message yet.
+    pub fn cancel_receives(&mut self) {
+        let posted =
+            self.worker.cx.requests.running_ids(|it| matches!(it.stage, Stage::Posted(..)));
+        posted.into_iter().for_each(|id| self.cancel(id));
     }
 
     /// Takes over a request that its caller has dropped, with the buffer behind its layout. What only

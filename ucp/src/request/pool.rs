@@ -152,6 +152,11 @@ impl Requests {
         self.slots.get_mut(id.slot()).filter(|request| request.id == id && request.holds > 0)
     }
 
+    /// The requests that are `chosen`, of those whose last hold has not gone.
+    pub fn running_ids(&self, chosen: impl Fn(&Request) -> bool) -> Vec<RequestId> {
+        self.slots.iter().filter(|it| it.holds > 0 && chosen(it)).map(|it| it.id).collect()
+    }
+
     /// Another hold on a request that has one, or whose sequel is being seen to.
     #[inline]
     pub fn hold(&mut self, id: RequestId) -> Hold {
@@ -194,20 +199,19 @@ impl Requests {
         request.holds -= 1;
         match (request.holds, request.ending) {
             (0, Ending::Plain) => request.has_ended = true,
-            (0, _) => self.end_or_queue(hold.0),
+            (0, Ending::Notice) => {
+                request.has_ended = true;
+                self.give_notice(hold.0);
+            }
+            (0, Ending::Sequel) => self.queue_sequel(hold.0),
             _ => {}
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn end_or_queue(&mut self, id: RequestId) {
-        let request = &mut self[id];
-        if request.ending == Ending::Sequel {
-            return self.finishing.push_back(id);
-        }
-        request.has_ended = true;
-        self.give_notice(id);
+    fn queue_sequel(&mut self, id: RequestId) {
+        self.finishing.push_back(id);
     }
 
     #[inline(always)]

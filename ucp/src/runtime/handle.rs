@@ -163,10 +163,18 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let mut guard = self.shared.lock();
         guard.begin_shutdown();
-        self.wait_until(guard, Some(self.resources.config.close_timeout), |core| {
-            core.is_shut_down()
-        })
-        .finish_shutdown();
+        // A send that has ended for its caller is not given up while its peer may still receive it.
+        while guard.has_buffered_sends() && !guard.is_shut_down() {
+            guard =
+                self.wait_until(guard, Some(Duration::from_secs(1)), |core| core.is_shut_down());
+            if guard.has_buffered_sends() && !guard.is_shut_down() {
+                warn_once!(
+                    "a worker cannot close until its peers have received the short messages that it holds for them"
+                );
+            }
+        }
+        let timeout = Some(self.resources.config.close_timeout);
+        self.wait_until(guard, timeout, |core| core.is_shut_down()).finish_shutdown();
         self.service.remove(self.service_key, &self.shared);
         // The service thread may be in mid-visit. Interfaces and descriptors must be free on return, so
         // this waits for it, unless this is that very visit.

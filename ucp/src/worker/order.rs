@@ -116,8 +116,10 @@ fn start_send(
     }
     let (id, announced) = (hold.id(), conn.sender.count());
     send::start(cx, conn, hold, envelope);
-    let awaits_receive =
-        conn.sender.count() > announced || envelope.channel == Channel::Synchronous;
+    let awaits_receive = match envelope.channel {
+        Channel::Tagged => conn.sender.count() > announced,
+        channel => channel == Channel::Synchronous,
+    };
     if cx.conventions.flushes_pass_unreceived_sends
         && awaits_receive
         && let Some((_, position)) = &mut cx.requests[id].sequel().position

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 
 use ucp::Access;
 
-use super::{enter_by, quietly, status, unsupported};
+use super::{Key, enter_by, quietly, status, unsupported};
 use crate::abi::*;
 use crate::context::{Context, code_of, memory_of};
-use crate::memory::{Key, MemoryHandle};
+use crate::memory::MemoryHandle;
 use crate::status::{Status, invalid};
 use crate::worker::{EndpointHandle, Link};
 

@@ -27,6 +27,9 @@ use crate::abi::{Name, Opaque, UCP_ENTITY_NAME_MAX};
 use crate::status::{Result, Status};
 use crate::worker::{EndpointHandle, EndpointKey, Entered, Worker};
 
+/// What a `ucp_rkey_h` points to.
+type Key = crate::memory::Key<EndpointHandle>;
+
 /// Runs the body of a function, from which no panic gets out.
 #[inline(always)]
 fn guarded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {

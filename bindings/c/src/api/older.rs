@@ -13,9 +13,9 @@ use super::options::{BYTES, NO_OPTIONS};
 use super::request::release;
 use super::stream::{ucp_stream_recv_nbx, ucp_stream_send_nbx};
 use super::tag::{ucp_tag_msg_recv_nbx, ucp_tag_recv_nbx, ucp_tag_send_nbx, ucp_tag_send_sync_nbx};
-use super::{as_pointer, status};
+use super::{Key, as_pointer, enter_by, status};
 use crate::abi::*;
-use crate::memory::Key;
+
 use crate::request::{NO_CALLBACK, Request};
 use crate::status::{Status, invalid};
 use crate::worker::{EndpointHandle, Worker, progress};
@@ -51,11 +51,16 @@ fn status_of(result: Opaque) -> Status {
     i8::try_from(result as isize).map_or(Status::IN_PROGRESS, Status)
 }
 
-/// Lets an operation go on with no request, for a flush to see to.
-unsafe fn detached(result: Opaque) -> Status {
-    if status_of(result) == Status::IN_PROGRESS {
-        release(result, false);
-    }
+/// Starts an operation that goes on with no request, for a flush to see to.
+unsafe fn detached(endpoint: Endpoint, start: impl FnOnce() -> Opaque) -> Status {
+    // Another thread must not complete it in between, or its failure would count as reported.
+    let result = enter_by(endpoint).0.call_out(|| {
+        let result = start();
+        if status_of(result) == Status::IN_PROGRESS {
+            release(result, false);
+        }
+        result
+    });
     status_of(result)
 }
 
@@ -212,7 +217,7 @@ macro_rules! accesses {
             address: u64,
             key: *const Key,
         ) -> Status {
-            detached($current(endpoint, buffer, length, address, key, &NO_OPTIONS))
+            detached(endpoint, || $current(endpoint, buffer, length, address, key, &NO_OPTIONS))
         }
 
         #[unsafe(no_mangle)]
@@ -265,14 +270,16 @@ unsafe extern "C" fn ucp_atomic_post(
         UCP_ATOMIC_POST_OP_XOR => UCP_ATOMIC_OP_XOR,
         _ => return invalid(format_args!("there is no atomic operation {operation}")),
     };
-    match detached(atomic(
-        endpoint,
-        operation,
-        (value, width),
-        (address, key),
-        std::ptr::null_mut(),
-        NO_CALLBACK,
-    )) {
+    match detached(endpoint, || {
+        atomic(
+            endpoint,
+            operation,
+            (value, width),
+            (address, key),
+            std::ptr::null_mut(),
+            NO_CALLBACK,
+        )
+    }) {
         Status::IN_PROGRESS => Status::OK,
         status => status,
     }

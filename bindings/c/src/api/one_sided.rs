@@ -1,14 +1,14 @@
 //! Puts, gets, atomics, fences and flushes.
 
-use ucp::{Atomic, Blocks, MemoryType};
+use ucp::{Atomic, Blocks};
 use ucs::span::Span;
 use uct::Direction;
 
 use super::options::{Options, option};
-use super::{array, enter_by, status};
+use super::{Key, array, enter_by, status};
 use crate::abi::*;
 use crate::data::{self, Data, Hints};
-use crate::memory::{Key, MemoryHandle};
+use crate::memory::{MemoryHandle, Place};
 use crate::request::Kind;
 use crate::status::{Result, Status, invalid};
 use crate::worker::operations::{DONE, Posted};
@@ -17,7 +17,7 @@ use crate::worker::{EndpointHandle, EndpointKey, Entered, Worker, access};
 /// A peer's address, with the key for it.
 type Remote = (u64, *const Key);
 
-unsafe fn place((address, key): Remote, length: usize) -> Result<access::Place> {
+unsafe fn place((address, key): Remote, length: usize) -> Result<Place> {
     key.as_ref().ok_or_else(|| invalid("the access has no key"))?.find(address, length)
 }
 
@@ -67,8 +67,9 @@ unsafe fn start(
         );
     }
     // One launch moves a whole list on a GPU, so there it pays even if the caller has not asked.
-    if options.has(UCP_OP_ATTR_FLAG_MULTI_SEND) || place.0.memory_type() != MemoryType::HOST {
-        return access::add_to_list(worker, key, direction, (span, hints), place);
+    let memory = (*remote.1).memory();
+    if options.has(UCP_OP_ATTR_FLAG_MULTI_SEND) || memory.is_some() {
+        return access::add_to_list(worker, key, direction, (span, hints), (place, memory));
     }
     access::access(worker, key, direction, Data::contiguous(context, span, hints)?, place)
 }

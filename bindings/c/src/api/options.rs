@@ -7,7 +7,7 @@ use crate::abi::*;
 use crate::context::Context;
 use crate::data::{Data, Generic, Hints};
 use crate::memory::MemoryHandle;
-use crate::request::{Header, Kind, NO_CALLBACK, Outcome, Owner, Request};
+use crate::request::{Header, Kind, NO_CALLBACK, Outcome, Owner, Pending, Request};
 use crate::status::{Result, Status, invalid};
 use crate::worker::operations::Posted;
 use crate::worker::{Entered, Role};
@@ -134,30 +134,59 @@ impl Options {
         })
     }
 
+    /// The buffer, if it is one run of host memory that needs no more said of it.
+    #[inline(always)]
+    pub unsafe fn plain_span(
+        self,
+        context: &Context,
+        buffer: Opaque,
+        count: usize,
+    ) -> Option<Span> {
+        let span = self.span(buffer, count).filter(|_| !self.has(UCP_OP_ATTR_FIELD_MEMH))?;
+        (span.length == 0 || self.hints().is_host || context.detection.is_plain_host(span.address))
+            .then_some(span)
+    }
+
+    /// The caller's own request, or one from the pool.
+    #[inline(always)]
+    pub unsafe fn request(self, worker: &mut Entered<'_>) -> Request {
+        match option!(self.request, UCP_OP_ATTR_FIELD_REQUEST) {
+            Some(pointer) => Request::from_pointer(pointer),
+            None => worker.requests.take(),
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn header(self, worker: &Entered<'_>, kind: Kind, pending: Pending) -> Header {
+        let owner =
+            if self.has(UCP_OP_ATTR_FIELD_REQUEST) { Owner::External } else { Owner::Application };
+        let callback = option!(self.cb, UCP_OP_ATTR_FIELD_CALLBACK).unwrap_or(NO_CALLBACK);
+        let user_data = option!(self.user_data, UCP_OP_ATTR_FIELD_USER_DATA).unwrap_or_default();
+        Header::new(worker.worker.handle(), (kind, pending), owner, (callback, user_data))
+    }
+
     #[inline(always)]
     unsafe fn begin(
         self,
         worker: &mut Entered<'_>,
         kind: Kind,
-        operation: usize,
+        pending: Pending,
         memory_type: Enum,
     ) -> Request {
-        let (request, owner) = match option!(self.request, UCP_OP_ATTR_FIELD_REQUEST) {
-            Some(pointer) => (Request::from_pointer(pointer), Owner::External),
-            None => (worker.requests.take(), Owner::Application),
-        };
-        let callback = option!(self.cb, UCP_OP_ATTR_FIELD_CALLBACK).unwrap_or(NO_CALLBACK);
-        let user_data = option!(self.user_data, UCP_OP_ATTR_FIELD_USER_DATA).unwrap_or_default();
-        let mut header = Header::new(worker.worker.handle(), kind, owner, (callback, user_data));
-        (header.operation, header.memory_type) = (operation as u32, memory_type as u8);
+        let (request, mut header) = (self.request(worker), self.header(worker, kind, pending));
+        header.memory_type = memory_type as u8;
         request.begin(header);
         request
     }
 
     #[inline(always)]
     unsafe fn attach(self, worker: &mut Entered<'_>, kind: Kind, key: usize) -> Opaque {
-        let request =
-            self.begin(worker, kind, key, Data::memory_type(&worker.operations[key].backing));
+        let request = self.begin(
+            worker,
+            kind,
+            Pending::Operation(key),
+            Data::memory_type(&worker.operations[key].backing),
+        );
         let operation = &mut worker.operations[key];
         match operation.role.as_deref_mut() {
             Some(Role::List(requests)) => requests.push(request),
@@ -172,7 +201,7 @@ impl Options {
         let needs_request = self.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
         // Open MPI looks only at the request that it has supplied for a receive.
         if needs_request || self.has(UCP_OP_ATTR_FIELD_REQUEST) {
-            let request = self.begin(worker, kind, usize::MAX, UCS_MEMORY_TYPE_HOST);
+            let request = self.begin(worker, kind, Pending::Nothing, UCS_MEMORY_TYPE_HOST);
             worker.call_out(|| request.complete(outcome, needs_request));
             if needs_request {
                 return request.pointer();
@@ -195,7 +224,7 @@ impl Options {
     #[cold]
     unsafe fn refuse(self, worker: &mut Entered<'_>, kind: Kind, status: Status) -> Opaque {
         if self.has(UCP_OP_ATTR_FIELD_REQUEST) {
-            self.begin(worker, kind, usize::MAX, UCS_MEMORY_TYPE_HOST)
+            self.begin(worker, kind, Pending::Nothing, UCS_MEMORY_TYPE_HOST)
                 .complete(Outcome::of(status), false);
         }
         as_pointer(status)

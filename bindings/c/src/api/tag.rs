@@ -6,11 +6,11 @@ use ucp::Tags;
 use ucp::raw::{Channel, Envelope, Queue, Report, Unexpected, Wanted};
 
 use super::options::Options;
-use super::{enter_by, guarded};
+use super::{as_pointer, enter_by, guarded};
 use crate::abi::*;
 use crate::data::Data;
-use crate::request::Kind;
-use crate::status::{Result, Status};
+use crate::request::{Kind, Pending};
+use crate::status::{Result, Status, invalid};
 use crate::worker::operations::{self, Posted};
 use crate::worker::{EndpointHandle, EndpointKey, Entered, Worker, access};
 
@@ -35,6 +35,31 @@ pub(super) fn send_at_once(
 
 #[unsafe(no_mangle)]
 pub(super) unsafe extern "C" fn ucp_tag_send_nbx(
+    endpoint: *const EndpointHandle,
+    buffer: Opaque,
+    count: usize,
+    tag: u64,
+    options: *const ucp_request_param_t,
+) -> Opaque {
+    let (worker, key) = enter_by(endpoint);
+    let is_sent = guarded(|| {
+        let options = Options(options);
+        let span = options.plain_span(&worker.worker.context, buffer, count);
+        let span = span.filter(|_| !options.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
+        Ok(span.is_some_and(|span| {
+            operations::send_now(&worker, key, Envelope::new(Channel::Tagged, tag, &[]), span)
+        }))
+    });
+    drop(worker);
+    match is_sent {
+        Ok(false) => send_by_request(endpoint, buffer, count, tag, options),
+        Ok(true) => std::ptr::null_mut(),
+        Err(status) => as_pointer(status),
+    }
+}
+
+#[inline(never)]
+unsafe fn send_by_request(
     endpoint: *const EndpointHandle,
     buffer: Opaque,
     count: usize,
@@ -82,6 +107,36 @@ pub(super) unsafe extern "C" fn ucp_tag_recv_nbx(
     options: *const ucp_request_param_t,
 ) -> Opaque {
     let options = Options(options);
+    let posted = guarded(|| {
+        let span = options.plain_span(&(*worker).context, buffer, count);
+        let Some(span) = span.filter(|_| options.allow_waiting().is_ok()) else { return Ok(None) };
+        let mut worker = (*worker).enter();
+        let request = options.request(&mut worker);
+        let Some(id) = operations::post_now(&worker, wanted(tag, mask), span, request) else {
+            if !options.has(UCP_OP_ATTR_FIELD_REQUEST) {
+                worker.requests.give_back(request);
+            }
+            return Ok(None);
+        };
+        request.begin(options.header(&worker, Kind::TagReceive, Pending::Receive(id)));
+        Ok(Some(request))
+    });
+    match posted {
+        Ok(Some(request)) => request.pointer(),
+        Ok(None) => match_or_post(worker, buffer, count, tag, mask, options),
+        Err(status) => as_pointer(status),
+    }
+}
+
+#[inline(never)]
+unsafe fn match_or_post(
+    worker: *const Worker,
+    buffer: Opaque,
+    count: usize,
+    tag: u64,
+    mask: u64,
+    options: Options,
+) -> Opaque {
     options.run((*worker).enter(), Kind::TagReceive, |worker| {
         if options.allow_waiting().is_err()
             && !worker.worker.core()?.has_whole_message(wanted(tag, mask))
@@ -127,7 +182,7 @@ pub(super) unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     let options = Options(options);
     options.run((*worker).enter(), Kind::TagReceive, |worker| {
         if message.is_null() || message == std::ptr::dangling_mut() {
-            return Err(crate::status::invalid(
+            return Err(invalid(
                 "only a message that a probe has removed can be received by its handle",
             ));
         }

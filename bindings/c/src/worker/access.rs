@@ -4,17 +4,19 @@
 //! one operation with the next other call on the endpoint, or with the next progress call.
 
 use std::sync::atomic::{Ordering, fence as memory_fence};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ucp::raw::{Core, Layout, Started};
 use ucp::{Atomic, Blocks, RemoteKey};
 use ucs::span::Span;
 use uct::Direction;
 
+use super::list::{List, this_thread};
 use super::operations::{self, DONE, Posted, end_later, set_role, submit, track_as};
-use super::state::{Link, List, Role};
+use super::state::{Link, OperationKey, Role};
 use super::{EndpointKey, Entered, wakeup};
-use crate::data::{self, Backing, Data, Hints};
+use crate::data::{Backing, Data, Hints};
+use crate::memory::{Place, RemoteMemory};
 use crate::request::Outcome;
 use crate::status::{Result, Status};
 
@@ -22,13 +24,8 @@ use crate::status::{Result, Status};
 pub const LONGEST_COPIED: usize = 1024;
 /// The most operations of an endpoint that may be in progress when one more completes early.
 const MOST_UNAWAITED: usize = 4096;
-/// A list of this many calls goes at once, so that it moves while the rest is posted.
-const LONGEST_LIST: usize = 16 << 10;
 /// How long other threads' progress calls leave a list to the thread that is posting it.
 const POSTING_TIME: Duration = Duration::from_micros(500);
-
-/// A place in a peer's memory.
-pub type Place = (RemoteKey, usize);
 
 /// Starts one put or get.
 #[inline]
@@ -151,7 +148,7 @@ pub fn add_to_list(
     key: EndpointKey,
     direction: Direction,
     local: (Span, Hints<'_>),
-    remote: Place,
+    (remote, remote_memory): (Place, RemoteMemory),
 ) -> Result<Posted> {
     let (context, (span, hints)) = (&*worker.worker.context, local);
     let needed = if direction == Direction::Put { ucp::Access::Write } else { ucp::Access::Read };
@@ -160,63 +157,42 @@ pub fn add_to_list(
     if !may_join || !matches!(worker.endpoint(key)?.link, Link::Open(_)) {
         return access(worker, key, direction, Data::contiguous(context, span, hints)?, remote);
     }
-    if let Some(list) = worker.endpoint(key)?.list.as_mut()
-        && list.direction == direction
-        && list.count < LONGEST_LIST
-        && list.remote_type == remote.0.memory_type()
-        && data::push(&mut list.local, context, span, hints).is_ok()
+    if let Some((operation, list)) = &mut worker.endpoint(key)?.list
+        && list.has_room_for(direction, remote_memory)
+        && list.push(context, local, remote).is_ok()
     {
-        list.remote.push(&remote.0, remote.1, span.length)?;
-        list.count += 1;
-        return Ok(Posted::Running(list.operation));
+        return Ok(Posted::Running(*operation));
     }
     send_list(worker, key);
-    let (mut local, mut blocks) = (context.raw.gather(), Blocks::new());
-    data::push(&mut local, context, span, hints)?;
-    blocks.push(&remote.0, remote.1, span.length)?;
-
+    let mut list = Box::new(List::new(context, direction, remote_memory));
+    list.push(context, local, remote)?;
     let operation = operations::open(worker, Some(key), None);
     set_role(worker, operation, Role::List(Vec::new()));
-    let list = List {
-        operation,
-        direction,
-        local,
-        remote: blocks,
-        remote_type: remote.0.memory_type(),
-        count: 1,
-        poster: this_thread(),
-        since: Instant::now(),
-    };
-    worker.endpoint(key)?.list = Some(Box::new(list));
+    worker.endpoint(key)?.list = Some((operation, list));
     worker.chores.lists.push(key);
     wakeup::on_chore(worker);
     Ok(Posted::Running(operation))
 }
 
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: it has no conditions.
-    unsafe { libc::pthread_self() }
-}
-
 /// Starts the endpoint's list, if it has one.
 #[inline]
 pub fn send_list(worker: &mut Entered<'_>, key: EndpointKey) {
-    if let Some(list) = worker.endpoints.get_mut(key).and_then(|endpoint| endpoint.list.take()) {
-        start_list(worker, key, *list);
+    if let Some((operation, list)) = worker.endpoints.get_mut(key).and_then(|it| it.list.take()) {
+        start_list(worker, key, operation, *list);
     }
 }
 
 #[inline(never)]
-fn start_list(worker: &mut Entered<'_>, key: EndpointKey, list: List) {
-    let List { operation, direction, local, remote, .. } = list;
-    let Data { layout, backing } = local.into();
+fn start_list(worker: &mut Entered<'_>, key: EndpointKey, operation: OperationKey, list: List) {
+    let (direction, (Data { layout, backing }, remote)) = (list.direction, list.finish());
     worker.operations[operation].backing = backing;
     let (Link::Open(peer), Ok(mut core)) = (&worker.endpoints[key].link, worker.worker.core())
     else {
         // It gets the endpoint's failure.
         return end_later(worker, operation, Outcome::of(Status::CANCELED));
     };
-    let started = core.access(peer, direction, (worker.lend(layout), None), (&remote).into());
+    let local = (worker.lend(layout), None);
+    let started = remote.and_then(|remote| core.access(peer, direction, local, (&remote).into()));
     track_as(worker, &mut core, started, operation);
 }
 
@@ -230,7 +206,9 @@ pub fn send_lists_that_are_due(worker: &mut Entered<'_>) -> u32 {
     let keys = std::mem::take(&mut worker.chores.lists);
     for &key in &keys {
         match worker.endpoints.get(key).and_then(|endpoint| endpoint.list.as_ref()) {
-            Some(list) if list.poster != this_thread() && list.since.elapsed() < POSTING_TIME => {
+            Some((_, list))
+                if list.poster != this_thread() && list.since.elapsed() < POSTING_TIME =>
+            {
                 worker.chores.lists.push(key)
             }
             _ => send_list(worker, key),
@@ -290,9 +268,10 @@ pub fn flush_all(worker: &mut Entered<'_>) -> Result<Posted> {
     send_all_lists(worker);
     let (mut parts, mut first) = (Vec::new(), Status::OK);
     for key in worker.endpoints.keys().collect::<Vec<_>>() {
-        let Some(endpoint) = worker.endpoints.get_mut(key).filter(|it| it.closing.is_none()) else {
+        let endpoint = &mut worker.endpoints[key];
+        if endpoint.closing.as_ref().is_some_and(|closing| closing.is_forced) {
             continue;
-        };
+        }
         let has_failed = match &endpoint.link {
             Link::Open(peer) => peer.closed().is_some(),
             Link::Failed(_) => true,

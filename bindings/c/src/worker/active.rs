@@ -16,6 +16,9 @@ use crate::abi::*;
 use crate::data::Data;
 use crate::status::{Result, Status, invalid};
 
+/// UCX sends shorter messages eagerly, and handlers count on it. Ours are announced if credit runs out.
+const ALWAYS_EAGER_BELOW: usize = 8 << 10;
+
 pub fn set_handler(state: &mut State, id: u16, handler: Option<Handler>) {
     let index = usize::from(id);
     if state.handlers.len() <= index {
@@ -59,9 +62,13 @@ pub fn send(
 }
 
 /// Whether the handler must be given the payload itself, and not a way to receive it.
-pub fn needs_payload(state: &State, id: u16, flags: u8) -> bool {
+pub fn needs_payload(state: &State, (id, flags): (u16, u8), length: usize) -> bool {
+    let has = |flag: u32| u32::from(flags) & flag != 0;
     match handler_of(state, id) {
-        Some(Handler::Current(..)) => u32::from(flags) & UCP_AM_SEND_FLAG_EAGER != 0,
+        Some(Handler::Current(..)) => {
+            has(UCP_AM_SEND_FLAG_EAGER)
+                || (length < ALWAYS_EAGER_BELOW && !has(UCP_AM_SEND_FLAG_RNDV))
+        }
         Some(Handler::Older(..)) => true,
         None => false,
     }
@@ -83,6 +90,7 @@ pub fn deliver(
         let Some(key) = endpoints::find_or_imply(worker, &message, to) else {
             return discard(worker, message);
         };
+        worker.endpoints[key].is_lent = true;
         reply = worker.endpoints[key].handle.as_ptr().cast();
     }
     // A copy is aligned, and outlasts a receive that the handler starts.

@@ -15,14 +15,14 @@ use crate::status::{Result, Status, invalid};
 /// How long a peer gets to confirm that the operations of a forced close are cancelled.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Closes an endpoint once its operations have ended and what it sent has arrived. If `is_forced`,
-/// they are cancelled instead.
+/// Closes an endpoint after a flush. Sends that await their receives go on without it. If `is_forced`,
+/// its operations are cancelled instead.
 pub fn close(worker: &mut Entered<'_>, key: EndpointKey, is_forced: bool) -> Result<Posted> {
     if worker.endpoint(key)?.closing.is_some() {
         return Err(invalid("the endpoint is being closed already"));
     }
     worker.endpoint(key)?.closing =
-        Some(Closing { operation: None, is_forced, has_flushed: false });
+        Some(Closing { operation: None, is_forced, has_flushed: false, flush: None });
     if is_forced {
         cut_off(worker, key);
     } else {
@@ -96,23 +96,25 @@ pub fn advance(worker: &mut Entered<'_>, key: EndpointKey) {
 /// Gives the close's status if the endpoint has gone now.
 fn step(worker: &mut Entered<'_>, key: EndpointKey) -> Option<Status> {
     loop {
-        let endpoint = worker.endpoints.get_mut(key).filter(|endpoint| endpoint.running == 0)?;
-        let closing = endpoint.closing.as_mut()?;
+        let endpoint = worker.endpoints.get_mut(key)?;
+        let (closing, has_failed) =
+            (endpoint.closing.as_mut()?, matches!(endpoint.link, Link::Failed(_)));
+        if closing.flush.is_some() || (has_failed && endpoint.running > 0) {
+            return None;
+        }
         if closing.is_forced {
             endpoint.unreported = Status::OK;
+        }
+        if has_failed || closing.has_flushed {
             break;
         }
-        if matches!(endpoint.link, Link::Failed(_))
-            || std::mem::replace(&mut closing.has_flushed, true)
-        {
-            break;
-        }
-        let is_connecting = matches!(endpoint.link, Link::Connecting(..));
-        // A flush waits for the connection, and then there is a counterpart to tell.
-        closing.has_flushed = !is_connecting;
+        // A first flush waits for the connection, and then there is a counterpart to tell.
+        closing.has_flushed = matches!(endpoint.link, Link::Open(_));
         say_goodbye(worker, key);
-        if let Ok(Posted::Done(Outcome { status, .. })) | Err(status) = access::flush(worker, key) {
-            worker.endpoints[key].unreported = status;
+        let (flushed, endpoint) = (access::flush(worker, key), &mut worker.endpoints[key]);
+        match flushed {
+            Ok(Posted::Running(flush)) => endpoint.closing.as_mut()?.flush = Some(flush),
+            Ok(Posted::Done(Outcome { status, .. })) | Err(status) => endpoint.unreported = status,
         }
     }
     endpoints::unfile(worker, key);
@@ -135,16 +137,22 @@ pub fn destroy(worker: Box<Worker>) {
 
 fn hand_over_operations(worker: &mut Entered<'_>) -> Result<()> {
     access::send_all_lists(worker);
+    // A datatype's state is the application's. It is finished on this thread, once the core is free.
+    let mut conversions = Vec::new();
     let mut core = worker.worker.core()?;
+    core.cancel_receives();
     for mut operation in worker.operations.drain() {
         let Some(id) = operation.id else { continue };
         // The application would never learn when the buffer of a request that it holds is free.
         if operation.request.is_some_and(|request| request.header().owner.get() != Owner::Library) {
             core.cancel(id);
         }
-        // A datatype's state is the application's, and is finished on its thread.
+
         let backing = match operation.backing.take().map(|backing| *backing) {
-            Some(Backing::Unpacked(bytes, _)) => Some(Backing::Bytes(bytes)),
+            Some(Backing::Unpacked(bytes, conversion)) => {
+                conversions.push(conversion);
+                Some(Backing::Bytes(bytes))
+            }
             other => other,
         };
         let fetched = match operation.role.map(|role| *role) {
@@ -156,7 +164,9 @@ fn hand_over_operations(worker: &mut Entered<'_>) -> Result<()> {
     for (_, lent) in worker.lent.drain() {
         core.drop_claimed(lent.message);
     }
-    for connection in core.take_ended_connections().into_iter().chain(core.connections()) {
+    for connection in
+        worker.chores.ended.drain(..).chain(core.take_ended_connections()).chain(core.connections())
+    {
         endpoints::log_traffic(&mut core, &connection);
     }
     Ok(())

@@ -1,36 +1,27 @@
 //! The end of an operation: its requests complete, and whatever waited for it goes on.
 
 use super::operations::collect;
-use super::state::{Link, Operation, OperationKey, Role};
-use super::{EndpointKey, Entered, closing, incoming};
-use crate::request::{Kind, NO_CALLBACK, Outcome, Owner, Request};
+use super::state::{Link, Notice, Operation, OperationKey, Role};
+use super::{Entered, closing, incoming};
+use crate::request::{Kind, NO_CALLBACK, Outcome, Owner, Pending, Request};
 use crate::status::Status;
 
 /// Ends an operation.
-#[inline(always)]
-pub fn finish(worker: &mut Entered<'_>, key: OperationKey, mut outcome: Outcome) {
-    let Operation { endpoint, backing, request, role, .. } = worker.operations.remove(key);
-    if let Some(backing) = backing {
-        backing.finish(&mut outcome);
-    }
-    match (endpoint, request, role) {
-        (None, Some(request), None) => complete(worker, request, outcome),
-        (endpoint, request, role) => finish_with_more(worker, endpoint, request, role, outcome),
-    }
-}
-
 #[inline(never)]
-fn finish_with_more(
-    worker: &mut Entered<'_>,
-    key: Option<EndpointKey>,
-    request: Option<Request>,
-    role: Option<Box<Role>>,
-    mut outcome: Outcome,
-) {
+pub fn finish(worker: &mut Entered<'_>, operation: OperationKey, mut outcome: Outcome) {
+    let Operation { endpoint: key, backing, request, role, .. } =
+        worker.operations.remove(operation);
+    if let Some(backing) = backing {
+        worker.call_out(|| backing.finish(&mut outcome));
+    }
     let mut is_closing = false;
     if let Some(endpoint) = key.and_then(|key| worker.endpoints.get_mut(key)) {
         endpoint.running -= 1;
         is_closing = endpoint.closing.is_some();
+        let is_last_flush = endpoint
+            .closing
+            .as_mut()
+            .is_some_and(|it| it.flush.take_if(|it| *it == operation).is_some());
         // What ends because its endpoint has failed has that failure.
         if let (Status::CANCELED | Status::CONNECTION_RESET, Link::Failed(status)) =
             (outcome.status, &endpoint.link)
@@ -48,7 +39,7 @@ fn finish_with_more(
             endpoint.unreported = outcome.status;
         } else if outcome.status == Status::OK
             && matches!(role.as_deref(), Some(Role::Flush(_)))
-            && (request.is_some() || !is_closing)
+            && !is_last_flush
         {
             outcome.status = std::mem::replace(&mut endpoint.unreported, Status::OK);
         }
@@ -111,17 +102,22 @@ pub fn cancel(worker: &mut Entered<'_>, request: Request) {
     if header.kind != Kind::TagReceive || header.status() != Status::IN_PROGRESS {
         return;
     }
-    let key = header.operation as OperationKey;
-    let (Some(id), Ok(mut core)) = (worker.operations[key].id, worker.worker.core()) else {
-        return;
+    let (id, notice) = match header.pending {
+        Pending::Receive(id) => (Some(id), Notice::Receive(request)),
+        Pending::Operation(key) => (worker.operations[key].id, Notice::Operation(key)),
+        Pending::Nothing => return,
     };
+    let (Some(id), Ok(mut core)) = (id, worker.worker.core()) else { return };
     if core.has_ended(id) {
         return;
     }
     core.cancel(id);
-    if core.take_notice(key) {
+    if core.take_notice(notice.to_word()) {
         let outcome = collect(&mut core, id);
         drop(core);
-        finish(worker, key, outcome);
+        match notice {
+            Notice::Receive(request) => complete(worker, request, outcome),
+            Notice::Operation(key) => finish(worker, key, outcome),
+        }
     }
 }

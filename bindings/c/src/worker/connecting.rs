@@ -69,7 +69,7 @@ pub fn accept(
 ) -> Result<EndpointKey> {
     let (address, is_listening_worker) = (
         worker.worker.core()?.address(request.ip),
-        request.listening_worker.id() == worker.worker.safe.id(),
+        request.listening_worker == worker.worker.safe.id(),
     );
     request.answer(Purpose::Accept, address.to_bytes());
     let deadline = Instant::now() + worker.worker.context.raw.connect_timeout();

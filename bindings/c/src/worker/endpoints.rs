@@ -35,9 +35,12 @@ pub fn create(
     let shared = peer_of(worker, &peer);
     let made = &mut shared.made[pairing as usize];
     let id = EndpointId::new(pairing, std::mem::replace(made, made.wrapping_add(1)));
-    let key = match shared.endpoints.get(&id) {
-        Some(&key) => key,
-        None => insert(worker, id, Link::Open(peer.clone())),
+    let key = match shared.endpoints.get(&id).copied() {
+        Some(implied) if worker.endpoints[implied].closing.is_none() => implied,
+        closing => {
+            closing.into_iter().for_each(|key| unfile(worker, key));
+            insert(worker, id, Link::Open(peer.clone()))
+        }
     };
     adopt(worker, key, handlers)?;
     file_under(worker, key, &peer)?;
@@ -53,6 +56,7 @@ pub fn insert(worker: &mut Entered<'_>, id: EndpointId, link: Link) -> EndpointK
         peer: None,
         handle: Box::leak(Box::new(EndpointHandle { worker: shared, key })).into(),
         handlers: None,
+        is_lent: false,
         running: 0,
         unreported: Status::OK,
         list: None,
@@ -121,11 +125,18 @@ pub fn find_or_imply(
         return Some(key);
     }
     let peer = worker.worker.core().ok()?.endpoint_at(message.origin, message.sender);
-    if id.is_through_listener() || peer_of(worker, &peer).endpoints.len() >= MOST_PER_PEER {
+    if id.is_through_listener() {
+        return None;
+    }
+    if peer_of(worker, &peer).endpoints.len() >= MOST_PER_PEER {
+        log::error!(
+            "libucp: worker {} has used {MOST_PER_PEER} endpoints, which is the limit, so its message is dropped",
+            peer.id
+        );
         return None;
     }
     let key = insert(worker, id, Link::Open(peer.clone()));
-    // Even if the connection has ended, so that the peer's further messages find it.
+
     worker.endpoints[key].peer = Some(peer.key);
     peer_of(worker, &peer).endpoints.insert(id, key);
     Some(key)
@@ -148,6 +159,16 @@ fn fail_all(worker: &mut Entered<'_>, peer: &PeerRef) {
         || !(has_left || shared.endpoints.values().all(is_handled));
     log::log!(if is_news { log::Level::Error } else { log::Level::Info }, "libucp: {error}");
     for (id, key) in shared.endpoints {
+        let endpoint = &mut worker.endpoints[key];
+        if endpoint.handlers.is_none() {
+            // The application can no longer make it, and so has no use for its stream.
+            let (charge, is_lent) = (endpoint.stream.discard(), endpoint.is_lent);
+            worker.unreceived -= charge;
+            if !is_lent {
+                worker.endpoints.remove(key);
+                continue;
+            }
+        }
         // Without error handling, a worker that has ended in good order is nothing to be told of.
         let expects_it = |it: Handlers| it.handles_errors || id.is_through_listener();
         let calls_back = !has_left
@@ -190,8 +211,7 @@ fn cancel_operations(worker: &mut Entered<'_>, key: EndpointKey, peer: &PeerRef)
         operation.endpoint == Some(key) && !is_spared
     });
     let ids: FxHashSet<RequestId> = own.filter_map(|(_, operation)| operation.id).collect();
-    ids.iter().for_each(|&id| core.cancel(id));
-    core.stop_awaiting(peer.key, |id| ids.contains(&id));
+    core.cancel_together(peer.key, &ids);
 }
 
 /// Runs the error callbacks that are due, and counts them.

@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 use ucp::Tags;
-use ucp::raw::{Body, Channel, Layout, Queue, Unexpected, Wanted};
+use ucp::raw::{Body, Channel, Layout, PeerRef, Queue, Unexpected, Wanted};
 
 use super::operations::{Posted, receive_claimed, set_role};
-use super::state::Role;
+use super::state::{Role, Stream};
 use super::{Entered, Label, Purpose, active, connecting, endpoints, listeners, streams};
 use crate::data::{Data, room_for};
 use crate::request::Outcome;
@@ -24,13 +24,18 @@ const LONGEST_CONTROL: usize = 64 << 10;
 /// Whether messages are left with the core for now, since too many wait here. Their senders then run
 /// out of credit.
 pub fn is_paused(worker: &Entered<'_>) -> bool {
-    let is_being_read = || {
-        worker
-            .overfull
-            .and_then(|key| worker.endpoints.get(key))
-            .is_some_and(|it| !it.stream.reads.is_empty())
-    };
-    worker.unreceived > worker.worker.context.raw.max_unreceived() && !is_being_read()
+    let limit = worker.worker.context.raw.max_unreceived();
+    // A read that waits for all of its bytes needs more of them, however many it has.
+    let being_read =
+        worker.endpoints.values().map(|it| &it.stream).filter(|it| !it.reads.is_empty());
+    worker.unreceived > limit
+        && worker.unreceived - being_read.map(Stream::charge).sum::<usize>() > limit
+}
+
+/// Whether a connection has brought messages that are still to be delivered.
+pub fn has_more_from(worker: &Entered<'_>, peer: &PeerRef) -> Result<bool> {
+    let any = Wanted { queue: Queue::Active, tags: Tags::ANY, from: Some(peer) };
+    Ok(worker.backlogs.contains_key(&peer.key) || worker.worker.core()?.probe(any).is_some())
 }
 
 pub fn deliver_all(worker: &mut Entered<'_>) -> Result<u32> {
@@ -48,7 +53,6 @@ pub fn deliver_all(worker: &mut Entered<'_>) -> Result<u32> {
             Some(backlog) => {
                 backlog.push_back(message);
                 worker.unreceived += charge;
-                worker.overfull = None;
             }
             None => deliver(worker, message),
         }
@@ -63,7 +67,9 @@ fn deliver(worker: &mut Entered<'_>, message: Box<Unexpected>) {
         return discard(worker, message);
     };
     let must_be_whole = match purpose {
-        Purpose::Handler { id, flags } => active::needs_payload(worker, id, flags),
+        Purpose::Handler { id, flags } => {
+            active::needs_payload(worker, (id, flags), message.length())
+        }
         Purpose::Stream => true,
         _ if message.length() > LONGEST_CONTROL => return discard(worker, message),
         _ => true,

@@ -2,7 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
 
+use ucp::WorkerId;
 use ucp::raw::{PeerRef, Unexpected};
 
 use super::label::{EndpointId, Pairing};
@@ -10,6 +12,7 @@ use super::operations::tell;
 use super::state::Listener;
 use super::{Entered, Handlers, Label, Purpose, connecting};
 use crate::abi::*;
+use crate::context::Context;
 use crate::status::{Result, Status};
 
 /// What a client says when it calls.
@@ -43,15 +46,20 @@ pub struct ConnectionRequest {
     /// The endpoint that accepting makes.
     pub id: EndpointId,
     pub client: PeerRef,
-    pub listening_worker: ucp::Worker,
+    /// The application may destroy that worker without answering, so this does not keep it.
+    pub listening_worker: WorkerId,
+    context: Weak<Context>,
     /// Where the listener takes callers, unless that is everywhere.
     pub ip: Option<IpAddr>,
 }
 
 impl ConnectionRequest {
     pub fn answer(&self, purpose: Purpose, bytes: Vec<u8>) {
+        let Some(context) = self.context.upgrade() else { return };
+        let cores = context.cores.lock();
+        let worker = cores.iter().find(|worker| worker.id() == self.listening_worker);
         // SAFETY: the one request that this starts is abandoned, with its memory.
-        if let Ok(mut core) = unsafe { self.listening_worker.core() } {
+        if let Some(Ok(mut core)) = worker.map(|worker| unsafe { worker.core() }) {
             tell(&mut core, &self.client, Label { purpose, to: self.id.counterpart() }, bytes);
         }
     }
@@ -95,7 +103,8 @@ pub fn on_call(worker: &mut Entered<'_>, message: &Unexpected, id: EndpointId) {
         call,
         id,
         client,
-        listening_worker: worker.worker.safe.clone(),
+        listening_worker: worker.worker.safe.id(),
+        context: Arc::downgrade(&worker.worker.context),
         ip,
     });
     let Some(&Listener { accepts_all, callback: (callback, argument), .. }) =

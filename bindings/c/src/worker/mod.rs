@@ -11,6 +11,7 @@ pub mod connecting;
 pub mod endpoints;
 mod incoming;
 mod label;
+mod list;
 pub mod listeners;
 pub mod operations;
 pub mod progress;
@@ -80,6 +81,7 @@ impl Worker {
         core.set_conventions(Conventions {
             buffers_short_sends: true,
             flushes_pass_unreceived_sends: true,
+            claims_are_not_receives: true,
             awaits_silent_peers: true,
         });
         // The first call has the core keep such a list.

@@ -1,13 +1,16 @@
 //! Giving operations to the core, and keeping track of those that do not end at once.
 
+use ucp::Guard;
 use ucp::raw::{
     Channel, Core, Envelope, Gate, Layout, PeerRef, RequestId, Started, Unexpected, Wanted,
 };
 
-use super::state::{Link, Operation, OperationKey, Role, Start};
+use ucs::span::Span;
+
+use super::state::{Endpoint, Link, Notice, Operation, OperationKey, Role, Start};
 use super::{EndpointKey, Entered, Label, State, wakeup};
 use crate::data::{Backing, Data};
-use crate::request::Outcome;
+use crate::request::{Outcome, Request};
 use crate::status::{Result, Status};
 
 /// How far a call got.
@@ -38,7 +41,7 @@ pub fn submit(
     };
     let mut core = shared.core()?;
     let started = start(&mut core, peer, memory)?;
-    Ok(track(worker, &mut core, started, Some(key), backing))
+    Ok(track(worker, core, started, Some(key), backing))
 }
 
 #[cold]
@@ -58,6 +61,36 @@ fn wait_for_link(
     Ok(Posted::Running(operation))
 }
 
+/// Sends a short message from host memory if that takes no request, and says whether it did.
+#[inline(always)]
+pub fn send_now(
+    worker: &Entered<'_>,
+    key: EndpointKey,
+    envelope: Envelope<'_>,
+    span: Span,
+) -> bool {
+    let Some(Endpoint { link: Link::Open(peer), .. }) = worker.endpoints.get(key) else {
+        return false;
+    };
+    let memory = (Layout::heap(span.address, span.length), None);
+    worker.worker.core().is_ok_and(|mut core| core.send_now(peer, envelope, &memory))
+}
+
+/// Posts a receive into host memory for `request`, unless a message may be waiting for it.
+#[inline(always)]
+pub fn post_now(
+    worker: &Entered<'_>,
+    wanted: Wanted<'_>,
+    span: Span,
+    request: Request,
+) -> Option<RequestId> {
+    let layout = worker.lend(Layout::heap(span.address, span.length));
+    let mut core = worker.worker.core().ok()?;
+    let id = core.post_now(wanted, Some((layout, None)))?;
+    core.notify_on_end(id, Notice::Receive(request).to_word());
+    Some(id)
+}
+
 /// Sends a message with no header.
 #[inline(always)]
 pub fn send(
@@ -75,7 +108,7 @@ pub fn send(
 pub fn receive(worker: &mut Entered<'_>, wanted: Wanted<'_>, data: Data) -> Result<Posted> {
     let mut core = worker.worker.core()?;
     let id = core.receive(wanted, Some((worker.lend(data.layout), None)))?;
-    Ok(track(worker, &mut core, id.into(), None, data.backing))
+    Ok(track(worker, core, id.into(), None, data.backing))
 }
 
 pub fn receive_claimed(
@@ -87,7 +120,7 @@ pub fn receive_claimed(
     let started = core.receive_claimed(&mut message, (worker.lend(data.layout), None));
     // If it could not start, the sender must not go on waiting.
     message.into_iter().for_each(|message| core.drop_claimed(message));
-    Ok(track(worker, &mut core, started?.into(), None, data.backing))
+    Ok(track(worker, core, started?.into(), None, data.backing))
 }
 
 /// Sends a few bytes that nobody waits for. If they are lost, so is the connection.
@@ -101,25 +134,26 @@ pub fn tell(core: &mut Core, peer: &PeerRef, label: Label, bytes: Vec<u8>) {
 
 /// Collects what has ended already, and makes an operation of what has not.
 #[inline(always)]
-pub fn track(
-    state: &mut State,
-    core: &mut Core,
+fn track(
+    state: &mut Entered<'_>,
+    mut core: Guard<'_>,
     started: Started,
     endpoint: Option<EndpointKey>,
     backing: Option<Box<Backing>>,
 ) -> Posted {
     let mut outcome = match started {
         Started::Done(word) => Outcome { word, ..Outcome::OK },
-        Started::Running(id) if core.has_ended(id) => collect(core, id),
+        Started::Running(id) if core.has_ended(id) => collect(&mut core, id),
         Started::Running(id) => {
             let operation = open(state, endpoint, backing);
             state.operations[operation].id = Some(id);
-            core.notify_on_end(id, operation);
+            core.notify_on_end(id, Notice::Operation(operation).to_word());
             return Posted::Running(operation);
         }
     };
+    drop(core);
     if let Some(backing) = backing {
-        backing.finish(&mut outcome);
+        state.call_out(|| backing.finish(&mut outcome));
     }
     Posted::Done(outcome)
 }
@@ -137,7 +171,7 @@ pub fn track_as(
         Ok(Started::Running(id)) if core.has_ended(id) => collect(core, id),
         Ok(Started::Running(id)) => {
             worker.operations[operation].id = Some(id);
-            return core.notify_on_end(id, operation);
+            return core.notify_on_end(id, Notice::Operation(operation).to_word());
         }
     };
     end_in_turn(worker, core, operation, outcome);
@@ -157,7 +191,7 @@ fn end_in_turn(
     outcome: Outcome,
 ) {
     worker.outcomes.insert(operation, outcome);
-    core.give_notice(operation);
+    core.give_notice(Notice::Operation(operation).to_word());
     wakeup::wake(worker);
 }
 

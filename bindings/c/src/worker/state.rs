@@ -9,15 +9,16 @@ use std::time::Instant;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use slotmap::SlotMap;
+use ucp::WorkerId;
 use ucp::raw::{
-    Core, Gather, Invitation, Layout, PeerKey, PeerRef, RequestId, Started, Unexpected,
+    Carried, Core, Invitation, Layout, PeerKey, PeerRef, RequestId, Started, Unexpected,
 };
-use ucp::{Blocks, MemoryType, RemoteKey, WorkerId};
-use uct::Direction;
 
 use super::label::EndpointId;
+use super::list::List;
 use crate::abi::*;
 use crate::data::Backing;
+
 use crate::request::{Outcome, Pool, Request};
 use crate::status::{Result, Status};
 
@@ -26,6 +27,35 @@ slotmap::new_key_type! {
 }
 
 pub type OperationKey = usize;
+
+/// Whose end the core gives notice of.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    Operation(OperationKey),
+    Receive(Request),
+}
+
+impl Notice {
+    /// As the core keeps it. A request's address is even.
+    #[inline(always)]
+    pub fn to_word(self) -> usize {
+        match self {
+            Self::Operation(key) => key << 1 | 1,
+            Self::Receive(request) => request.pointer() as usize,
+        }
+    }
+
+    /// # Safety
+    /// The word came from [`Notice::to_word`], and its request has not completed.
+    #[inline(always)]
+    pub unsafe fn from_word(word: usize) -> Self {
+        match word & 1 {
+            1 => Self::Operation(word >> 1),
+            // SAFETY: by that contract.
+            _ => Self::Receive(unsafe { Request::from_pointer(word as Opaque) }),
+        }
+    }
+}
 
 pub struct State {
     pub requests: Pool,
@@ -47,8 +77,7 @@ pub struct State {
     pub broken: FxHashSet<PeerKey>,
     /// The bytes in backlogs and in unread streams.
     pub unreceived: usize,
-    /// The stream that has taken those past their limit, if it was one.
-    pub overfull: Option<EndpointKey>,
+
     /// The endpoints that may have stream data which no read is waiting for.
     pub readable: VecDeque<EndpointKey>,
     pub chores: Chores,
@@ -72,10 +101,25 @@ pub struct Chores {
     pub connecting: Vec<EndpointKey>,
     /// Those that are being closed by force, with when to stop waiting for their peers.
     pub cut_off: Vec<(EndpointKey, PeerRef, Instant)>,
+    /// The connections that have ended, until all that they brought has been delivered.
+    pub ended: Vec<Carried>,
     /// Those whose error callback is due.
     pub failed: VecDeque<EndpointKey>,
     /// The operations that have ended while a frozen peer or a GPU still has their memory.
     pub set_aside: Vec<OperationKey>,
+}
+
+impl Chores {
+    pub fn review(&mut self) {
+        let Self { lists, connecting, cut_off, ended, failed, set_aside, .. } = self;
+        self.are_due = lists.len()
+            + connecting.len()
+            + cut_off.len()
+            + ended.len()
+            + failed.len()
+            + set_aside.len()
+            > 0;
+    }
 }
 
 impl State {
@@ -93,7 +137,7 @@ impl State {
             loans: 0,
             backlogs: FxHashMap::default(),
             unreceived: 0,
-            overfull: None,
+
             readable: VecDeque::new(),
             chores: Chores::default(),
             clients: 0,
@@ -151,11 +195,14 @@ pub struct Endpoint {
     pub handle: NonNull<EndpointHandle>,
     /// Absent until the application has made the endpoint: a peer's message can need it earlier.
     pub handlers: Option<Handlers>,
+    /// Whether a handler has been given it as the way to reply.
+    pub is_lent: bool,
     /// How many operations are in progress on it.
     pub running: usize,
     /// The first failure that no request has told of. The next flush does.
     pub unreported: Status,
-    pub list: Option<Box<List>>,
+    /// The accesses that will go as this one operation.
+    pub list: Option<(OperationKey, Box<List>)>,
     pub stream: Stream,
     pub closing: Option<Closing>,
     /// For one that came through a listener, this side's address and the other's.
@@ -212,20 +259,9 @@ pub struct Closing {
     /// What completes once the endpoint has gone.
     pub operation: Option<OperationKey>,
     pub is_forced: bool,
+    /// Whether the last flush has been started, and the one that is in progress.
     pub has_flushed: bool,
-}
-
-/// Puts or gets that were posted together, and will go as one.
-pub struct List {
-    pub operation: OperationKey,
-    pub direction: Direction,
-    pub local: Gather,
-    pub remote: Blocks<RemoteKey>,
-    pub remote_type: MemoryType,
-    pub count: usize,
-    /// The thread that began it, and when.
-    pub poster: libc::pthread_t,
-    pub since: Instant,
+    pub flush: Option<OperationKey>,
 }
 
 /// What has arrived on an endpoint's stream, and the reads that wait for it.

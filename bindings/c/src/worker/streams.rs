@@ -26,7 +26,7 @@ pub fn on_segment(worker: &mut Entered<'_>, segment: Box<Unexpected>, to: Endpoi
     }
     let Some(key) = endpoints::find_or_imply(worker, &segment, to) else { return };
     worker.unreceived += segment.length() + OVERHEAD;
-    worker.overfull = Some(key);
+
     let stream = &mut worker.endpoints[key].stream;
     stream.unread += segment.length();
     stream.segments.push_back(segment);
@@ -45,6 +45,13 @@ impl Stream {
     /// Takes the oldest read, if enough has arrived for it.
     fn next_read(&mut self) -> Option<Read> {
         self.reads.pop_front_if(|read| read.unit <= self.unread)
+    }
+
+    /// Drops what has arrived, and gives what that counted for.
+    pub fn discard(&mut self) -> usize {
+        let charge = self.charge();
+        (self.segments, self.consumed, self.unread) = Default::default();
+        charge
     }
 
     /// What it counts for among the worker's unreceived bytes.
@@ -126,7 +133,7 @@ pub fn read(worker: &mut Entered<'_>, key: EndpointKey, data: Data, unit: usize)
     if can_read(worker, key, unit)? {
         return match take(worker, key, layout, unit) {
             Ok(mut outcome) => {
-                data.backing.into_iter().for_each(|backing| backing.finish(&mut outcome));
+                worker.call_out(|| data.backing.map(|backing| backing.finish(&mut outcome)));
                 Ok(Posted::Done(outcome))
             }
             Err(message) => operations::receive_claimed(worker, message, data),

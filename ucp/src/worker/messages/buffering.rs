@@ -15,6 +15,8 @@ use crate::request::Hold;
 use crate::worker::movement::local;
 use crate::worker::state::{Connection, Services, Work};
 
+/// For longer messages the copy would slow down a sender that is merely ahead of its receiver.
+const LONGEST: usize = 16 << 10;
 /// About what a copy's request and announcement take, beside its bytes.
 const OVERHEAD: usize = 512;
 
@@ -41,6 +43,7 @@ pub(crate) fn copy_if_short_of_credit(
 ) -> Hold {
     let layout = cx.requests[&hold].layout;
     let lacks_credit = envelope.channel != Channel::Synchronous
+        && layout.len() <= LONGEST
         && send::eager_charge(cx, conn, envelope, &layout)
             .is_some_and(|charge| !conn.send_credit.affords(charge));
     if !lacks_credit || cx.buffered.load(Relaxed) >= cx.config().max_unreceived {

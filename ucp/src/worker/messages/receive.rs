@@ -129,7 +129,10 @@ impl Wanted<'_> {
         let message = inbox.matcher(self.queue).take_message(filter(self.tags, self.from))?;
         let conn = peers.connection(message.origin);
         let is_connected = conn.is_some();
-        unreceived::on_matched(cx, &mut inbox.leftovers, conn, &message);
+        match cx.conventions.claims_are_not_receives {
+            true => unreceived::release(cx, &mut inbox.leftovers, conn, &message),
+            false => unreceived::on_matched(cx, &mut inbox.leftovers, conn, &message),
+        }
         sequence::on_claimed(cx, inbox, is_connected, (self.queue, self.tags), &message);
         Some(Box::new(message))
     }
@@ -147,6 +150,9 @@ pub(crate) fn receive_claimed(
     message: Unexpected,
 ) {
     cx.requests[&hold].tags = message.tag.into();
+    if cx.conventions.claims_are_not_receives {
+        unreceived::tell_of_match(cx, peers.connection(message.origin), &message);
+    }
     sequence::watch_for_loss(cx, hold.id(), &message);
     delivery::deliver(cx, peers.connection(message.origin), hold, message);
 }

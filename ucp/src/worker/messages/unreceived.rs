@@ -41,6 +41,14 @@ pub(crate) fn on_matched(
     message: &Unexpected,
 ) {
     release(cx, leftovers, conn.as_deref_mut(), message);
+    tell_of_match(cx, conn, message);
+}
+
+pub(crate) fn tell_of_match(
+    cx: &mut Services,
+    conn: Option<&mut Connection>,
+    message: &Unexpected,
+) {
     if let (Some(conn), Some(cookie)) = (conn, message.cookie()) {
         conn.post(cx, Frame::answer(cookie, &Ok(0)));
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::request::{Hold, RequestId};
+use crate::request::Hold;
 
 pub(crate) enum Question {
     /// Its request ends with the answer.
@@ -37,15 +37,12 @@ impl Questions {
         self.open.remove(&cookie)
     }
 
-    /// The cookies of the plain questions whose requests are `chosen`.
-    pub fn plain_cookies(&self, chosen: impl Fn(RequestId) -> bool) -> Vec<u64> {
-        let is_chosen =
-            |question: &Question| matches!(question, Question::Plain(hold) if chosen(hold.id()));
-        self.open
-            .iter()
-            .filter(|(_, question)| is_chosen(question))
-            .map(|(&cookie, _)| cookie)
-            .collect()
+    /// The holds of the plain questions.
+    pub fn plain_holds(&mut self) -> impl Iterator<Item = &mut Hold> {
+        self.open.values_mut().filter_map(|question| match question {
+            Question::Plain(hold) => Some(hold),
+            Question::Get(_) | Question::Confirmation(_) => None,
+        })
     }
 
     pub fn count(&self) -> usize {

@@ -60,8 +60,10 @@ pub(crate) enum Timer {
 pub struct Conventions {
     /// A short send that lacks credit is copied, and ends without waiting for its receive.
     pub buffers_short_sends: bool,
-    /// A flush does not wait for the sends that await their receives. A close still does.
+    /// A flush does not wait for the tagged sends that await their receives. A close still does.
     pub flushes_pass_unreceived_sends: bool,
+    /// A synchronous send that is claimed ends only once it is received.
+    pub claims_are_not_receives: bool,
     /// A peer may stay silent for any time, as in a debugger, until it is asked to keep in touch.
     pub awaits_silent_peers: bool,
 }
