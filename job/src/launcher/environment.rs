@@ -65,5 +65,6 @@ fn interactive_shell() -> Option<usize> {
     // After the program's name come its state, its parent, its process group and its session.
     let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(2);
     let (group, session) = (fields.next()?, fields.next()?);
-    session.parse().ok().filter(|_| group != session)
+    // A leader outside this process's pid namespace shows as 0.
+    session.parse().ok().filter(|&leader| leader != 0 && group != session)
 }
