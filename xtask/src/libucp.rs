@@ -20,8 +20,9 @@ pub const PACKAGE: &str = "bindings/c";
 const ON_HOST: [&str; 2] = ["--skip", "gpu::"];
 const ON_GPU: [&str; 1] = ["gpu::"];
 /// Valgrind would translate the library again in each child. The cases of a stopped peer have
-/// time-outs of a second, which it stretches.
-const UNDER_VALGRIND: &[&str] = &["--one-process", "--skip", "gpu::", "--skip", "a_stopped_peer"];
+/// time-outs of a second, which it stretches. It lacks the `mremap` that maps pages at a fixed address.
+const UNDER_VALGRIND: &[&str] =
+    &["--one-process", "--skip", "gpu::", "--skip", "a_stopped_peer", "--skip", "fixed_memory"];
 
 /// Runs them all if `word` is in the name of the group, or of the package's suite.
 pub fn run_all(

@@ -266,8 +266,11 @@ TEST(a_rendezvous_that_the_handler_refuses_fails_its_send)
 {
     struct pair pair = new_pair();
     set_handler(pair.b.worker, ID, 0, return_status, &(ucs_status_t){UCS_ERR_REJECTED});
-    void *send = send_with(pair.a_to_b, random_bytes(LONG_SIZE), LONG_SIZE, UCP_AM_SEND_FLAG_RNDV);
-    CHECK_EQ(FINISH(send), UCS_ERR_REJECTED);
+    const size_t sizes[] = {8, LONG_SIZE};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        void *send = send_with(pair.a_to_b, random_bytes(sizes[i]), sizes[i], UCP_AM_SEND_FLAG_RNDV);
+        CHECK_EQ(FINISH(send), UCS_ERR_REJECTED);
+    }
     CHECK_DELIVERY(pair.a_to_b, pair.b.worker);
 }
 

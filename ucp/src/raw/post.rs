@@ -133,6 +133,22 @@ impl Core {
         submitted
     }
 
+    /// Sends an active message by rendezvous, however short it is, so that its receiver can refuse it.
+    pub fn announce(
+        &mut self,
+        endpoint: &PeerRef,
+        tag: u64,
+        header: &[u8],
+        data: (Layout, Gate),
+    ) -> Result<RequestId> {
+        self.submit(
+            endpoint,
+            data,
+            Job::Announce { tag, header: SmallVec::from_slice(header) },
+            None,
+        )
+    }
+
     #[inline]
     fn submit(
         &mut self,

@@ -10,6 +10,7 @@ use ucs::error::{Error, Result};
 
 use super::messages::{buffering, send};
 use super::rendezvous::receive::on_confirmation;
+use super::rendezvous::send::announce;
 use super::rma::{atomics, grants, initiator};
 use super::state::{Connection, Job, Peer, Peers, Question, Services, Task, Work};
 use crate::request::{Hold, RequestId, Stage};
@@ -29,7 +30,7 @@ pub(crate) fn submit(cx: &mut Services, peers: &mut Peers, key: PeerKey, hold: H
     let length = check_length(request.layout.len());
     let role = match job {
         Job::Send { channel: Channel::Stream, .. } => Role::Write,
-        Job::Send { .. } => Role::Message,
+        Job::Send { .. } | Job::Announce { .. } => Role::Message,
         Job::Access(..) | Job::Atomic(..) => Role::Access,
     };
     enter(cx, peers, key, id, role);
@@ -73,6 +74,7 @@ fn is_ready(
         Job::Send { channel, header, .. } => {
             !is_gated && !send::awaits_credit(cx, conn, hold, Envelope::new(*channel, 0, header))
         }
+        Job::Announce { .. } => !is_gated,
     }
 }
 
@@ -98,6 +100,9 @@ fn start(
     match job {
         Job::Send { channel, tag, header } => {
             start_send(cx, conn, order, hold, Envelope::new(channel, tag, &header))
+        }
+        Job::Announce { tag, header } => {
+            announce(cx, conn, hold, Envelope::new(Channel::Active, tag, &header))
         }
         Job::Access(direction, targets) => initiator::start(cx, conn, hold, direction, targets),
         Job::Atomic(atomic, targets) => atomics::start(cx, conn, hold, &atomic, &targets),

@@ -56,6 +56,9 @@ pub fn send(
     };
     let header = SmallVec::<[u8; 64]>::from_slice(header);
     submit(worker, key, data, move |core, peer, memory| {
+        if u32::from(flags) & UCP_AM_SEND_FLAG_RNDV != 0 {
+            return core.announce(peer, label.to_tag(), &header, memory).map(Started::from);
+        }
         core.send(peer, Envelope::new(Channel::Active, label.to_tag(), &header), memory)
             .map(Started::from)
     })
@@ -97,9 +100,7 @@ pub fn deliver(
     let (header_length, length) = (message.header().len(), message.length());
     let mut header = SmallVec::<[u64; 16]>::from_elem(0, header_length.div_ceil(size_of::<u64>()));
     header.as_mut_bytes()[..header_length].copy_from_slice(message.header());
-    let wants_rendezvous =
-        u32::from(flags) & UCP_AM_SEND_FLAG_RNDV != 0 && matches!(handler, Handler::Current(..));
-    let is_rendezvous = wants_rendezvous || message.payload().is_none();
+    let is_rendezvous = message.payload().is_none();
     let data = if is_rendezvous {
         lend_descriptor(worker, message)
     } else {

@@ -40,7 +40,16 @@ pub(crate) enum Work {
 
 /// What a request does once its turn has come.
 pub(crate) enum Job {
-    Send { channel: Channel, tag: u64, header: SmallVec<[u8; 64]> },
+    Send {
+        channel: Channel,
+        tag: u64,
+        header: SmallVec<[u8; 64]>,
+    },
+    /// An active message that goes by rendezvous however short it is.
+    Announce {
+        tag: u64,
+        header: SmallVec<[u8; 64]>,
+    },
     Access(Direction, Targets),
     Atomic(heads::Atomic, Targets),
 }
