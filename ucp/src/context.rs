@@ -59,6 +59,7 @@ impl Context {
         let known: Vec<&str> =
             names.chain(Config::DECLARATIONS.iter().map(|setting| setting.name)).collect();
         settings.audit(&known).iter().for_each(|note| note.log_once());
+        ucs::settings::audit_devices(settings).inspect(|note| note.log_once());
 
         let memory = Arc::new(MemoryManager::new(Domains::open(&registry, settings)?, &config));
         let resources = Resources {

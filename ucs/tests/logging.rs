@@ -13,7 +13,7 @@ fn the_first_usable_settings_decide_the_level_and_the_file() {
     let error = log_to("", "missing/log").unwrap_err().to_string();
     assert!(error.starts_with("UCX_LOG_FILE=") && error.contains("cannot open"), "{error}");
     log_to("off", "unused").unwrap();
-    log_to("", "%h.%p.log").unwrap();
+    log_to("", "%h.%p.%i.%q%.log").unwrap();
     log_to("trace", "too_late").unwrap();
 
     log::info!(target: "ucp::worker", "below the default level");
@@ -25,7 +25,8 @@ fn the_first_usable_settings_decide_the_level_and_the_file() {
     }
 
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let file = directory.path().join(format!("{host}.{}.log", std::process::id()));
+    let user = rustix::process::geteuid().as_raw();
+    let file = directory.path().join(format!("{host}.{}.{user}.%q%.log", std::process::id()));
     let log = std::fs::read_to_string(file).unwrap();
     assert_eq!(
         log.lines().map(|line| line.split_once("] ucxide ").unwrap().1).collect::<Vec<_>>(),

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use log::LevelFilter;
 use ucs::settings::Limit::{Auto, Infinite, Value};
-use ucs::settings::{Setting, SettingError, Settings, Ternary, ValueError, general, parse};
+use ucs::settings::{
+    DeviceList, HostDevices, Setting, SettingError, Settings, Ternary, ValueError, general, parse,
+};
 
 fn with(name: &str, value: &str) -> Settings {
     Settings::empty().set(name, value).clone()
@@ -178,9 +180,42 @@ fn transport_lists_select_what_they_do_in_ucx() {
         ("^tcp:aux", PRESENT),
         ("^ib,ud:aux", "self shm cma tcp cuda_copy cuda_ipc hip_copy hip_ipc acme"),
         ("^tcp,^cma", "self shm rc_verbs cuda_copy cuda_ipc hip_copy hip_ipc acme"),
+        ("sm,^tcp", "shm cma"),
+        ("sm,^cma,tcp", "shm tcp"),
+        ("all,^sm,^cuda,^rocm", "self tcp rc_verbs acme"),
+        (" sm , ,tcp,", "shm cma tcp"),
+        ("mm", "shm"),
+        ("hip", "hip_copy hip_ipc"),
+        ("rc_x,sm", "shm cma rc_verbs"),
+        ("tcp,ud:aux", "tcp"),
+        ("^vendor", PRESENT),
         ("sm,self,rocm_copy,rocm_ipc", "self shm cma hip_copy hip_ipc"),
     ] {
         assert_eq!(select(list, PRESENT), Ok((selected.to_owned(), None)), "{list}");
+    }
+}
+
+#[test]
+fn every_name_for_rdma_asks_for_rc_verbs_and_only_its_own_avoid_it() {
+    let own = "ib rc rc_v rc_verbs";
+    let others = "rc_x rc_mlx5 \\rc_mlx5 dc dc_x dc_mlx5 ud UD_V ud_x ud_verbs ud_mlx5";
+    for (names, left) in [(own, "tcp"), (others, "tcp rc_verbs")] {
+        for name in names.split(' ') {
+            assert_eq!(select(name, "tcp rc_verbs"), Ok(("rc_verbs".into(), None)), "{name}");
+            assert_eq!(select(&format!("^{name}"), "tcp rc_verbs"), Ok((left.into(), None)));
+        }
+    }
+}
+
+#[test]
+fn an_unknown_name_gets_one_note_and_the_rest_of_the_list_applies() {
+    for (list, selected, note) in [
+        ("tcp,acme", "tcp", "not present here: acme"),
+        ("sm,tpc,dc", "shm", "not present here: tpc (did you mean tcp?), dc"),
+        ("^tpc", "shm tcp", "no transport is called tpc (did you mean tcp?)"),
+    ] {
+        let expected = (selected.to_owned(), Some(format!("UCX_TLS={list}: {note}")));
+        assert_eq!(select(list, "shm tcp"), Ok(expected));
     }
 }
 
@@ -194,9 +229,9 @@ fn transports_that_are_absent_get_one_note() {
 #[test]
 fn a_transport_list_that_cannot_work_says_why() {
     for (list, reason) in [
-        ("sm,^tcp", "allow and deny are mixed"),
+        ("tcp,^tcp", "no transport is left to use (present: shm, tcp)"),
         ("tpc", "did you mean tcp?"),
-        ("^tpc", "did you mean tcp?"),
+        ("dc", "no RDMA device is available"),
         ("rc,", "no RDMA device is available (present: shm, tcp)"),
         ("^sm,tcp", "no transport is left to use (present: shm, tcp)"),
         ("^all", "no transport is left"),
@@ -214,6 +249,7 @@ fn device_lists_take_ports_and_ranges() {
         ("mlx5_0,mlx5_10", [false, true, true, true]),
         ("mlx5_1, eth0", [true, false, false, false]),
         ("^mlx5_0:1", [true, false, true, true]),
+        ("mlx5_0,^mlx5_0:1", [false, false, true, false]),
         ("mlx5_[0-3]:1", [false, true, false, false]),
         ("mlx5_[2-11]:[1-2]", [false, false, false, true]),
     ] {
@@ -221,8 +257,28 @@ fn device_lists_take_ports_and_ranges() {
         assert_eq!(devices.map(|(name, port)| parsed.allows(name, port)), allowed, "{list}");
         assert_eq!(parsed.is_all(), allowed == [true; 4], "{list}");
     }
-    for list in ["mlx5_[3-0]", "mlx5_[0", "mlx5_[0,1]", "eth0 eth1", "eth0,^eth1"] {
+    for list in ["mlx5_[3-0]", "mlx5_[0", "mlx5_[0,1]", "eth0 eth1"] {
         assert!(general::NET_DEVICES.get(&with("NET_DEVICES", list)).is_err(), "{list}");
+    }
+}
+
+#[test]
+fn devices_that_the_host_lacks_get_one_note_with_those_that_it_has() {
+    let ports = vec![("mlx5_0".into(), 1), ("mlx5_1".into(), 1)];
+    let host = HostDevices { interfaces: vec!["eth0".into(), "eth0:1".into()], ports };
+    let note = |list| host.audit(&DeviceList::parse(list).unwrap()).map(|note| note.to_string());
+    for list in ["all", "^ib0", "eth0,^ib0", "eth0:1", "mlx5_0,mlx5_1:1", "mlx5_[0-7]:1"] {
+        assert_eq!(note(list), None, "{list}");
+    }
+    for (list, absent, hint) in [
+        ("mlx5_0:2", "mlx5_0:2", "; did you mean mlx5_0:1?"),
+        ("mlx5_0,mlx5_2", "mlx5_2", "; did you mean mlx5_1?"),
+        ("bond7,eth0:1,eht0", "bond7, eht0", "; did you mean eth0?"),
+        ("mlx5_[2-3]:1", "mlx5_[2-3]:1", ""),
+    ] {
+        let present = "(present: mlx5_0:1, mlx5_1:1, eth0, eth0:1)";
+        let expected = format!("names {absent}, which this host does not have {present}{hint}");
+        assert_eq!(note(list), Some(format!("UCX_NET_DEVICES {expected}")));
     }
 }
 

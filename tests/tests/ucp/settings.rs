@@ -39,7 +39,7 @@ fn a_bad_value_is_an_error_that_quotes_it() {
             ("UCX_KEEPALIVE_INTERVAL", "often", "expected"),
             ("UCX_MEMTYPE_CACHE", "perhaps", "expected"),
             ("UCX_PROTO_INFO", "all", "used"),
-            ("UCX_TLS", "sm,^tcp", "mix"),
+            ("UCX_TLS", "tcp,^tcp", "no transport is left"),
             ("UCX_TLS", "tpc", "tcp"),
         ] {
             let text = fails(context_with(&[(name, value)]), ErrorKind::Setting);

@@ -1,6 +1,8 @@
 //! The body of the settings' fuzz target, which the tests run on seeded cases.
 
-use super::{DeviceList, Machine, ModuleList, SettingError, Settings, conf_file, general, parse};
+use super::{
+    DeviceList, HostDevices, Machine, ModuleList, SettingError, Settings, conf_file, general, parse,
+};
 
 const FILE: &str = "\u{feff}# A comment\r\n\
     export UCX_TLS = \"^sm, rc_x:aux\" ; why\n\
@@ -24,6 +26,7 @@ pub fn settings(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
         }
         Err(error) => panic!("an error with no line: {error}"),
     };
+    let host = HostDevices { interfaces: vec!["eth0".into()], ports: vec![("mlx5_0".into(), 1)] };
     let mut settings = Settings::empty();
     for (name, entry) in entries {
         let value = entry.value.as_str();
@@ -33,6 +36,7 @@ pub fn settings(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
         assert!(parse::ratio(value).ok().is_none_or(|ratio| (0.0..=1.0).contains(&ratio)));
         assert!(parse::port_range(value).ok().flatten().is_none_or(|ports| !ports.is_empty()));
         let _ = DeviceList::parse(value).map(|list| list.allows("mlx5_2", Some(1)));
+        let _ = DeviceList::parse(value).map(|list| host.audit(&list));
         let _ = ModuleList::parse(value).map(|list| list.allows("cuda"));
 
         settings.set(name, value).set("TLS", value).set("LOG_LEVEL", value);

@@ -16,7 +16,8 @@ pub static TLS: Setting<TransportList> = Setting::new(
     TransportList::parse,
     "Transports to use, separated by commas; after a leading ^, transports to avoid. \
      sm means shm and cma, cuda both CUDA transports, rocm or hip both HIP transports, \
-     and rc or ib means rc_verbs.",
+     and rc or ib means rc_verbs. Among those to use, so do UCX's other names for RDMA, such as \
+     rc_x, dc and ud.",
 );
 
 /// `UCX_NET_DEVICES`.
@@ -66,8 +67,9 @@ pub static LOG_FILE: Setting<String> = Setting::new(
     "UCX_LOG_FILE",
     "stderr",
     parse::text,
-    "The file to append messages to, with %h for the host name and %p for the process id; \
-     or stderr or stdout. Ignored if the application has its own logger.",
+    "The file to append messages to, or stderr or stdout. In a name, %h is the host, %p the \
+     process id, %e the program, %t the time, %u the user, %i the user id and %c the first CPU. \
+     Ignored if the application has its own logger.",
 );
 
 /// `UCX_WARN_UNUSED_ENV_VARS`.
@@ -92,7 +94,8 @@ pub static JOB_SECRET: Setting<String> = Setting::new(
     "UCX_JOB_SECRET",
     "",
     parse::text,
-    "A long random text that all ranks of a job know. A job that spans hosts needs one.",
+    "A long random text that all ranks of a job know. A job that spans hosts needs one. \
+     The two sides of ucxide check HOST use it too.",
 );
 
 /// `UCX_JOB_RANK`.

@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 
 use super::ValueError;
 
-/// Items separated by commas. A leading `^` denies them; `all` is the empty deny list.
+/// Items separated by commas. A leading `^` denies them all, and a later one denies its own item.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct List<T> {
-    pub denies: bool,
-    pub items: Vec<T>,
+    /// `None` allows all that is not denied.
+    pub allowed: Option<Vec<T>>,
+    pub denied: Vec<T>,
 }
 
 impl<T> List<T> {
@@ -17,26 +18,35 @@ impl<T> List<T> {
         parse_item: impl Fn(&str) -> Result<T, ValueError>,
     ) -> Result<Self, ValueError> {
         let words = || text.split(',').map(str::trim).filter(|word| !word.is_empty());
-        let denies = words().next().is_none_or(|first| first.starts_with('^'));
-        if !denies && words().any(|word| word.starts_with('^')) {
-            return Err(ValueError::new(
-                "allow and deny are mixed; list what to use, or begin with ^ and list what to avoid",
-            ));
+        let is_deny_list = words().next().is_none_or(|first| first.starts_with('^'));
+        let mut list = Self { allowed: (!is_deny_list).then(Vec::new), denied: Vec::new() };
+        for word in words() {
+            let denies = is_deny_list || word.starts_with('^');
+            match word.trim_start_matches('^').trim_start() {
+                "" => {}
+                name if name.eq_ignore_ascii_case("all") => match denies {
+                    true => return Ok(Self { allowed: Some(Vec::new()), denied: Vec::new() }),
+                    false => list.allowed = None,
+                },
+                name if denies => list.denied.push(parse_item(name)?),
+                name => {
+                    let item = parse_item(name)?;
+                    if let Some(allowed) = &mut list.allowed {
+                        allowed.push(item);
+                    }
+                }
+            }
         }
-        let names = || words().map(|word| word.trim_start_matches('^').trim_start());
-        if names().any(|name| name.eq_ignore_ascii_case("all")) {
-            return Ok(Self { denies: !denies, items: Vec::new() });
-        }
-        let items = names().filter(|name| !name.is_empty()).map(parse_item);
-        Ok(Self { denies, items: items.collect::<Result<_, _>>()? })
+        Ok(list)
     }
 
     pub fn allows(&self, names_it: impl Fn(&T) -> bool) -> bool {
-        self.items.iter().any(names_it) != self.denies
+        self.allowed.as_ref().is_none_or(|allowed| allowed.iter().any(&names_it))
+            && !self.denied.iter().any(&names_it)
     }
 
     pub fn is_all(&self) -> bool {
-        self.denies && self.items.is_empty()
+        self.allowed.is_none() && self.denied.is_empty()
     }
 }
 
@@ -53,21 +63,30 @@ impl DeviceList {
     /// Whether this port of the device may be used. `None` is for a device without ports, such as
     /// a network interface, whose own name may hold a colon (`eth0:1`).
     pub fn allows(&self, name: &str, port: Option<u8>) -> bool {
-        let with_port = port.map(|port| format!("{name}:{port}"));
-        self.0.allows(|pattern| {
-            pattern.matches(name) || with_port.as_ref().is_some_and(|name| pattern.matches(name))
-        })
+        self.0.allows(|pattern| pattern.names(name, port))
     }
 
     /// Whether the list leaves every device in.
     pub fn is_all(&self) -> bool {
         self.0.is_all()
     }
+
+    /// Whether the list names the devices to use, and not only some to avoid.
+    pub fn is_allow_list(&self) -> bool {
+        self.0.allowed.is_some()
+    }
+
+    /// The items that name devices to use.
+    pub(super) fn wanted(&self) -> &[DevicePattern] {
+        self.0.allowed.as_deref().unwrap_or_default()
+    }
 }
 
 /// A name in which `[FIRST-LAST]` stands for any number in that range.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct DevicePattern {
+pub(super) struct DevicePattern {
+    /// As it was written.
+    pub text: String,
     /// Each range, with the text before it.
     ranges: Vec<(String, RangeInclusive<u32>)>,
     ending: String,
@@ -96,7 +115,12 @@ impl DevicePattern {
         if rest.contains(']') || !is_name {
             return Err(malformed());
         }
-        Ok(Self { ranges, ending: rest.to_owned() })
+        Ok(Self { text: text.to_owned(), ranges, ending: rest.to_owned() })
+    }
+
+    /// Whether it names this port, or its whole device.
+    pub fn names(&self, name: &str, port: Option<u8>) -> bool {
+        self.matches(name) || port.is_some_and(|port| self.matches(&format!("{name}:{port}")))
     }
 
     fn matches(&self, name: &str) -> bool {

@@ -15,6 +15,7 @@
 
 mod audit;
 mod conf_file;
+mod devices;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -30,6 +31,7 @@ mod transports;
 mod values;
 
 pub use audit::Note;
+pub use devices::{HostDevices, audit_devices};
 pub use error::{SettingError, ValueError};
 pub use lists::{DeviceList, ModuleList};
 pub use machine::Machine;

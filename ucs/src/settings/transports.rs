@@ -17,9 +17,13 @@ const ALIASES: &[(&[&str], &[&str])] = &[
     (&["rocm_ipc"], &["hip_ipc"]),
 ];
 
+/// UCX's other transports for RDMA. Whoever asks for one wants RDMA, and gets `rc_verbs`. Whoever
+/// avoids one, often for a fault of its own, does not avoid `rc_verbs`.
+const OTHER_RDMA: &str = "rc_x rc_mlx5 rc_gda dc dc_x dc_mlx5 ud ud_v ud_x ud_verbs ud_mlx5 gga \
+    gga_mlx5 srd";
+
 /// Names that job scripts written for UCX may hold, with no counterpart here.
-const UCX_ONLY: &str = "ud ud_v ud_x ud_verbs ud_mlx5 dc dc_x dc_mlx5 rc_x rc_mlx5 rc_gda gga \
-    gga_mlx5 srd efa gdr_copy rocm_gdr knem xpmem sockcm rdmacm cm ugni ugni_smsg ugni_udt \
+const UCX_ONLY: &str = "efa gdr_copy rocm_gdr knem xpmem sockcm rdmacm cm ugni ugni_smsg ugni_udt \
     ugni_rdma ze ze_copy ze_ipc gaudi gaudi_gdr";
 
 /// The value of `UCX_TLS`.
@@ -55,6 +59,12 @@ impl Item {
             && ALIASES.iter().any(|(from, to)| from.contains(&name) && to.contains(&transport));
         !self.auxiliary && (aliased || name.eq_ignore_ascii_case(transport))
     }
+
+    /// Whether it selects `transport` where it stands among those to use.
+    fn asks_for(&self, transport: &str) -> bool {
+        let is_rdma = !self.auxiliary && OTHER_RDMA.split(' ').any(|name| name == self.name);
+        self.names(transport) || (is_rdma && transport == "rc_verbs")
+    }
 }
 
 impl TransportList {
@@ -66,40 +76,53 @@ impl TransportList {
 
     /// Applies the list to the transports that are `present` on this machine.
     ///
-    /// Fails if it holds a name that neither UCX nor any plugin knows, or leaves nothing to use.
+    /// Fails only if it leaves nothing to use.
     pub fn select(&self, present: &[&str]) -> Result<Selection, SettingError> {
         let known = || {
             let aliases = ALIASES.iter().flat_map(|(from, _)| *from);
-            present.iter().chain(OURS).chain(aliases).copied().chain(UCX_ONLY.split(' '))
+            let of_ucx = OTHER_RDMA.split(' ').chain(UCX_ONLY.split(' '));
+            present.iter().chain(OURS).chain(aliases).copied().chain(of_ucx)
         };
-        let here = if present.is_empty() { "none".to_owned() } else { present.join(", ") };
-        for Item { name, .. } in &self.list.items {
-            if !known().any(|known| known.eq_ignore_ascii_case(name)) {
-                let hint = spelling::hint(name, known());
-                return Err(
-                    self.refuse(format!("no transport is called {name} (present: {here}){hint}"))
-                );
-            }
-        }
-
-        let absent: Vec<&Item> = (self.list.items.iter())
-            .filter(|item| !self.list.denies && !item.auxiliary)
-            .filter(|item| !present.iter().any(|transport| item.names(transport)))
+        let is_unknown = |item: &Item| !known().any(|name| name.eq_ignore_ascii_case(&item.name));
+        let meant =
+            |item: &Item| spelling::nearest(&item.name, known()).filter(|_| is_unknown(item));
+        let absent: Vec<&Item> = (self.list.allowed.iter().flatten())
+            .filter(|item| !item.auxiliary)
+            .filter(|item| !present.iter().any(|transport| item.asks_for(transport)))
             .collect();
+
         let mut selection = Selection { list: self.list.clone(), note: None };
         if !self.list.is_all() && !present.iter().any(|transport| selection.allows(transport)) {
-            let cause = match absent.iter().any(|item| item.names("rc_verbs")) {
-                true => ", since no RDMA device is available",
-                false => "",
+            let (cause, hint) = match absent.iter().find(|item| is_unknown(item)) {
+                Some(Item { name, .. }) => (
+                    format!(", since no transport is called {name}"),
+                    spelling::hint(name, known()),
+                ),
+                None if absent.iter().any(|item| item.asks_for("rc_verbs")) => {
+                    (", since no RDMA device is available".into(), String::new())
+                }
+                None => Default::default(),
             };
+            let here = if present.is_empty() { "none".to_owned() } else { present.join(", ") };
             return Err(
-                self.refuse(format!("no transport is left to use{cause} (present: {here})"))
+                self.refuse(format!("no transport is left to use{cause} (present: {here}){hint}"))
             );
         }
+
+        let spelt = |item: &Item| match meant(item) {
+            Some(meant) => format!("{} (did you mean {meant}?)", item.name),
+            None => item.name.clone(),
+        };
+        let mut remarks = Vec::new();
         if !absent.is_empty() {
-            let names: Vec<&str> = absent.iter().map(|item| item.name.as_str()).collect();
-            let names = names.join(", ");
-            selection.note = Some(format!("UCX_TLS={}: not present here: {names}", self.text));
+            let names: Vec<String> = absent.into_iter().map(spelt).collect();
+            remarks.push(format!("not present here: {}", names.join(", ")));
+        }
+        // To avoid what is not here is harmless, unless something that is here was meant.
+        let typos = self.list.denied.iter().filter(|item| meant(item).is_some());
+        remarks.extend(typos.map(|item| format!("no transport is called {}", spelt(item))));
+        if !remarks.is_empty() {
+            selection.note = Some(format!("UCX_TLS={}: {}", self.text, remarks.join("; ")));
         }
         Ok(selection)
     }
@@ -124,10 +147,12 @@ pub struct Selection {
 impl Selection {
     /// Whether the transport called `name` may be used.
     pub fn allows(&self, name: &str) -> bool {
-        self.list.allows(|item| item.names(name))
+        let List { allowed, denied } = &self.list;
+        allowed.as_ref().is_none_or(|allowed| allowed.iter().any(|item| item.asks_for(name)))
+            && !denied.iter().any(|item| item.names(name))
     }
 
-    /// One line on the transports that were asked for but are not present, if there are any.
+    /// One line on the transports that were asked for but are not present, and on misspelt names.
     pub fn note(&self) -> Option<String> {
         self.note.clone()
     }

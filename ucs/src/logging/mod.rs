@@ -4,6 +4,8 @@
 //! An application should therefore install its own before it makes its first context. One that
 //! cannot may set `UCX_LOG_LEVEL=off`, which leaves the place free.
 
+mod file_name;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -28,7 +30,7 @@ pub fn init(settings: &dyn Lookup) -> Result<(), SettingError> {
         return Ok(());
     }
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let path = pattern.replace("%p", &std::process::id().to_string()).replace("%h", &host);
+    let path = file_name::expand(&pattern, &host);
     let sink = Sink::open(&path).map_err(|error| {
         general::LOG_FILE.refuse(settings, ValueError::new(format!("cannot open {path}: {error}")))
     })?;
