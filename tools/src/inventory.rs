@@ -9,7 +9,9 @@ use uct::{Attributes, Capabilities, Component, Device, Domain, Registry};
 /// This project's modules for GPUs. They are named so that one whose file is missing is missed.
 const GPU_MODULES: &[&str] = &["cuda", "hip"];
 /// Likewise, its modules for network cards.
-const NETWORK_MODULES: &[&str] = &["rc_verbs"];
+const NETWORK_MODULES: &[&str] = &[RDMA];
+/// The transport for RDMA, and its module.
+pub const RDMA: &str = "rc_verbs";
 
 pub struct Inventory {
     pub registry: Registry,

@@ -82,14 +82,21 @@ enum Command {
   ucxide perftest                                   # on the host called node1
   ucxide perftest node1 -t tag_bw -s 1m -n 1000     # on any host")]
     Perftest(perftest::Options),
-    /// Test every operation over every transport and memory of this machine
+    /// Test every operation on this machine, or between two hosts
     ///
     /// Each transport that has a device first takes the conformance kit. Two processes then run
     /// every operation over each transport that carries messages, with and without IPC, for every
     /// pair of memories and on both sides of each protocol threshold. They talk only within this
     /// host. UCX_TLS narrows the test. Absent hardware is skipped, and any failure gives status 1.
+    ///
+    /// To test two hosts, run it with --listen on one, and with that one's name on the other. Every
+    /// operation then runs from each side, in host memory and on each GPU: first with your
+    /// settings, then over each RDMA port alone. Each line shows its path and its speed. The
+    /// listener serves one caller and ends. With UCX_JOB_SECRET set, the caller needs the same.
     #[command(after_help = "Examples:
   ucxide check
+  ucxide check --listen    # on the host called node1
+  ucxide check node1       # on another host
   ucxide check --module libuct_mine.so")]
     Check(check::Options),
     /// Print a script that completes this command's words in a shell

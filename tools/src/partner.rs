@@ -29,11 +29,20 @@ pub type Override = (&'static str, String);
 pub struct Link {
     pub context: Context,
     pub endpoint: Endpoint,
-    /// A way to the other process that does not depend on the library.
-    pub socket: UnixStream,
+    socket: Option<UnixStream>,
 }
 
 impl Link {
+    /// A link to a process that this one did not start.
+    pub fn new(context: Context, endpoint: Endpoint) -> Self {
+        Self { context, endpoint, socket: None }
+    }
+
+    /// A way to the other process that does not depend on the library.
+    pub fn socket(&self) -> Result<&UnixStream> {
+        self.socket.as_ref().context("the other process is not this one's child or parent")
+    }
+
     /// Sends a few bytes that steer the other process.
     pub fn say(&self, word: impl AsRef<[u8]>) -> ucxide::Result<()> {
         self.endpoint.send_active(WORD, word.as_ref(), &[0u8; 0])
@@ -96,7 +105,7 @@ pub fn lead<T>(
     // A process that refuses a connection at once has either ended already, or will not end.
     let endpoint = (worker.connect(&partner.address()?))
         .map_err(|error| partner.explain(error.into(), Duration::from_secs(1)))?;
-    let link = Link { context, endpoint, socket: partner.socket.get_ref().try_clone()? };
+    let link = Link { context, endpoint, socket: Some(partner.socket.get_ref().try_clone()?) };
     let outcome = (|| {
         link.say("")?;
         let value = lead(&link)?;
@@ -118,10 +127,15 @@ pub fn lead<T>(
 }
 
 /// Whether the second process may know more about `error` than this one does.
-fn blames_peer(error: &anyhow::Error) -> bool {
+pub fn blames_peer(error: &anyhow::Error) -> bool {
     use ErrorKind::{Closed, PeerLost, Unreachable};
     let kind = error.downcast_ref::<ucxide::Error>().map(ucxide::Error::kind);
     error.is::<io::Error>() || matches!(kind, Some(Closed | PeerLost | Unreachable))
+}
+
+/// What `error` says was being done, with `cause` in place of its own.
+pub fn with_cause(error: &anyhow::Error, cause: anyhow::Error) -> anyhow::Error {
+    if error.chain().count() > 1 { cause.context(error.to_string()) } else { cause }
 }
 
 /// The second process. Dropping it kills it.
@@ -162,9 +176,8 @@ impl Partner {
     /// `error`, with the process's own failure or death as its cause, if that comes in time.
     fn explain(&mut self, error: anyhow::Error, timeout: Duration) -> anyhow::Error {
         match self.end_within(timeout).and_then(Result::err) {
-            // What was being done stays, and the cause is replaced.
-            Some(cause) if error.chain().count() > 1 => cause.context(error.to_string()),
-            cause => cause.unwrap_or(error),
+            Some(cause) => with_cause(&error, cause),
+            None => error,
         }
     }
 
@@ -206,7 +219,7 @@ pub fn follow(follow: fn(&Link) -> Result<()>) -> Result<ExitCode> {
         let worker = context.worker()?;
         writeln!(&socket, "{}", worker.address())?;
         let endpoint = worker.recv_active(WORD)?.reply();
-        Ok(Link { context, endpoint, socket: socket.try_clone()? })
+        Ok(Link { context, endpoint, socket: Some(socket.try_clone()?) })
     };
     let Err(error) =
         connect().and_then(|link| follow(&link).inspect_err(|_| link.endpoint.abort()))

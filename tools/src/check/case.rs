@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Context, Result, bail};
-use ucxide::{Endpoint, Memory, MemoryType};
+use ucxide::{Endpoint, Explanation, Memory, MemoryType};
 
 /// A threshold beyond this is not tried, since its buffers would be too large.
-const LONGEST: usize = 64 << 20;
+pub const LONGEST: usize = 64 << 20;
+/// The length of the transfers that are timed.
+pub const TIMED: usize = 4 << 20;
+pub const MOST_REPEATS: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
@@ -64,6 +67,19 @@ impl Operation {
         .collect()
     }
 
+    /// The paths that it takes. Memory that only the peer has is taken to be host memory.
+    pub fn explain(self, endpoint: &Endpoint, source: Memory, sink: Memory) -> Result<Explanation> {
+        let selected_as = match self {
+            Put | PutList => ucxide::Operation::Put,
+            Get | GetList => ucxide::Operation::Get,
+            Tag | Sync | Active | Stream | SendList | Atomics => ucxide::Operation::Send,
+        };
+        let explain = |source, sink| endpoint.explain(selected_as, source, sink);
+        Ok(explain(source, sink).or_else(|error| {
+            explain(source, Memory::HOST).or_else(|_| explain(Memory::HOST, sink)).or(Err(error))
+        })?)
+    }
+
     /// The shortest lengths, both sides of each change of protocol, and a long one.
     pub fn lengths(
         self,
@@ -71,13 +87,10 @@ impl Operation {
         source: Memory,
         sink: Memory,
     ) -> Result<BTreeSet<usize>> {
-        let selected_as = match self {
-            Atomics => return Ok([size_of::<u32>(), size_of::<u64>()].into()),
-            Put | PutList => ucxide::Operation::Put,
-            Get | GetList => ucxide::Operation::Get,
-            Tag | Sync | Active | Stream | SendList => ucxide::Operation::Send,
-        };
-        let choices = endpoint.explain(selected_as, source, sink)?.choices;
+        if self == Atomics {
+            return Ok([size_of::<u32>(), size_of::<u64>()].into());
+        }
+        let choices = self.explain(endpoint, source, sink)?.choices;
         let thresholds = choices.iter().map(|choice| *choice.lengths.start());
         let around = thresholds.filter(|start| (1..=LONGEST).contains(start));
         // Several staging buffers and an odd rest. The other operations share these three's paths.
@@ -94,24 +107,29 @@ pub struct Case {
     pub source: Memory,
     pub sink: Memory,
     pub length: usize,
+    /// How many times it is made under the clock. With 0 it is made once, and not timed.
+    pub repeats: u32,
 }
 
 impl Case {
     pub fn parse(order: &[String]) -> Result<Self> {
-        let [name, source, sink, length] = order else { bail!("an unknown order: {order:?}") };
+        let [name, source, sink, length, repeats] = order else {
+            bail!("an unknown order: {order:?}")
+        };
         let operation = Operation::ALL.iter().find(|operation| operation.name() == name);
         Ok(Self {
             operation: *operation.with_context(|| format!("an unknown operation: {name}"))?,
             source: source.parse()?,
             sink: sink.parse()?,
             length: length.parse()?,
+            repeats: repeats.parse()?,
         })
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { operation, source, sink, length } = self;
-        write!(formatter, "{} {source} {sink} {length}", operation.name())
+        let Self { operation, source, sink, length, repeats } = self;
+        write!(formatter, "{} {source} {sink} {length} {repeats}", operation.name())
     }
 }

@@ -40,12 +40,14 @@ impl Checker {
         self.end(transport.name(), "conformance", outcome).map(|()| passed)
     }
 
-    fn begin(&self, step: String) {
+    /// Shows `step` as under way, and starts the watchdog's clock for it.
+    pub fn begin(&self, step: String) {
         self.bar.set_message(step.clone());
         self.watchdog.feed(step);
     }
 
-    fn end(&mut self, subject: &str, check: &str, outcome: Outcome) -> Result<()> {
+    /// Reports how the step ended.
+    pub fn end(&mut self, subject: &str, check: &str, outcome: Outcome) -> Result<()> {
         self.bar.inc(1);
         self.watchdog.rest();
         self.report.add(subject, check, outcome)
@@ -93,7 +95,7 @@ impl Checker {
         for &(source, sink) in &pairs {
             self.begin(format!("{subject}: {} from {source} to {sink}", operation.name()));
             for length in operation.lengths(&link.endpoint, source, sink)? {
-                let led = exchange.lead(Case { operation, source, sink, length });
+                let led = exchange.lead(Case { operation, source, sink, length, repeats: 0 });
                 led.with_context(|| format!("{length} bytes from {source} to {sink}"))?;
                 longest = length.max(longest);
                 cases += 1;

@@ -5,12 +5,14 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use ucxide::{Access, Blocks, Error, Memory, Message, Region, RemoteKey, Target};
+use ucxide::{Access, Atomic, Blocks, Error, Memory, Message, Region, RemoteKey, Target};
 
 use super::atomics;
 use super::case::{Case, Operation::*};
+use super::measurement::Measurement;
 use super::shape::Shape;
 use crate::partner::{Link, WORD};
 use crate::pattern;
@@ -18,6 +20,9 @@ use crate::pattern;
 const TAG: u64 = 0x8000_0000_0000_0001;
 const ACTIVE: u32 = WORD + 1;
 const HEADER: &[u8] = b"a header";
+/// Regions are kept until there are this many, or until they hold this many bytes.
+const MOST_REGIONS: usize = 256;
+const MOST_BYTES: usize = 512 << 20;
 
 pub struct Exchange<'a> {
     link: &'a Link,
@@ -48,30 +53,45 @@ impl<'a> Exchange<'a> {
         Self { link, regions: HashMap::new(), seed: 0 }
     }
 
-    pub fn lead(&mut self, case: Case) -> Result<()> {
+    /// Carries out `case` as the side that starts the transfer. It measures only one with repeats.
+    pub fn lead(&mut self, case: Case) -> Result<Measurement> {
         let (link, endpoint, is_sink) = (self.link, &self.link.endpoint, case.operation.is_get());
         link.say(case.to_string())?;
         let mut side = self.prepare(case, is_sink)?;
         let key = RemoteKey::from_bytes(link.hear()?.header())?;
-        let remote = || -> Result<Blocks<RemoteKey>> {
-            let mut list = Blocks::new();
+        let (mut list, mut remote) = (Blocks::new(), Blocks::new());
+        if case.operation.is_list() {
+            list = side.list()?;
             for block in Shape::of(case, !is_sink).blocks {
-                list.push(&key, block.start, block.len())?;
+                remote.push(&key, block.start, block.len())?;
             }
-            Ok(list)
-        };
-        match case.operation {
-            Tag => endpoint.send(TAG, &side.region)?,
-            Sync => endpoint.send_sync(TAG, &side.region)?,
-            Active => endpoint.send_active(ACTIVE, HEADER, &side.region)?,
-            Stream => endpoint.write(&side.region)?,
-            Put => endpoint.put(&side.region, &key)?,
-            Get => endpoint.get(&mut side.region, &key)?,
-            SendList => endpoint.send(TAG, &side.list()?)?,
-            PutList => endpoint.put(&side.list()?, Target::from(&remote()?).notify(WORD, &[]))?,
-            GetList => endpoint.get(&mut side.list()?, &remote()?)?,
-            Atomics => atomics::run(endpoint, &key, &side.data)?,
         }
+        if case.operation == Atomics {
+            atomics::run(endpoint, &key, &side.data)?;
+        }
+
+        let (before, start) = (endpoint.counters(), Instant::now());
+        for left in (0..case.repeats.max(1)).rev() {
+            match case.operation {
+                Tag => endpoint.send(TAG, &side.region)?,
+                Sync => endpoint.send_sync(TAG, &side.region)?,
+                Active => endpoint.send_active(ACTIVE, HEADER, &side.region)?,
+                Stream => endpoint.write(&side.region)?,
+                Put => endpoint.put(&side.region, &key)?,
+                Get => endpoint.get(&mut side.region, &key)?,
+                SendList => endpoint.send(TAG, &list)?,
+                PutList if left > 0 => endpoint.put(&list, &remote)?,
+                PutList => endpoint.put(&list, Target::from(&remote).notify(WORD, &[]))?,
+                GetList => endpoint.get(&mut list, &remote)?,
+                Atomics => _ = endpoint.fetch_atomic(Atomic::Add(0_u32), &key)?,
+            }
+        }
+        let mut measurement = Measurement::default();
+        if case.repeats > 0 {
+            endpoint.flush()?;
+            measurement = Measurement::new(endpoint, case, &before, start.elapsed())?;
+        }
+
         // A notification says it by itself, and must not overtake the bytes.
         if case.operation != PutList {
             link.say("")?;
@@ -80,10 +100,11 @@ impl<'a> Exchange<'a> {
             side.verify()?;
         }
         link.hear()?;
-        Ok(())
+        Ok(measurement)
     }
 
-    fn follow(&mut self, case: Case) -> Result<()> {
+    /// Carries out `case` as the other side, once the order has come.
+    pub fn follow(&mut self, case: Case) -> Result<()> {
         let (link, endpoint, is_sink) = (self.link, &self.link.endpoint, !case.operation.is_get());
         let mut side = self.prepare(case, is_sink)?;
         link.say(side.region.key().to_bytes())?;
@@ -91,22 +112,24 @@ impl<'a> Exchange<'a> {
             ensure!(message.len() == case.length, "the message has {} bytes", message.len());
             Ok(())
         };
-        match case.operation {
-            // A request lends its buffer to the sender, and a blocking call does not: both are tried.
-            Tag => {
-                whole(endpoint.start_recv(TAG, side.region.clone()).wait().map_err(Error::from)?.1)?
+        for _ in 0..case.repeats.max(1) {
+            match case.operation {
+                // A request lends its buffer to the sender, and a blocking call does not: both are tried.
+                Tag => whole(
+                    endpoint.start_recv(TAG, side.region.clone()).wait().map_err(Error::from)?.1,
+                )?,
+                Sync => whole(endpoint.recv(TAG, &mut side.region)?)?,
+                Active => {
+                    let incoming = endpoint.recv_active(ACTIVE)?;
+                    ensure!(incoming.header() == HEADER, "the header is {:?}", incoming.header());
+                    whole(incoming.recv(&mut side.region)?)?;
+                }
+                Stream => endpoint.read_exact(&mut side.region)?,
+                SendList => {
+                    whole(endpoint.start_recv(TAG, side.list()?).wait().map_err(Error::from)?.1)?
+                }
+                Put | Get | PutList | GetList | Atomics => {}
             }
-            Sync => whole(endpoint.recv(TAG, &mut side.region)?)?,
-            Active => {
-                let incoming = endpoint.recv_active(ACTIVE)?;
-                ensure!(incoming.header() == HEADER, "the header is {:?}", incoming.header());
-                whole(incoming.recv(&mut side.region)?)?;
-            }
-            Stream => endpoint.read_exact(&mut side.region)?,
-            SendList => {
-                whole(endpoint.start_recv(TAG, side.list()?).wait().map_err(Error::from)?.1)?
-            }
-            Put | Get | PutList | GetList | Atomics => {}
         }
         link.hear()?;
         if is_sink {
@@ -119,6 +142,10 @@ impl<'a> Exchange<'a> {
     fn prepare(&mut self, case: Case, is_sink: bool) -> Result<Side> {
         let (context, shape) = (&self.link.context, Shape::of(case, is_sink));
         let memory = if is_sink { case.sink } else { case.source };
+        let bytes: usize = self.regions.keys().map(|(_, extent)| extent).sum();
+        if self.regions.len() >= MOST_REGIONS || bytes >= MOST_BYTES {
+            self.regions.clear();
+        }
         let region = match self.regions.entry((memory, shape.extent)) {
             Entry::Occupied(kept) => kept.get().clone(),
             Entry::Vacant(place) => {

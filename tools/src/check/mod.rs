@@ -1,18 +1,23 @@
 //! `ucxide check`: every transport's contracts, then every operation between two processes.
+//! With a host, or `--listen`, the two are `remote`.
 
 mod atomics;
 mod case;
 mod checker;
 mod exchange;
+mod measurement;
 mod module;
+mod remote;
 mod report;
 mod route;
 mod shape;
 mod watchdog;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use ucs::settings::{Limit, parse};
 use ucxide::{Context, Settings};
 
 use crate::inventory::Inventory;
@@ -20,6 +25,7 @@ use crate::partner;
 use case::Operation;
 use checker::Checker;
 pub use exchange::follow;
+use remote::Place;
 use report::Outcome;
 use route::Route;
 
@@ -29,6 +35,21 @@ pub const ROLE: &str = "check-peer";
 /// The flags of `ucxide check`.
 #[derive(clap::Args)]
 pub struct Options {
+    /// Test against the host where `ucxide check --listen` runs. The default port is 13338
+    #[arg(value_name = "HOST[:PORT]", conflicts_with_all = ["listen", "module"])]
+    host: Option<Place>,
+    /// Serve one test from another host, on all IPv4 addresses or on this one. Port 0 means any
+    #[arg(long, value_name = "ADDRESS[:PORT]", num_args = 0..=1, default_missing_value = "0.0.0.0")]
+    #[arg(conflicts_with_all = ["json", "module"])]
+    listen: Option<Place>,
+    /// With --listen, how long to wait for the other host
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = time)]
+    #[arg(requires = "listen", conflicts_with_all = ["host", "module"])]
+    wait: Duration,
+    /// With a host, the longest transfer. Speeds are measured at 4m, or at this if it is less
+    #[arg(long, value_name = "SIZE", default_value = "64m", value_parser = size)]
+    #[arg(requires = "host", conflicts_with_all = ["listen", "module"])]
+    max_size: usize,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,10 +58,30 @@ pub struct Options {
     module: Option<PathBuf>,
 }
 
-pub fn run(Options { json, module }: Options) -> Result<()> {
-    if let Some(file) = module {
-        return module::check(&file, json);
+fn time(text: &str) -> Result<Duration> {
+    match parse::time(text)? {
+        Limit::Value(time) if time.as_secs() <= 24 * 3600 => Ok(time),
+        _ => bail!("expected a time up to 24h"),
     }
+}
+
+fn size(text: &str) -> Result<usize> {
+    match parse::size(text)? {
+        Limit::Value(size @ 8..=case::LONGEST) => Ok(size),
+        _ => bail!("expected a size from 8 to 64m"),
+    }
+}
+
+pub fn run(Options { host, listen, wait, max_size, json, module }: Options) -> Result<()> {
+    match (host, listen, module) {
+        (Some(place), ..) => remote::call(&place, max_size, json),
+        (_, Some(place), _) => remote::listen(&place, wait),
+        (.., Some(file)) => module::check(&file, json),
+        _ => check_this_host(json),
+    }
+}
+
+fn check_this_host(json: bool) -> Result<()> {
     let settings = Settings::load()?;
     // A bad setting is one error, and not a failure of every check.
     Context::with_settings(&settings)?;

@@ -9,6 +9,8 @@ use crate::terminal;
 /// How a check ended, with what it covered or with the reason.
 pub enum Outcome {
     Passed(String),
+    /// Passed, with figures for the JSON document.
+    Measured(String, Value),
     Failed(String),
     Skipped(String),
 }
@@ -17,6 +19,8 @@ pub struct Report {
     /// The results so far, if JSON is wanted.
     json: Option<Vec<Value>>,
     bar: ProgressBar,
+    /// The width of the subjects' column, which grows to fit.
+    width: usize,
     passed: usize,
     failed: usize,
     skipped: usize,
@@ -24,33 +28,49 @@ pub struct Report {
 
 impl Report {
     pub fn new(json: bool, bar: ProgressBar) -> Self {
-        Self { json: json.then(Vec::new), bar, passed: 0, failed: 0, skipped: 0 }
+        Self { json: json.then(Vec::new), bar, width: 26, passed: 0, failed: 0, skipped: 0 }
+    }
+
+    /// Prints a line that is no result, unless JSON is wanted.
+    pub fn heading(&self, text: String) -> Result<()> {
+        if self.json.is_some() { Ok(()) } else { self.bar.suspend(|| terminal::print(text)) }
     }
 
     pub fn add(&mut self, subject: &str, check: &str, outcome: Outcome) -> Result<()> {
-        let (count, word, detail) = match outcome {
-            Outcome::Passed(detail) => (&mut self.passed, "passed", detail),
+        let (count, word, detail) = match &outcome {
+            Outcome::Passed(detail) | Outcome::Measured(detail, _) => {
+                (&mut self.passed, "passed", detail)
+            }
             Outcome::Failed(reason) => (&mut self.failed, "FAILED", reason),
             Outcome::Skipped(reason) => (&mut self.skipped, "skipped", reason),
         };
         *count += 1;
-        match &mut self.json {
-            Some(results) => results.push(json!({
-                "subject": subject,
-                "check": check,
-                "outcome": word.to_lowercase(),
-                "detail": detail,
-            })),
-            None => self.bar.suspend(|| {
-                terminal::print(format_args!("{word:<7}  {subject:<26}  {check:<11}  {detail}"))
-            })?,
+        let Some(results) = &mut self.json else {
+            self.width = self.width.max(subject.len());
+            let line = format!("{word:<7}  {subject:<0$}  {check:<11}  {detail}", self.width);
+            return self.bar.suspend(|| terminal::print(line));
+        };
+        let mut result = json!({
+            "subject": subject,
+            "check": check,
+            "outcome": word.to_lowercase(),
+            "detail": detail,
+        });
+        if let Outcome::Measured(_, figures) = outcome {
+            result["figures"] = figures;
         }
+        results.push(result);
         Ok(())
+    }
+
+    /// How many checks have failed so far.
+    pub fn failed(&self) -> usize {
+        self.failed
     }
 
     /// Prints the totals, and fails if any check did.
     pub fn conclude(self) -> Result<()> {
-        let Self { json, bar, passed, failed, skipped } = self;
+        let Self { json, bar, passed, failed, skipped, .. } = self;
         bar.finish_and_clear();
         match json {
             Some(results) => terminal::print_json(

@@ -57,7 +57,7 @@ impl<'a> Receiver<'a> {
     /// Takes the next chunk from the socket.
     fn expect(&mut self) -> Result<()> {
         self.link.say("")?;
-        (&self.link.socket).read_exact(&mut self.expected)?;
+        self.link.socket()?.read_exact(&mut self.expected)?;
         let poison = on_host(&mut self.poison)?;
         poison.copy_from_slice(&self.expected);
         pattern::invert(poison);

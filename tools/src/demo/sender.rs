@@ -78,7 +78,7 @@ pub fn send(link: &Link, input: &Input) -> Result<Vec<Measurement>> {
         input.read(chunk, &mut bytes)?;
         link.say(format!("expect {length}"))?;
         link.hear()?;
-        (&link.socket).write_all(&bytes)?;
+        link.socket()?.write_all(&bytes)?;
         for (buffer, pairs) in &mut sources {
             buffer.write(0, &bytes)?;
             for pair in pairs {
