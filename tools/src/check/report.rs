@@ -19,7 +19,7 @@ pub struct Report {
     /// The results so far, if JSON is wanted.
     json: Option<Vec<Value>>,
     bar: ProgressBar,
-    /// The width of the subjects' column, which grows to fit.
+    /// The width of the subjects' column.
     width: usize,
     passed: usize,
     failed: usize,
@@ -29,6 +29,11 @@ pub struct Report {
 impl Report {
     pub fn new(json: bool, bar: ProgressBar) -> Self {
         Self { json: json.then(Vec::new), bar, width: 26, passed: 0, failed: 0, skipped: 0 }
+    }
+
+    /// Makes room for subjects of this length.
+    pub fn widen(&mut self, width: usize) {
+        self.width = self.width.max(width);
     }
 
     /// Prints a line that is no result, unless JSON is wanted.
@@ -46,7 +51,6 @@ impl Report {
         };
         *count += 1;
         let Some(results) = &mut self.json else {
-            self.width = self.width.max(subject.len());
             let line = format!("{word:<7}  {subject:<0$}  {check:<11}  {detail}", self.width);
             return self.bar.suspend(|| terminal::print(line));
         };

@@ -30,6 +30,9 @@ pub fn call(place: &Place, longest: usize, json: bool) -> Result<()> {
     let rails = [&here.host, &there].map(|host| host.ports.len());
     let rails = if rails.contains(&0) { 0 } else { rails[0].max(rails[1]) };
     let mut checker = Checker::new(lines.len() * (1 + rails), json)?;
+    let longest_port = |host: &Host| host.ports.iter().map(String::len).max().unwrap_or(0);
+    let memories = lines.iter().map(|line| line.subject("/").len()).max().unwrap_or(0);
+    checker.report.widen(longest_port(&here.host) + longest_port(&there) + memories);
     checker.report.heading(format!(
         "Checking {} (here) against {} (there). Pairs are written here/there.",
         here.host.name, there.name
@@ -77,6 +80,10 @@ impl Line {
             Operation::ALL.iter().map(move |&operation| Self { operation, ours, theirs })
         });
         lines.filter(|line| line.operation != Operation::Atomics || line.is_on_host()).collect()
+    }
+
+    fn subject(self, rail: &str) -> String {
+        format!("{rail} {}/{}", self.ours, self.theirs)
     }
 
     fn is_on_host(self) -> bool {
@@ -143,7 +150,6 @@ impl Caller {
         rail: Option<Rail>,
     ) -> Result<Option<anyhow::Error>> {
         let (name, mut left) = (self.name(rail), &self.lines[..]);
-        let subject = |line: &Line| format!("{name} {}/{}", line.ours, line.theirs);
         while !left.is_empty() {
             checker.begin(format!("{name}: connecting"));
             let (mut connected, mut printed) = (false, Ok(()));
@@ -151,7 +157,7 @@ impl Caller {
                 connected = true;
                 let mut exchange = Exchange::new(link);
                 while let Some((line, rest)) = left.split_first().filter(|_| printed.is_ok()) {
-                    let (subject, check) = (subject(line), line.operation.name());
+                    let (subject, check) = (line.subject(&name), line.operation.name());
                     checker.begin(format!("{subject}: {check}"));
                     let outcome = self.check_line(link, &mut exchange, rail, *line)?;
                     printed = checker.end(&subject, check, outcome);
@@ -171,7 +177,11 @@ impl Caller {
             let reason = format!("{error:#}");
             match left.split_off_first() {
                 Some(line) if connected => {
-                    checker.end(&subject(line), line.operation.name(), Outcome::Failed(reason))?;
+                    checker.end(
+                        &line.subject(&name),
+                        line.operation.name(),
+                        Outcome::Failed(reason),
+                    )?;
                 }
                 Some(_) => {
                     let reason = format!("{} checks are left undone: {reason}", left.len() + 1);

@@ -68,7 +68,10 @@ impl Control {
                     thread::sleep(Duration::from_millis(100));
                     continue;
                 }
-                ErrorKind::Unreachable => "; start `ucxide check --listen` there first",
+                ErrorKind::Unreachable => {
+                    "; start `ucxide check --listen` there first, and have any firewall allow its \
+                     port and UCX_TCP_PORT_RANGE"
+                }
                 ErrorKind::Forbidden => "; give both sides the same UCX_JOB_SECRET",
                 _ => "",
             };
