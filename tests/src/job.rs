@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use crate::hosts::Hosts;
 use crate::launch::{self, Role};
 use crate::{Rank, machine};
 
@@ -26,6 +27,7 @@ pub struct Job {
     variables: Vec<(Option<usize>, String, String)>,
     /// The command line that starts each rank's program, if any does.
     wrappers: Vec<Vec<String>>,
+    hosts: Option<Hosts>,
     connected: bool,
     limit: Duration,
 }
@@ -39,6 +41,7 @@ impl Job {
             extra_transports: String::new(),
             variables: Vec::new(),
             wrappers: vec![Vec::new(); ranks],
+            hosts: machine::read("UCXIDE_TEST_HOSTS"),
             connected: true,
             limit: Duration::from_secs(60),
         }
@@ -84,6 +87,11 @@ impl Job {
         self
     }
 
+    /// Runs over RDMA alone, on made-up hosts.
+    pub fn on(self, hosts: impl Into<Hosts>) -> Self {
+        Self { hosts: Some(hosts.into()), ..self.over("rc_verbs") }
+    }
+
     /// Starts the body before Ucxide has been called at all.
     pub fn unconnected(self) -> Self {
         Self { connected: false, ..self }
@@ -102,9 +110,10 @@ impl Job {
             let launch = LAUNCHES.replace(LAUNCHES.get() + 1);
             match Role::of_this_process() {
                 None => {
-                    let variables = (0..self.ranks).map(|rank| self.variables(rank, transports));
-                    let limit = machine::time(self.limit);
-                    launch::supervise(launch, variables.collect(), &self.wrappers, limit);
+                    let mut variables: Vec<_> =
+                        (0..self.ranks).map(|rank| self.variables(rank, transports)).collect();
+                    let _hosts = self.hosts.map(|hosts| hosts.make(&mut variables));
+                    launch::supervise(launch, variables, &self.wrappers, machine::time(self.limit));
                 }
                 Some(role) if role.launch == launch => Rank::live(role, self.connected, &body),
                 Some(_) => {}

@@ -20,6 +20,7 @@ pub mod chaos;
 pub mod crowd;
 pub mod cuda;
 pub mod fork;
+pub mod hosts;
 mod job;
 mod launch;
 pub mod leaving;

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `UCXIDE_TEST_TRANSPORTS` | the values of `UCX_TLS` that each job runs over, between `;` | `sm;mm;tcp`: shm with cma, shm alone, tcp |
 //! | `UCXIDE_TEST_DEVICES` | `UCX_NET_DEVICES` of each rank in turn, between `;` | `lo` |
+//! | `UCXIDE_TEST_HOSTS` | the kind of made-up host that ranks are on, or `flapping` | the real one |
 //! | `UCXIDE_TEST_GPU` | the GPU memory type | `cuda` |
 //! | `UCXIDE_TEST_MAX_SIZE` | the most bytes in a transfer whose length is free | no limit |
 //! | `UCXIDE_TEST_MAX_COUNT` | the most rounds of a loop whose length is free | no limit |

@@ -144,8 +144,12 @@ impl Context {
 
     /// Makes `buffer` a region that peers with its key can reach as `access` says.
     /// [`Region::deregister`] gives the buffer back.
+    ///
+    /// Where there is RDMA, this call registers the memory with the NIC, so that no transfer has to. If
+    /// peers may read the region, then a peer that is sent a long message from it may read all of it too.
     pub fn register(&self, buffer: Buffer, access: Access) -> Result<Region> {
-        Region::new(&self.resources()?.regions, buffer, access)
+        let resources = self.resources()?;
+        Region::new(&resources.memory, &resources.regions, buffer, access)
     }
 
     /// The sorts of memory that can be allocated and moved here. This starts the GPU drivers.

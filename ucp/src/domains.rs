@@ -18,12 +18,14 @@ pub(crate) struct Domains {
     transports: Vec<Arc<Transport>>,
     /// Lines of `name: reason` for what did not load or open.
     absent: Vec<String>,
+    /// Those of the lines for allowed components whose devices would lead to other hosts, if they worked.
+    pub faults: Vec<String>,
     searched: String,
 }
 
 impl Domains {
     pub fn open(registry: &Registry, settings: &Settings) -> Result<Self> {
-        let mut all = Vec::new();
+        let (mut all, mut faulty) = (Vec::new(), Vec::new());
         let mut absent: Vec<String> = registry
             .failures()
             .iter()
@@ -33,7 +35,12 @@ impl Domains {
             match component.open(settings) {
                 Ok(domain) => all.push(domain),
                 Err(error) if error.kind() == uct::ErrorKind::Setting => return Err(error.into()),
-                Err(error) => absent.push(format!("{}: {error}", component.name())),
+                Err(error) => {
+                    absent.push(format!("{}: {error}", component.name()));
+                    if error.kind() == uct::ErrorKind::Unreachable {
+                        faulty.push((component.name(), error));
+                    }
+                }
             }
         }
 
@@ -58,7 +65,10 @@ impl Domains {
             .iter()
             .map(|path| path.display().to_string())
             .collect();
-        Ok(Self { all, transports, absent, searched: folders.join(", ") })
+        // That warning has named them already.
+        faulty.retain(|(name, _)| selection.allows(name) && selection.note().is_none());
+        let faults = faulty.iter().map(|(name, error)| format!("{name}: {error}")).collect();
+        Ok(Self { all, transports, absent, faults, searched: folders.join(", ") })
     }
 
     pub fn all(&self) -> &[Arc<Domain>] {

@@ -44,6 +44,8 @@ bitflags::bitflags! {
         /// Runs atomics of 8 bytes on a peer's memory: `RemoteAccess::atomic`. They are atomic among
         /// the peers that use one registration's key, but not with a CPU's.
         const ATOMICS = 1 << 17;
+        /// A key that has died fits no later registration, so keys need not be called back from peers.
+        const UNIQUE_KEYS = 1 << 18;
     }
 }
 
@@ -119,6 +121,9 @@ pub struct Attributes {
     pub turn: f64,
     /// How far it leads.
     pub reach: Reach,
+    /// If it registers: the longest put or get of host memory that is better done with no local
+    /// registration, for which the handle 0 then stands. With 0 here, every one needs a registration.
+    pub max_unregistered: usize,
 }
 
 impl Attributes {
@@ -143,6 +148,7 @@ impl Attributes {
             host_copy: Cost::FREE,
             turn: 0.0,
             reach,
+            max_unregistered: 0,
         }
     }
 

@@ -29,3 +29,16 @@ pub fn maker() -> Maker {
     });
     *ANSWER
 }
+
+/// Whether this is one of Intel's Xeons of the fifth generation.
+pub fn is_emerald_rapids() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        // The signature holds the family, 6, between the two halves of the model, 0xcf.
+        #[cfg(target_arch = "x86_64")]
+        if std::arch::x86_64::__cpuid(1).eax & 0xf_0ff0 == 0xc_06f0 {
+            return maker() == Maker::Intel;
+        }
+        false
+    });
+    *ANSWER
+}

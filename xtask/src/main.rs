@@ -12,6 +12,7 @@ mod jobs;
 mod libucp;
 mod licences;
 mod long;
+mod made_up_hosts;
 mod modules;
 mod packages;
 mod prerequisites;

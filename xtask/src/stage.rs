@@ -20,8 +20,9 @@ pub struct Stage {
     modules: PathBuf,
     /// Holds the simulated `libcuda.so.1` alone, away from every path that a linker searches.
     simulated_driver: PathBuf,
-    /// Likewise for the simulated `libamdhip64`.
+    /// Likewise for the simulated `libamdhip64` and `libibverbs`.
     simulated_hip: PathBuf,
+    simulated_verbs: PathBuf,
 }
 
 impl Stage {
@@ -33,6 +34,7 @@ impl Stage {
             modules: root.join("lib/ucxide"),
             simulated_driver: root.join("sim-cuda"),
             simulated_hip: root.join("sim-hip"),
+            simulated_verbs: root.join("sim-verbs"),
         };
         place(product(artifacts, "ucxide")?, &stage.program)?;
         place(product(artifacts, LIBUCP_TARGET)?, &stage.library)?;
@@ -43,6 +45,7 @@ impl Stage {
         }
         place(product(artifacts, "sim_cuda")?, &stage.simulated_driver.join("libcuda.so.1"))?;
         place(product(artifacts, "sim_hip")?, &stage.simulated_hip.join("libamdhip64.so.7"))?;
+        place(product(artifacts, "sim_verbs")?, &stage.simulated_verbs.join("libibverbs.so.1"))?;
         Ok(stage)
     }
 
@@ -87,6 +90,15 @@ impl Stage {
             .env("LD_LIBRARY_PATH", library_path(&[&self.simulated_hip, &self.simulated_driver])?);
         command.env("SIM_HIP_ROCM", release).env("UCXIDE_TEST_GPU", "hip");
         command.env("UCXIDE_TEST_MAX_SIZE", (4 << 20).to_string());
+        Ok(command)
+    }
+
+    pub fn with_simulated_verbs(&self, command: Command) -> Result<Command> {
+        let mut command = self.with_simulated_driver(command)?;
+        command.env(
+            "LD_LIBRARY_PATH",
+            library_path(&[&self.simulated_verbs, &self.simulated_driver])?,
+        );
         Ok(command)
     }
 

@@ -28,6 +28,8 @@ pub enum Needs {
     Root,
     /// `rdma_*`: the Soft-RoCE guest.
     SoftRoce,
+    /// `fabric_*`: the simulated libibverbs, beside the simulated CUDA driver.
+    SimulatedVerbs,
     /// `long_*`: to be asked for with `--long`, and then root and the simulated driver.
     Patience,
     /// Any suite of `bindings/c`: the prefix of UCX's headers, in `UCXIDE_TEST_UCX`.
@@ -61,6 +63,7 @@ impl Suite {
                     Some(("rocm", _)) => Needs::RealHip,
                     Some(("root", _)) => Needs::Root,
                     Some(("rdma", _)) => Needs::SoftRoce,
+                    Some(("fabric", _)) => Needs::SimulatedVerbs,
                     Some(("long", _)) => Needs::Patience,
                     _ if artifact.package.ends_with(libucp::PACKAGE) => Needs::UcxHeaders,
                     _ => Needs::Nothing,

@@ -8,7 +8,9 @@ use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run, size, watch};
 use crate::tally::Tally;
 use crate::workspace::{Workspace, compile};
-use crate::{build, clients, examples, hip, jobs, libucp, prerequisites, rdma, valgrind};
+use crate::{
+    build, clients, examples, hip, jobs, libucp, made_up_hosts, prerequisites, rdma, valgrind,
+};
 
 const DOC_TESTS: &str = "doc tests";
 
@@ -49,6 +51,7 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
         run(&mut tally, &name, &mut stage.with_simulated_driver(suite.command())?)?;
     }
     hip::run_all(&mut tally, &stage, &suites)?;
+    made_up_hosts::run_all(&mut tally, &stage, &suites)?;
     valgrind::run_all(&mut tally, workspace, &stage, &suites, false)?;
     for suite in needing(Needs::Root) {
         match &namespaces {

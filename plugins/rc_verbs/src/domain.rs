@@ -1,23 +1,23 @@
 //! The component: its devices, capabilities and costs.
 
+use std::env;
 use std::fmt::Write;
-use std::path::Path;
-use std::ptr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ucs::settings::{Declaration, Ternary, ValueError};
-use ucs::topology::Topology;
+
 use uct::plugin::{Domain, Registered, Registrar, Services};
 use uct::{
     Attributes, Capabilities, Cost, Device, Error, ErrorKind, Reach, RegisterRequest, Result,
 };
 
-use crate::fabric::{self, MOST_PORTS, Survey};
-use crate::host::Host;
+use crate::fabric::{Port, PortState, Survey, Surveyor};
+use crate::host::{Host, Placement};
 use crate::memory::{Key, Registration};
 use crate::queues::MAX_MESSAGE;
 use crate::settings::{self, Options};
-use crate::verbs::{Adapter, Api};
+use crate::verbs::{Api, DeviceList};
 use crate::worker::VerbsInterface;
 
 /// The gigabytes a second at which a core copies a message in at one end and out at the other, and
@@ -37,13 +37,13 @@ impl Domain for RcVerbs {
 
     fn open(services: &Services<'_>) -> Result<Self> {
         let options = Options::read(services)?;
-        let mut survey = fabric::survey(Path::new("/sys"), &options);
+        let sysfs = sysfs_root();
+        let mut survey = Surveyor::new(&sysfs, &options).survey();
         if survey.ports.is_empty() {
             return Err(absence(&survey, services));
         }
-        let api = Api::load()?;
-        let known = Adapter::names(&api);
-        for port in survey.ports.extract_if(.., |port| !known.contains(&port.device)) {
+        let devices = Api::load().and_then(DeviceList::get).map_err(fault)?;
+        for port in survey.ports.extract_if(.., |port| !devices.has(&port.device)) {
             let reason = "has no libibverbs provider, or no file in /dev/infiniband";
             survey.left_out.push(format!("{} {reason}", port.name()));
         }
@@ -51,12 +51,9 @@ impl Domain for RcVerbs {
             return Err(absence(&survey, services));
         }
         survey.left_out.iter().for_each(|reason| log::debug!("{reason}"));
-        fabric::rank(&mut survey.ports, current_numa_node());
-        survey.ports.truncate(MOST_PORTS);
-        let host = Host::new(api, options, survey.ports, Box::new(services.distance()))?;
-        let first = host.adapter(0);
-        let first = first.map_err(|error| Error::new(ErrorKind::NoDevice, error.to_string()))?;
-        Ok(Self { has_atomics: first.has_atomics(), host: Arc::new(host) })
+        let host = Host::new(devices, sysfs, options, survey.ports, Placement::current())?;
+        let has_atomics = host.nic(host.info.preferred).map_err(fault)?.adapter.has_atomics();
+        Ok(Self { has_atomics, host: Arc::new(host) })
     }
 
     fn attributes(&self) -> Attributes {
@@ -67,13 +64,14 @@ impl Domain for RcVerbs {
             | Capabilities::REGISTER
             | Capabilities::KEEP_REGISTRATIONS;
         let direct = options.gpu_direct != Ternary::No;
-        let dmabuf = direct && options.dmabuf && self.host.api.knows_dmabuf();
+        let dmabuf = direct && options.dmabuf && self.host.api().knows_dmabuf();
         capabilities.set(Capabilities::ATOMICS, self.has_atomics);
         capabilities.set(Capabilities::ACCESS_DEVICE_MEMORY, direct);
         capabilities.set(Capabilities::FORBID_STAGING, options.gpu_direct == Ternary::Yes);
         capabilities.set(Capabilities::DMABUF_IMPORT, dmabuf);
+        capabilities.set(Capabilities::UNIQUE_KEYS, self.host.api().knows_iova());
 
-        let (port, rails) = (self.host.port(0), self.host.rails(None).len() as f64);
+        let (port, rails) = (self.host.port(0), self.host.rails.len() as f64);
         let link = port.rate / 8.0;
         // Microseconds for a packet and for a registration, and the rate of a stream of messages.
         // A software device pays for each message with a system call, and has no card to program.
@@ -84,6 +82,8 @@ impl Domain for RcVerbs {
         let mut attributes = Attributes::new(capabilities, Reach::NETWORK);
         attributes.max_message = MAX_MESSAGE;
         attributes.max_key = Key::LONGEST;
+        // Up to here a copy is quicker than a registration.
+        attributes.max_unregistered = if port.pci.is_some() { 256 << 10 } else { 16 << 10 };
         attributes.message = Cost::new(latency, messages);
         attributes.access = Cost::new(2.0 * latency, link * rails);
         attributes.register = Cost::new(registering * rails, PINNING_BANDWIDTH / rails);
@@ -91,29 +91,35 @@ impl Domain for RcVerbs {
     }
 
     fn devices(&self) -> Result<Vec<Device>> {
-        let gpus = Topology::system().gpus();
-        let describe = |(index, port): (u8, &fabric::Port)| {
-            let mut device = Device::new(port.name());
+        let (host, gpus) = (&self.host, self.host.topology.gpus());
+        let users =
+            gpus.iter().map(|gpu| (format!("GPU {}", gpu.pci), host.gpu_rails(gpu.pci).ports));
+        let users: Vec<_> =
+            [("host memory".into(), Arc::clone(&host.rails))].into_iter().chain(users).collect();
+        let describe = |links: &[Port]| {
+            let (port, mut device) = (&links[0], Device::new(links[0].name()));
+            let PortState { address, gid_index, traffic_class, .. } = port.state;
             device.pci = port.pci;
             device.details = format!(
-                "speed: {} Gbit/s\naddress: {}\nGID index: {}\n",
-                port.rate, port.locator, port.gid_index
+                "speed: {} Gbit/s\naddress: {address}\nGID index: {gid_index}\ntraffic class: {traffic_class}\n",
+                port.rate
             );
-            for gpu in [None].into_iter().chain(gpus.iter().map(|gpu| Some(gpu.pci))) {
-                if self.host.rails(gpu).contains(&index) {
-                    let memory = gpu.map_or("host memory".into(), |pci| format!("GPU {pci}"));
+            if links.len() > 1 {
+                let _ = writeln!(device.details, "bonded links: {}", links.len());
+            }
+            for (memory, rails) in &users {
+                if rails.iter().any(|&rail| host.port(rail).name() == device.name) {
                     let _ = writeln!(device.details, "chosen for: {memory}");
                 }
             }
             device
         };
-        Ok((0..).zip(&self.host.ports).map(describe).collect())
+        Ok(host.ports.chunk_by(|one, other| one.name() == other.name()).map(describe).collect())
     }
 
     fn interface(&self) -> Result<VerbsInterface> {
         // `Exhausted` would fail the whole worker, which other transports may still serve.
-        VerbsInterface::open(&self.host)
-            .map_err(|error| Error::new(ErrorKind::Failed, error.to_string()))
+        VerbsInterface::open(&self.host).map_err(fault)
     }
 
     fn registrar(&self) -> Option<&dyn Registrar> {
@@ -140,7 +146,7 @@ unsafe impl Registrar for RcVerbs {
                 }
             })?;
         if !request.rights.is_empty() {
-            registration.write_key(self.host.id, request.rights, key);
+            registration.write_key(self.host.info.id, request.rights, key);
         }
         Ok(Registered::new(registration.into_handle(), request.span))
     }
@@ -151,19 +157,27 @@ unsafe impl Registrar for RcVerbs {
     }
 }
 
-fn absence(survey: &Survey, services: &Services<'_>) -> Error {
-    let reasons = survey.left_out.join("; ");
-    if survey.lacks_gid_index {
-        settings::GID_INDEX.refuse(services, ValueError::new(reasons)).into()
-    } else if reasons.is_empty() {
-        Error::new(ErrorKind::NoDevice, "there is no RDMA device in /sys/class/infiniband")
-    } else {
-        Error::new(ErrorKind::NoDevice, format!("no RDMA port can be used: {reasons}"))
-    }
+/// Where sysfs is. libibverbs takes that from the same variable.
+fn sysfs_root() -> PathBuf {
+    let chosen = env::var_os("SYSFS_PATH").filter(|_| !ucs::privilege::is_privileged());
+    chosen.map_or_else(|| "/sys".into(), PathBuf::from)
 }
 
-fn current_numa_node() -> Option<u32> {
-    let (mut node, unused) = (0u32, ptr::null_mut::<u32>());
-    // SAFETY: the call writes only `node`.
-    (unsafe { libc::syscall(libc::SYS_getcpu, unused, &raw mut node, unused) } == 0).then_some(node)
+/// An error of a device that is there. Unlike for one that is absent, the user is warned of it.
+fn fault(error: Error) -> Error {
+    Error::new(ErrorKind::Unreachable, error.to_string())
+}
+
+fn absence(survey: &Survey, services: &Services<'_>) -> Error {
+    let reasons = survey.left_out.join("; ");
+    match survey.unmet_setting {
+        Some(setting) => setting.refuse(services, ValueError::new(reasons)).into(),
+        None if reasons.is_empty() => {
+            Error::new(ErrorKind::NoDevice, "there is no RDMA device in /sys/class/infiniband")
+        }
+        None => {
+            let kind = if survey.is_present { ErrorKind::Unreachable } else { ErrorKind::NoDevice };
+            Error::new(kind, format!("no RDMA port can be used: {reasons}"))
+        }
+    }
 }

@@ -2,9 +2,10 @@
 //!
 //! - `fabric` finds this host's ports and chooses among them.
 //! - `verbs` owns the objects of libibverbs, which it opens at run time.
+//! - `host` is what a context's workers share: the open devices, and the state of their ports.
 //! - `memory` registers memory and makes its keys.
 //! - `queues` posts messages and accesses, and keeps them within the device's limits.
-//! - `wireup` is a thread that joins queue pairs over a TCP side channel, which also reports the
+//! - `wireup` is a thread that connects queue pairs over a TCP side channel, which also reports the
 //!   peer's death. It needs no calls from the application, so a passive target stays reachable.
 //! - `worker` is the interface: its connections, and the events that it reports.
 //!

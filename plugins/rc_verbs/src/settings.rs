@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use ibverbs_sys::{IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096, ibv_mtu};
 use ucs::settings::{
     Declaration, DeviceList, Limit, Lookup, Setting, SettingError, Ternary, ValueError, general,
     parse,
@@ -19,7 +20,7 @@ macro_rules! setting {
     };
 }
 
-pub static GID_INDEX: Setting<Option<u8>> = setting!(
+static GID_INDEX: Setting<Option<u8>> = setting!(
     "GID_INDEX",
     "auto",
     |text| automatic_or_up_to(text, 255),
@@ -38,7 +39,39 @@ static TRAFFIC_CLASS: Setting<Option<u8>> = setting!(
     "TRAFFIC_CLASS",
     "auto",
     |text| automatic_or_up_to(text, 255),
-    "The traffic class of RoCE packets, from 0 to 255: four times the DSCP. auto means 0."
+    "The traffic class of packets, from 0 to 255: four times the DSCP, plus the ECN bits. With auto, \
+     RoCE v2 takes the port's global class if it has one and else 106, and other links take 0."
+);
+
+static PARTITION: Setting<Option<u16>> = setting!(
+    "PKEY",
+    "auto",
+    partition,
+    "The InfiniBand partition, such as 0x8012; the membership bit is ignored. auto means the first \
+     in each port's table of which it is a full member."
+);
+
+static IS_GLOBAL: Setting<bool> = setting!(
+    "IS_GLOBAL",
+    "n",
+    parse::switch,
+    "Whether InfiniBand packets always have a global route header. They have one anyway where \
+     either port needs it."
+);
+
+static HOP_LIMIT: Setting<u64> = setting!(
+    "HOP_LIMIT",
+    "255",
+    |text| parse::clamped("UCX_IB_HOP_LIMIT", text, 0..=255),
+    "The routers that a packet with a global route header may pass."
+);
+
+static PATH_MTU: Setting<Option<ibv_mtu>> = setting!(
+    "PATH_MTU",
+    "default",
+    path_mtu,
+    "The longest packet: 512, 1024, 2048 or 4096. By default it is the smaller of the two ports' \
+     MTUs, or 1024 if the network between them loses longer ones."
 );
 
 static GPU_DIRECT: Setting<Ternary> = setting!(
@@ -46,7 +79,8 @@ static GPU_DIRECT: Setting<Ternary> = setting!(
     "try",
     parse::ternary,
     "Whether the NIC reads and writes GPU memory itself. With no, GPU memory is staged through \
-     host buffers; with yes, it is an error if it would have to be."
+     host buffers; with try, also if every NIC is on another NUMA node than the GPU; with yes, it \
+     is an error if it would have to be."
 );
 
 static DMABUF: Setting<bool> = setting!(
@@ -56,12 +90,13 @@ static DMABUF: Setting<bool> = setting!(
     "Whether GPU memory is registered as a dma-buf, before the peer-memory module is tried."
 );
 
-static RELAXED_ORDERING: Setting<Ternary> = setting!(
+static RELAXED_ORDERING: Setting<Option<bool>> = setting!(
     "PCI_RELAXED_ORDERING",
     "auto",
-    parse::ternary,
+    |text| if is_auto(text) { Ok(None) } else { Ok(Some(parse::ternary(text)? != Ternary::No)) },
     "Whether the NIC's writes to memory may overtake each other. With auto they may in host \
-     memory that no peer writes; with yes, everywhere."
+     memory that no peer writes, in all memory on AMD processors, and in GPU memory on Intel's \
+     Emerald Rapids."
 );
 
 static TIMEOUT: Setting<Limit<Duration>> = setting!(
@@ -81,10 +116,10 @@ static RETRY_COUNT: Setting<u64> = setting!(
 
 static RX_QUEUE_LEN: Setting<u64> = setting!(
     "RX_QUEUE_LEN",
-    "512",
+    "4096",
     |text| parse::clamped("UCX_RC_RX_QUEUE_LEN", text, 8..=16384),
-    "The receive buffers of a worker, of 8 KiB each. One peer may fill half of them. There are \
-     fewer if RLIMIT_MEMLOCK is low."
+    "The most receive buffers, of 8 KiB, that a worker has on a port. It starts with 512, of which \
+     one peer may fill half, and adds more as peers connect. There are fewer if RLIMIT_MEMLOCK is low."
 );
 
 static POOL_SIZE: Setting<u64> = setting!(
@@ -125,6 +160,10 @@ pub const DECLARATIONS: &[Declaration] = &[
     GID_INDEX.declaration(),
     SERVICE_LEVEL.declaration(),
     TRAFFIC_CLASS.declaration(),
+    PARTITION.declaration(),
+    IS_GLOBAL.declaration(),
+    HOP_LIMIT.declaration(),
+    PATH_MTU.declaration(),
     GPU_DIRECT.declaration(),
     DMABUF.declaration(),
     RELAXED_ORDERING.declaration(),
@@ -144,10 +183,15 @@ pub struct Options {
     pub devices: DeviceList,
     pub gid_index: Option<u8>,
     pub service_level: u8,
-    pub traffic_class: u8,
+    pub traffic_class: Option<u8>,
+    /// Without the membership bit.
+    pub partition: Option<u16>,
+    pub is_global: bool,
+    pub hop_limit: u8,
+    pub path_mtu: Option<ibv_mtu>,
     pub gpu_direct: Ternary,
     pub dmabuf: bool,
-    pub relaxed_ordering: Ternary,
+    pub relaxed_ordering: Option<bool>,
     /// As a queue pair takes it: 4.096 µs times 2 to this power, or 0 for no time-out.
     pub timeout: u8,
     pub retry_count: u8,
@@ -164,7 +208,11 @@ impl Options {
             devices: general::NET_DEVICES.get(settings)?,
             gid_index: GID_INDEX.get(settings)?,
             service_level: SERVICE_LEVEL.get(settings)?.unwrap_or(0),
-            traffic_class: TRAFFIC_CLASS.get(settings)?.unwrap_or(0),
+            traffic_class: TRAFFIC_CLASS.get(settings)?,
+            partition: PARTITION.get(settings)?,
+            is_global: IS_GLOBAL.get(settings)?,
+            hop_limit: HOP_LIMIT.get(settings)? as u8,
+            path_mtu: PATH_MTU.get(settings)?,
             gpu_direct: GPU_DIRECT.get(settings)?,
             dmabuf: DMABUF.get(settings)?,
             relaxed_ordering: RELAXED_ORDERING.get(settings)?,
@@ -177,6 +225,48 @@ impl Options {
             rails: RENDEZVOUS_RAILS.get(settings)?.max(ACCESS_RAILS.get(settings)?),
         })
     }
+}
+
+/// A setting whose value can name what a port lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortSetting {
+    GidIndex,
+    Partition,
+}
+
+impl PortSetting {
+    pub fn refuse(self, settings: &dyn Lookup, problem: ValueError) -> SettingError {
+        match self {
+            Self::GidIndex => GID_INDEX.refuse(settings, problem),
+            Self::Partition => PARTITION.refuse(settings, problem),
+        }
+    }
+}
+
+fn is_auto(text: &str) -> bool {
+    text.eq_ignore_ascii_case("auto")
+}
+
+fn partition(text: &str) -> Result<Option<u16>, ValueError> {
+    const MEMBERSHIP: u16 = 0x8000;
+    let key = u16::from_str_radix(text.to_ascii_lowercase().trim_start_matches("0x"), 16);
+    match key.map(|key| key & !MEMBERSHIP) {
+        _ if is_auto(text) => Ok(None),
+        Ok(partition @ 1..) => Ok(Some(partition)),
+        _ => Err(ValueError::expected("auto, or a partition key in hexadecimal, such as 0x8012")),
+    }
+}
+
+fn path_mtu(text: &str) -> Result<Option<ibv_mtu>, ValueError> {
+    let choices = [
+        ("default", None),
+        ("auto", None),
+        ("512", Some(IBV_MTU_512)),
+        ("1024", Some(IBV_MTU_1024)),
+        ("2048", Some(IBV_MTU_2048)),
+        ("4096", Some(IBV_MTU_4096)),
+    ];
+    parse::choice(text, &choices)
 }
 
 fn automatic_or_up_to(text: &str, most: u8) -> Result<Option<u8>, ValueError> {

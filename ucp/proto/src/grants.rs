@@ -1,6 +1,7 @@
 //! An initiator's grants, by which it reaches a peer's regions with no further help from their owner.
 //!
-//! The first access to a region asks for one, and waits for the answer.
+//! The first access to a region asks for one, and waits for the answer, unless the region's key holds
+//! one.
 
 use rustc_hash::FxHashMap;
 
@@ -13,6 +14,10 @@ enum Standing<G> {
     /// Accesses go by messages, and the owner says what is wrong with them, if anything.
     Refused,
     Granted(G),
+    /// It came with the key, so the owner does not know of it and will not revoke it.
+    Adopted(G),
+    /// One that came with the key has failed, so the owner is to be asked.
+    Doubted,
 }
 
 /// One connection's grants `G`, by region.
@@ -32,23 +37,52 @@ impl<G> Default for Grants<G> {
 impl<G> Grants<G> {
     /// Says whether it is settled how to reach `regions`, and adds the questions to send if not.
     pub fn inquire(&mut self, regions: &[u64], questions: &mut Vec<Frame>) -> bool {
-        // Nothing ever revokes a refusal, so they are forgotten when there are many more than this
-        // access can have.
-        if self.regions.len() >= self.prune_at + regions.len() + 1024 {
-            self.regions.retain(|_, standing| !matches!(standing, Standing::Refused));
-            self.prune_at = 2 * self.regions.len();
-        }
+        self.prune(regions.len());
         let mut is_settled = true;
         for &region in regions {
             let standing = self.regions.get(&region);
-            is_settled &= matches!(standing, Some(Standing::Refused | Standing::Granted(_)));
-            if standing.is_none() && self.asked < MOST_QUESTIONS {
+            is_settled &= matches!(
+                standing,
+                Some(Standing::Refused | Standing::Granted(_) | Standing::Adopted(_))
+            );
+            if matches!(standing, None | Some(Standing::Doubted)) && self.asked < MOST_QUESTIONS {
                 self.asked += 1;
                 self.regions.insert(region, Standing::Asked);
                 questions.push(Frame::new(Kind::Resolve, region));
             }
         }
         is_settled
+    }
+
+    /// Forgets what nothing ever revokes, when there is many times more than an access to `count` regions
+    /// can have.
+    #[inline]
+    fn prune(&mut self, count: usize) {
+        if self.regions.len() >= self.prune_at + count + 1024 {
+            self.regions
+                .retain(|_, standing| matches!(standing, Standing::Asked | Standing::Granted(_)));
+            self.prune_at = 2 * self.regions.len() + count;
+        }
+    }
+
+    #[inline]
+    pub fn knows(&self, region: u64) -> bool {
+        self.regions.contains_key(&region)
+    }
+
+    /// Takes the grants that the keys of an access to `count` regions hold, where nothing else is known.
+    pub fn adopt(&mut self, count: usize, grants: impl FnOnce(&Self) -> Vec<(u64, G)>) {
+        self.prune(count);
+        let grants = grants(self);
+        self.regions
+            .extend(grants.into_iter().map(|(region, grant)| (region, Standing::Adopted(grant))));
+    }
+
+    /// Notes that an access to `region` has failed.
+    pub fn doubt(&mut self, region: u64) {
+        if let Some(standing @ Standing::Adopted(_)) = self.regions.get_mut(&region) {
+            *standing = Standing::Doubted;
+        }
     }
 
     /// Checks that an answer about `region` is due.
@@ -75,7 +109,10 @@ impl<G> Grants<G> {
 
     #[inline]
     pub fn get(&self, region: u64) -> Option<&G> {
-        let Standing::Granted(grant) = self.regions.get(&region)? else { return None };
+        let (Standing::Granted(grant) | Standing::Adopted(grant)) = self.regions.get(&region)?
+        else {
+            return None;
+        };
         Some(grant)
     }
 }

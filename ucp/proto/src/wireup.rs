@@ -55,6 +55,8 @@ pub struct Opened<L> {
     pub peer: Verified,
     /// On the accepting side, the first frame to send.
     pub welcome: Option<Frame>,
+    /// Why the better transports that lead to other hosts did not lead to this peer, though it has them.
+    pub failures: Vec<String>,
 }
 
 /// A connection during its handshake.
@@ -77,6 +79,8 @@ struct Dial {
     transports: VecDeque<Arc<Transport>>,
     /// Why the others did not work.
     reasons: Vec<String>,
+    /// Those of the reasons that become [`Opened::failures`].
+    failures: Vec<String>,
     attempt: Option<HandshakeKey>,
     /// The round at which to give up on the first transport, once it has been tried.
     last_round: Option<u64>,
@@ -173,6 +177,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
             address,
             transports,
             reasons,
+            failures: Vec::new(),
             attempt: None,
             last_round: None,
             redial_at: None,
@@ -214,7 +219,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         let link = match link {
             Ok(link) => link,
             Err(cause) => {
-                dial.give_up_transport(cause);
+                dial.on_transport_failed(&cause);
                 self.try_first_transport(worker);
                 return None;
             }
@@ -280,16 +285,22 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         match attempt.handshake.receive(frame, &self.credentials, &mut attempt.witness) {
             Ok(Step::Reply(reply)) => self.actions.push_back(Action::Send(key, link, reply)),
             Ok(Step::Proven(peer, welcome)) => {
+                let failures = self
+                    .dials
+                    .get(&peer.worker)
+                    .map(|dial| dial.failures.clone())
+                    .unwrap_or_default();
                 if self.admits(peer.worker, is_open(peer.worker)) {
                     self.attempts.remove(key);
-                    return Some(Opened { link, peer, welcome: Some(welcome) });
+                    return Some(Opened { link, peer, welcome: Some(welcome), failures });
                 }
                 self.hang_up(key);
             }
             Ok(Step::Welcomed(peer)) if dialled == Some(peer.worker) => {
                 self.attempts.remove(key);
-                self.dials.remove(&peer.worker);
-                return Some(Opened { link, peer, welcome: None });
+                let failures =
+                    self.dials.remove(&peer.worker).map(|dial| dial.failures).unwrap_or_default();
+                return Some(Opened { link, peer, welcome: None, failures });
             }
             Ok(Step::Welcomed(_)) => {
                 self.on_failed(key, &Error::violation("it is not the worker that was dialled"), now)
@@ -331,7 +342,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
             dial.redial_at = Some(now + REDIAL_AFTER);
             self.next_redial = self.next_redial.or(dial.redial_at);
         } else {
-            dial.give_up_transport(cause);
+            dial.on_transport_failed(cause);
             let worker = dial.address.worker;
             self.try_first_transport(worker);
         }
@@ -377,6 +388,13 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
 }
 
 impl Dial {
+    fn on_transport_failed(&mut self, cause: &Error) {
+        let is_for_network =
+            self.transports.front().is_some_and(|it| it.attributes.reach == Reach::NETWORK);
+        self.give_up_transport(cause);
+        self.failures.extend(self.reasons.last().filter(|_| is_for_network).cloned());
+    }
+
     fn give_up_transport(&mut self, cause: impl std::fmt::Display) {
         if let Some(transport) = self.transports.pop_front() {
             self.reasons.push(format!("{}: {cause}", transport.name));

@@ -21,9 +21,49 @@ pub struct RemoteKey {
     pub(super) length: usize,
     pub(super) access: Access,
     pub(super) class: Class,
+    pub(super) nic: NicKey,
 }
 
-/// A key's bytes. Later versions may append to them.
+/// What lets a peer's NIC reach a region with no word from its owner, if there is such a thing.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct NicKey {
+    /// That of the region's first byte.
+    pub address: usize,
+    length: u8,
+    bytes: [u8; Self::LONGEST],
+}
+
+impl Default for NicKey {
+    fn default() -> Self {
+        Self { address: 0, length: 0, bytes: [0; Self::LONGEST] }
+    }
+}
+
+impl NicKey {
+    const LONGEST: usize = 79;
+
+    /// Absent if the transport's `key` is empty or too long.
+    pub fn new(address: usize, key: &[u8]) -> Option<Self> {
+        let mut made = Self { address, length: key.len() as u8, ..Self::default() };
+        made.bytes.get_mut(..key.len()).filter(|_| !key.is_empty())?.copy_from_slice(key);
+        Some(made)
+    }
+
+    /// The transport's key, which is empty if there is none.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.length.into()]
+    }
+
+    fn read(bytes: &[u8], region_length: usize) -> Option<Self> {
+        let (address, rest) = usize::read_from_prefix(bytes).ok()?;
+        let (&length, rest) = rest.split_first()?;
+        address.checked_add(region_length)?;
+        Self::new(address, rest.get(..length.into())?)
+    }
+}
+
+/// A key's bytes. A NIC's key follows them if there is one: the address, its length, and itself.
 #[repr(C)]
 #[derive(FromBytes, IntoBytes, Immutable)]
 struct Packed {
@@ -40,7 +80,11 @@ const MAGIC: [u8; 2] = *b"uk";
 
 impl RemoteKey {
     pub(crate) fn new(id: u64, length: usize, access: Access, class: Class) -> Self {
-        Self { id, length, access, class }
+        Self { id, length, access, class, nic: NicKey::default() }
+    }
+
+    pub(crate) fn parts(&self) -> (u64, Class, &NicKey) {
+        (self.id, self.class, &self.nic)
     }
 
     pub(crate) fn dead() -> Error {
@@ -52,11 +96,21 @@ impl RemoteKey {
 
     /// The key as bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let Self { id, length, access, class } = *self;
+        let Self { id, length, access, class, nic } = *self;
         let (traits, memory_type) = (class.traits.bits(), class.memory_type.to_bytes());
-        Packed { magic: MAGIC, version: 1, access: access as u8, traits, memory_type, id, length }
-            .as_bytes()
-            .to_vec()
+        let packed = Packed {
+            magic: MAGIC,
+            version: 1,
+            access: access as u8,
+            traits,
+            memory_type,
+            id,
+            length,
+        };
+        match nic.bytes() {
+            [] => packed.as_bytes().to_vec(),
+            key => [packed.as_bytes(), nic.address.as_bytes(), &[nic.length], key].concat(),
+        }
     }
 
     /// Reads what [`RemoteKey::to_bytes`] made.
@@ -65,7 +119,7 @@ impl RemoteKey {
     /// [`InvalidInput`](ErrorKind::InvalidInput), if the bytes are not a key.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let read = || {
-            let (packed, _) =
+            let (packed, rest) =
                 Packed::read_from_prefix(bytes).ok().filter(|(packed, _)| packed.magic == MAGIC)?;
             let access = Access::from_code(packed.access.into())?;
             let class = Class {
@@ -77,6 +131,7 @@ impl RemoteKey {
                 length: packed.length,
                 access,
                 class,
+                nic: NicKey::read(rest, packed.length).unwrap_or_default(),
             })
         };
         read().ok_or_else(not_a_key)
@@ -139,8 +194,8 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn a_damaged_key_is_refused_or_reads_back_the_same(index in 0..32usize, byte in any::<u8>(), kept in 0..40usize) {
-            let key = RemoteKey::new(77, 4096, Access::Read, Class::LIBRARY);
+        fn a_damaged_key_is_refused_or_reads_back_the_same(index in 0..50usize, byte in any::<u8>(), kept in 0..60usize) {
+            let key = RemoteKey { nic: NicKey::new(8192, b"a NIC's key").unwrap(), ..RemoteKey::new(77, 4096, Access::Read, Class::LIBRARY) };
             let mut bytes = key.to_bytes();
             prop_assert_eq!(RemoteKey::from_bytes(&bytes).unwrap(), key);
             bytes[index] = byte;

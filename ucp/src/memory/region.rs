@@ -1,12 +1,16 @@
 //! Memory that peers may reach by key.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use ucs::fork::Birth;
+use uct::{Capabilities, Registration};
 
-use super::{Access, Buffer, Directory, Exposed, Layout, Memory, RemoteKey, Runs, Traits};
+use super::{
+    Access, Buffer, Directory, Exposed, Layout, Memory, MemoryManager, NicKey, RemoteKey, Runs,
+    Traits,
+};
 use crate::{Error, ErrorKind, Result};
 
 /// A buffer that peers may reach through its [`RemoteKey`], and that [`Blocks`](crate::Blocks) can
@@ -23,15 +27,15 @@ struct Registered {
     exposed: Arc<Exposed>,
     /// All of `exposed`, at hand for small messages.
     layout: Layout,
+    nic_key: NicKey,
     directory: Arc<Directory>,
     birth: Birth,
 }
 
 impl Registered {
-    fn kill_key(&self) {
-        if !self.birth.inherited() {
-            self.directory.remove(&self.exposed);
-        }
+    /// Gives the registrations that transfers may still be using.
+    fn kill_key(&self) -> Vec<Weak<Registration>> {
+        if self.birth.inherited() { Vec::new() } else { self.directory.remove(&self.exposed) }
     }
 }
 
@@ -41,8 +45,38 @@ impl Drop for Registered {
     }
 }
 
+/// Registers a new region with the NIC, if there is one, so that no transfer has to. It gives the key that
+/// peers can use without asking. A failure comes up again if a transfer needs the registration.
+fn register_with_nic(
+    memory: &MemoryManager,
+    directory: &Directory,
+    exposed: &Exposed,
+) -> Option<NicKey> {
+    let runs = &exposed.runs;
+    let mut needed = Capabilities::REGISTER | Capabilities::PUT | Capabilities::GET;
+    needed.set(Capabilities::ACCESS_DEVICE_MEMORY, !runs.class.is_host());
+    let mut transports = memory.domains.transports().iter();
+    let lane =
+        transports.find(|it| it.is_allowed && it.attributes.can(needed) && runs.len() > 0)?;
+    let key =
+        directory.with_registrations(memory, (exposed, memory.domains.of(lane)), |registrations| {
+            let run = runs
+                .list
+                .single_run()
+                .filter(|_| lane.attributes.can(Capabilities::UNIQUE_KEYS))?;
+            NicKey::new(run.span.address, registrations.iter().next()?.key())
+        });
+    key.inspect_err(|error| log!(Debug, "a region is not registered with {}: {error}", lane.name))
+        .ok()?
+}
+
 impl Region {
-    pub(crate) fn new(directory: &Arc<Directory>, buffer: Buffer, access: Access) -> Result<Self> {
+    pub(crate) fn new(
+        memory: &MemoryManager,
+        directory: &Arc<Directory>,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<Self> {
         if access.check(Access::Write).is_ok() {
             buffer.check_writable()?;
         }
@@ -54,6 +88,7 @@ impl Region {
         let exposed = directory.insert(buffer, access)?;
         Ok(Self(Arc::new(Registered {
             layout: Layout::list(&exposed.runs),
+            nic_key: register_with_nic(memory, directory, &exposed).unwrap_or_default(),
             exposed,
             directory: Arc::clone(directory),
             birth: Birth::now(),
@@ -63,7 +98,7 @@ impl Region {
     /// The key that lets a peer reach this region through any worker of its context.
     pub fn key(&self) -> RemoteKey {
         let Exposed { id, access, runs, .. } = &*self.0.exposed;
-        RemoteKey::new(*id, runs.len(), *access, runs.class)
+        RemoteKey { nic: self.0.nic_key, ..RemoteKey::new(*id, runs.len(), *access, runs.class) }
     }
 
     /// Its length in bytes.
@@ -104,7 +139,8 @@ impl Region {
     ///
     /// # Errors
     /// [`TimedOut`](ErrorKind::TimedOut), if a clone, a list, a request or a peer still uses the region
-    /// after `timeout`. The key is dead all the same, and the memory is freed with its last user.
+    /// after `timeout`. The key is dead all the same, and the memory is freed with its last user. An RDMA
+    /// NIC honours the key until this side's own transfers with the region have ended.
     pub fn deregister(self, timeout: Duration) -> Result<Buffer> {
         self.deregister_while(timeout, || std::thread::sleep(Duration::from_micros(200)))
     }
@@ -112,12 +148,14 @@ impl Region {
     /// As [`Region::deregister`], calling `pause` again and again while the region is in use.
     #[doc(hidden)]
     pub fn deregister_while(self, timeout: Duration, mut pause: impl FnMut()) -> Result<Buffer> {
-        self.0.kill_key();
+        let registrations = self.0.kill_key();
         let mut exposed = Arc::clone(&self.0.exposed);
         drop(self);
         let start = Instant::now();
         loop {
-            exposed = match Arc::try_unwrap(exposed) {
+            let is_registered =
+                registrations.iter().any(|registration| registration.strong_count() > 0);
+            exposed = match if is_registered { Err(exposed) } else { Arc::try_unwrap(exposed) } {
                 Ok(exposed) => return Ok(exposed.buffer),
                 Err(_) if start.elapsed() >= timeout => {
                     return Err(Error::new(

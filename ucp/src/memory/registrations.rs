@@ -3,8 +3,9 @@
 //! A registration that is kept lives in its [`Allocation`], so it goes with the memory and cannot
 //! be found for whatever takes its address. Memory with no allocation is registered for one
 //! transfer. Only registrations for local use are kept. One that has a key covers just the bytes that
-//! are offered, and releasing it is what revokes that key.
+//! are offered, and releasing it is what revokes that key. Those of regions are in `region_index`.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -13,9 +14,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType};
-use uct::{Capabilities, Dmabuf, Domain, RegisterRequest, Registration, Rights};
+use uct::{Capabilities, Dmabuf, Domain, RegisterRequest, Registration, Rights, Span};
 
-use super::{Allocation, Runs};
+use super::{Allocation, RunList, Runs};
 use crate::domains::Domains;
 use crate::{Error, ErrorKind, Result};
 use ucp_proto::memory::Run;
@@ -27,38 +28,51 @@ const MOST_FOR_ONE: usize = 64;
 /// The most keys that a list with gaps may take.
 const MOST_KEYS: usize = 1 << 14;
 
-/// The owner and the first address of the bytes that a registration is for.
-type Start = (u64, usize);
-
 /// The registrations that cover some runs.
 #[derive(Debug, Default)]
 pub(crate) struct Registrations {
-    /// In the order of their starts.
-    each: SmallVec<[(Start, Arc<Registration>); 1]>,
+    /// In the order of their addresses. None lies within another.
+    each: SmallVec<[Arc<Registration>; 1]>,
     /// After the registrations, so that it is dropped after them.
     _memory: SmallVec<[Arc<Allocation>; 1]>,
 }
 
 impl Registrations {
-    /// Gives each its name, which is unlike that of any allocation.
-    pub fn iter(&self) -> impl Iterator<Item = (u64, &Registration)> {
-        self.each.iter().enumerate().map(|(index, (_, made))| (!(index as u64), &**made))
+    pub(super) fn new(mut each: SmallVec<[Arc<Registration>; 1]>, runs: &Runs) -> Self {
+        each.sort_unstable_by_key(|made| (made.span().address, Reverse(made.span().length)));
+        each.dedup_by(|next, last| next.span().range().end <= last.span().range().end);
+        Self { each, _memory: runs.allocations.clone() }
     }
 
-    /// The name of the one that covers `run`, which is among those that were registered.
-    pub fn name(&self, run: Run) -> u64 {
-        let place = (run.owner, run.span.address);
-        !(self.each.partition_point(|(start, _)| *start <= place) as u64 - 1)
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Registration>> {
+        self.each.iter()
+    }
+
+    /// The one that [`Registrations::label`] calls `name`.
+    pub fn named(&self, name: u64) -> &Arc<Registration> {
+        &self.each[!name as usize]
+    }
+
+    /// Cuts registered runs where their registrations end, and gives each part as its owner the name of
+    /// one that covers it. A name is unlike that of any allocation.
+    pub fn label(&self, runs: impl Iterator<Item = Run>) -> RunList {
+        let mut list = RunList::default().reopen(runs.size_hint().0);
+        for mut rest in runs.map(|run| run.span.range()) {
+            while !rest.is_empty() {
+                let index = self.each.partition_point(|made| made.span().address <= rest.start) - 1;
+                let end = rest.end.min(self.each[index].span().range().end);
+                assert!(end > rest.start, "the run is registered");
+                list.push(!(index as u64), (rest.start..end).into());
+                rest.start = end;
+            }
+        }
+        list.finish()
     }
 
     /// Gives a peer's description of the registered runs their keys.
     pub fn add_keys_to(&self, remote: &mut Remote) {
-        remote.set_keys(self.iter().map(|(name, made)| (name, made.key())), |run| self.name(run));
-    }
-
-    /// The one for local use of `owner`'s runs.
-    pub fn of(&self, owner: u64) -> Option<&Registration> {
-        self.each.iter().find(|((its_owner, _), _)| *its_owner == owner).map(|(_, made)| &**made)
+        let keys = (0u64..).zip(&self.each).map(|(index, made)| (!index, made.key()));
+        remote.set_keys(self.label(remote.list.iter()), keys);
     }
 }
 
@@ -67,9 +81,15 @@ pub(crate) struct Extents {
     /// In the order of their owners, and then of their addresses.
     ranges: Vec<(u64, Range<usize>)>,
     rights: Rights,
+    /// A region keeps its own registrations, so they are neither cached nor widened.
+    is_for_region: bool,
 }
 
 impl Extents {
+    pub fn of_region(runs: &Runs, rights: Rights) -> Self {
+        Self { is_for_region: true, ..Self::new(runs, 0..runs.len(), rights) }
+    }
+
     /// For local use, one for each owner spans `range` of `runs`. With `rights`, they are exactly
     /// those bytes.
     pub fn new(runs: &Runs, range: Range<usize>, rights: Rights) -> Self {
@@ -85,13 +105,20 @@ impl Extents {
             }
             joins
         });
-        Self { ranges, rights }
+        Self { ranges, rights, is_for_region: false }
     }
 
     /// How many more there are than owners.
     pub fn gaps(&self) -> usize {
         self.ranges.windows(2).filter(|pair| pair[0].0 == pair[1].0).count()
     }
+}
+
+/// Describes ordinary host memory as an allocation of its own.
+pub(crate) fn heap_info(span: Span) -> MemoryInfo {
+    let mut info = MemoryInfo::new(MemoryType::HOST, span.address, span.length, 0);
+    info.flags = MemoryFlags::CPU;
+    info
 }
 
 /// The registrations that one allocation keeps, the least recently used first.
@@ -127,28 +154,25 @@ impl RegistrationCache {
             let reason = format!("a list whose blocks each need a key has at most {MOST_KEYS}");
             return Err(Error::new(ErrorKind::Exhausted, reason));
         }
-        let Extents { ranges, rights } = extents;
+        let Extents { ranges, rights, is_for_region } = extents;
         let keep = self.capacity > 0
             && domain.attributes().can(Capabilities::KEEP_REGISTRATIONS)
-            && rights.is_empty();
-        let mut made = Registrations { each: SmallVec::new(), _memory: runs.allocations.clone() };
+            && rights.is_empty()
+            && !is_for_region;
+        let mut made = SmallVec::new();
         for (owner, range) in ranges {
-            let start = (owner, range.start);
             let registration =
                 match runs.allocations.iter().find(|allocation| allocation.serial() == owner) {
                     Some(allocation) => {
                         self.register_within(domains, domain, allocation, range, rights, keep)?
                     }
                     None => {
-                        let mut heap =
-                            MemoryInfo::new(MemoryType::HOST, range.start, range.len(), 0);
-                        heap.flags = MemoryFlags::CPU;
-                        self.make(domains, domain, &heap, range, rights)?
+                        self.make(domains, domain, &heap_info(range.clone().into()), range, rights)?
                     }
                 };
-            made.each.push((start, registration));
+            made.push(registration);
         }
-        Ok(made)
+        Ok(Registrations::new(made, runs))
     }
 
     fn register_within(

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType, PciAddress};
+use ucs::memory::{MemoryFlags, PciAddress};
 use uct::{Domain, Span};
 
-use super::{Allocation, Class, RunList, Traits};
+use super::{Allocation, Class, RunList, Traits, heap_info};
 
 /// One side of a transfer: bytes of one memory type and device.
 #[derive(Clone, Debug)]
@@ -25,11 +25,9 @@ impl Runs {
 
     /// Heap memory that stays the library's, so that its registrations can be kept.
     pub fn held(span: Span) -> Self {
-        let mut info = MemoryInfo::new(MemoryType::HOST, span.address, span.length, 0);
-        info.flags = MemoryFlags::CPU;
         Self {
             class: Class::HEAP.with(Traits::KEEPABLE),
-            ..Self::within(&Arc::new(Allocation::foreign(info)), span)
+            ..Self::within(&Arc::new(Allocation::foreign(heap_info(span))), span)
         }
     }
 

@@ -23,7 +23,8 @@ enum Place<'a> {
 /// The remote side of an access, checked against its keys and owned by its operation.
 #[derive(Debug)]
 pub(crate) enum Targets {
-    One(RunList, Class),
+    /// The key is kept only if it holds a NIC's, and the access could not start at once without it.
+    One(RunList, Class, Option<Box<RemoteKey>>),
     Many(Blocks<RemoteKey>),
 }
 
@@ -47,6 +48,17 @@ impl<'a> Target<'a> {
         self.notification
     }
 
+    /// Has `targets`, which came from this, keep the key if it holds a NIC's and `is_wanted`.
+    #[inline]
+    pub(crate) fn pass_key(&self, targets: &mut Targets, is_wanted: impl FnOnce(u64) -> bool) {
+        if let (Place::At(key, _), Targets::One(.., kept)) = (self.place, targets)
+            && !key.nic.bytes().is_empty()
+            && is_wanted(key.id)
+        {
+            *kept = Some(Box::new(*key));
+        }
+    }
+
     /// Checks an access to `length` bytes that needs the right `needed`.
     #[inline]
     pub(crate) fn check(&self, length: usize, needed: Access) -> Result<Targets> {
@@ -54,7 +66,7 @@ impl<'a> Target<'a> {
             Place::At(key, offset) => {
                 key.access.check(needed)?;
                 let span = Span::from(bounded(offset, length, key.length, "region")?);
-                Ok(Targets::One(RunList::single(key.id, span), key.class))
+                Ok(Targets::One(RunList::single(key.id, span), key.class, None))
             }
             Place::Blocks(blocks) => {
                 blocks.regions().try_for_each(|key| key.access.check(needed))?;
@@ -87,7 +99,7 @@ impl Targets {
     #[inline]
     pub fn list(&self) -> &RunList {
         match self {
-            Self::One(list, _) => list,
+            Self::One(list, ..) => list,
             Self::Many(blocks) => blocks.list(),
         }
     }
@@ -100,14 +112,23 @@ impl Targets {
 
     pub fn regions(&self) -> SmallVec<[u64; 1]> {
         match self {
-            Self::One(list, _) => list.iter().map(|run| run.owner).collect(),
+            Self::One(list, ..) => list.iter().map(|run| run.owner).collect(),
             Self::Many(blocks) => blocks.regions().map(|key| key.id).collect(),
         }
     }
 
+    /// The keys that it has kept.
+    pub fn keys(&self) -> impl Iterator<Item = &RemoteKey> {
+        let (one, many) = match self {
+            Self::One(.., key) => (key.as_deref(), None),
+            Self::Many(blocks) => (None, Some(blocks.regions())),
+        };
+        one.into_iter().chain(many.into_iter().flatten())
+    }
+
     pub fn class(&self) -> Class {
         match self {
-            Self::One(_, class) => *class,
+            Self::One(_, class, _) => *class,
             Self::Many(blocks) => {
                 blocks.regions().map(|key| key.class).reduce(Class::and).unwrap_or(Class::HEAP)
             }

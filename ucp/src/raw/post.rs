@@ -357,9 +357,13 @@ impl Core {
         &mut self,
         endpoint: &PeerRef,
         data: (Layout, Gate),
-        job: Job,
+        mut job: Job,
         target: Target<'_>,
     ) -> Result<Started> {
+        if let Job::Access(_, targets) | Job::Atomic(_, targets) = &mut job {
+            let conn = self.worker.peers.connection(endpoint.key);
+            target.pass_key(targets, |region| conn.is_none_or(|conn| !conn.grants.knows(region)));
+        }
         self.submit(endpoint, data, job, target.notification()).map(Started::Running)
     }
 

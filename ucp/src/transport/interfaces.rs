@@ -53,6 +53,8 @@ pub(crate) struct Interfaces<O> {
     copiers: Vec<(MemoryType, InterfaceId)>,
     /// Lines of `name: reason` for the interfaces that did not open.
     pub absent: Vec<String>,
+    /// The same for the allowed transports that would lead to other hosts, if they worked.
+    pub faults: Vec<String>,
 }
 
 impl<O: Copy> Interfaces<O> {
@@ -60,7 +62,8 @@ impl<O: Copy> Interfaces<O> {
         let moves_data =
             Capabilities::MESSAGES | Capabilities::PUT | Capabilities::GET | Capabilities::COPY;
         let allowed = || domains.transports().iter().filter(|transport| transport.is_allowed);
-        let (mut entries, mut absent) = (Vec::new(), Vec::new());
+        let (mut entries, mut absent, mut faults) =
+            (Vec::new(), Vec::new(), domains.faults.clone());
         for transport in allowed().filter(|it| it.attributes.capabilities.intersects(moves_data)) {
             let domain = domains.of(transport);
             let interface = match domain.interface() {
@@ -75,6 +78,12 @@ impl<O: Copy> Interfaces<O> {
                 }
                 Err(error) => {
                     absent.push(format!("{}: {error}", transport.name));
+                    faults.extend(
+                        absent
+                            .last()
+                            .filter(|_| error.kind() == uct::ErrorKind::Unreachable)
+                            .cloned(),
+                    );
                     continue;
                 }
             };
@@ -106,7 +115,7 @@ impl<O: Copy> Interfaces<O> {
             Arc::ptr_eq(chosen, &entry.domain).then_some((memory_type, InterfaceId(index)))
         };
         let copiers = entries.iter().zip(0..).filter_map(copier).collect();
-        Ok(Self { entries, active: Vec::new(), copiers, absent })
+        Ok(Self { entries, active: Vec::new(), copiers, absent, faults })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry<O>> {

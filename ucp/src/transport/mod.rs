@@ -7,6 +7,7 @@
 mod cpu_copies;
 mod imports;
 mod interfaces;
+mod jobs;
 mod operations;
 mod payload;
 mod poller;
@@ -14,6 +15,7 @@ mod poller;
 pub(crate) use cpu_copies::{CpuCopy, SLICE};
 pub(crate) use imports::Imports;
 pub(crate) use interfaces::{InterfaceId, Interfaces, Route};
-pub(crate) use operations::{Job, Operations, Owned, Post, Site};
+pub(crate) use jobs::{Job, Local, Post};
+pub(crate) use operations::{Operations, Owned, Site};
 pub(crate) use payload::{Payload, append, gather, send_parts};
 pub(crate) use poller::{Poller, Signal};

@@ -6,74 +6,23 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+
 use std::time::Duration;
 
 use slab::Slab;
 use smallvec::SmallVec;
 use ucs::error::{Error, Result};
-use uct::{Access, Direction, Interface, Posted, RemoteAtomic, Token};
+use uct::{Access, Interface, Posted, Token};
 
 use super::cpu_copies::{Batch, CpuQueue};
-use super::{CpuCopy, InterfaceId, Interfaces, Route};
-use crate::memory::{Allocation, CopyPool, DeviceCopy, Pieces, Registrations};
+use super::{CpuCopy, InterfaceId, Interfaces, Job, Route};
+use crate::memory::{Allocation, CopyPool, DeviceCopy};
 
 /// Where a pending operation is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Site {
     Connection(Route),
     Copier(InterfaceId),
-}
-
-/// A put or get between one local and one remote registration.
-pub(crate) struct Post {
-    pub pieces: Pieces,
-    pub registration: u64,
-    pub key: Vec<u8>,
-}
-
-/// Work for a NIC, with all that it may use until its end.
-pub(crate) enum Job {
-    /// Several posts that end as one.
-    Access {
-        direction: Direction,
-        posts: Vec<Post>,
-        _registrations: Registrations,
-    },
-    Atomic {
-        atomic: RemoteAtomic,
-        key: Vec<u8>,
-        fetched: Arc<AtomicU64>,
-    },
-}
-
-impl Job {
-    /// Makes post number `index`, if there is one.
-    ///
-    /// # Safety
-    /// As for [`Operations::post`].
-    unsafe fn post(
-        &self,
-        index: usize,
-        interface: &mut Interface,
-        route: Route,
-        token: Token,
-    ) -> Option<uct::Result<Posted>> {
-        match self {
-            Self::Access { direction, posts, .. } => {
-                let post = posts.get(index)?;
-                let mut access = Access::new(*direction, &post.pieces);
-                access.registration = post.registration;
-                access.key = &post.key;
-                // SAFETY: by this function's contract, and the job keeps the registrations.
-                Some(unsafe { interface.access(route.connection, &access, token) })
-            }
-            // SAFETY: the job keeps the word until the operation ends.
-            Self::Atomic { atomic, key, fetched } => (index == 0).then(|| unsafe {
-                interface.atomic(route.connection, atomic, key, fetched.as_ptr(), token)
-            }),
-        }
-    }
 }
 
 /// What an operation is, with the worker's `N`.
@@ -346,6 +295,7 @@ impl<N: Owned> Operations<N> {
         match self.pending.get_mut(key) {
             Some((_, Kind::Job(posting))) => {
                 posting.outstanding -= 1;
+                posting.job.on_post_ended((token.0 >> 32) as usize);
                 posting.error = posting.error.take().or(result.err());
                 if posting.outstanding == 0 && posting.is_all_made {
                     self.end(interfaces, key, Ok(()));

@@ -13,7 +13,8 @@ use ucs::error::{Error, ErrorKind};
 use super::messages::{leftovers, streams, unreceived};
 use super::order;
 use super::state::{
-    AccessLane, Connection, Destination, Draining, Inbox, Outgoing, Peer, Peers, Services, Task,
+    AccessLane, Connection, Destination, Draining, Inbox, Outgoing, Peer, Peers, Piece, Services,
+    Task,
 };
 use crate::clock;
 use crate::memory::{ClaimWord, Layout};
@@ -155,8 +156,17 @@ fn dismantle(
         failed.extend(request.parked.take());
     }
     failed.extend(conn.notifications.into_iter().map(|(hold, _)| hold));
-    let (sources, staging) = conn.pipeline.close();
+    let (sources, pieces) = conn.pipeline.close();
     failed.extend(sources.map(|staged| staged.hold));
+    // A NIC's keys die here, so only the buffers that the peer maps or a transport sends may still be read.
+    let mut staging = Vec::new();
+    for piece in pieces {
+        match piece {
+            Piece::Buffer(buffer) => staging.push(buffer),
+            Piece::KeyedBuffer(_) => {}
+            Piece::InPlace { hold, .. } => failed.push(hold),
+        }
+    }
     let (mut lent, mut gpu_writes) = (Vec::new(), false);
     for announced in conn.sender.close() {
         if announced.is_lent { &mut lent } else { &mut *failed }.push(announced.hold);

@@ -59,6 +59,10 @@ fn end_step(
         (Next::KeysChecked(attempt) | Next::Accessed(attempt), Some(hold), conn) => {
             initiator::end(cx, conn, hold, *attempt, result)
         }
+        (Next::Posted { direction, region, offset, _registration }, Some(hold), conn) => {
+            drop(_registration);
+            initiator::end_posted(cx, conn, hold, (direction, region, offset), result)
+        }
         (Next::Atomic(by_nic), Some(hold), conn) => {
             atomics::on_fetched(cx, conn, hold, by_nic, result)
         }
@@ -84,17 +88,22 @@ fn continue_rendezvous(cx: &mut Services, conn: &mut Connection, next: Next, res
             conn.post(cx, Frame::new(Kind::Unstaged, number));
             pieces::on_landed(cx, conn, receive, length, result);
         }
+        Next::Fetched { receive, number, gathered } => {
+            conn.post(cx, Frame::new(Kind::Unstaged, number));
+            continue_rendezvous(cx, conn, Next::Placed(receive, gathered), result);
+        }
         Next::Placed(id, gathered) if result.is_ok() => pieces::upload(cx, conn, id, *gathered),
         Next::Placed(id, _) => receive::end(cx, conn, id, result),
         Next::Filled { number, buffer } => staging::on_filled(cx, conn, number, *buffer, result),
         Next::PieceSent(number) => {
-            conn.pipeline.free(number);
+            staging::free(cx, conn, number);
             staging::fill(cx, conn);
         }
         Next::Release
         | Next::Uploaded { .. }
         | Next::KeysChecked(_)
         | Next::Accessed(_)
+        | Next::Posted { .. }
         | Next::Atomic(_)
         | Next::Gate(..) => {
             unreachable!("these steps are no part of a rendezvous")

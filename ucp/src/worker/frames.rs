@@ -125,7 +125,7 @@ impl Frames<'_> {
             Kind::Cancel => arrival::on_cancel(cx, inbox, conn, word, body.value()?),
             Kind::Rtr => send::on_rtr(cx, conn, header, body)?,
             Kind::Staged => pieces::on_staged(cx, conn, ReceiveId::from_wire(word), body)?,
-            Kind::Unstaged => conn.pipeline.on_unstaged(word).map(|()| staging::fill(cx, conn))?,
+            Kind::Unstaged => staging::on_unstaged(cx, conn, word)?,
             Kind::Atp => {
                 receive::on_atp(cx, conn, ReceiveId::from_wire(word), body.outcome(header.detail))?
             }

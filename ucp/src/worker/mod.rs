@@ -142,6 +142,11 @@ impl Worker {
                 self.flush_transports();
             } else if cx.operations.post_jobs(&mut cx.interfaces) {
                 continue;
+            } else if let Some(key) = cx.unregistered.pop_front() {
+                self.peers
+                    .connection(key)
+                    .into_iter()
+                    .for_each(|conn| rendezvous::staging::fill(cx, conn));
             } else if cx.operations.copy_short(
                 &mut cx.interfaces,
                 &cx.resources.memory.copy_pool,

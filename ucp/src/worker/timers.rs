@@ -142,7 +142,10 @@ fn run(worker: &mut Worker, timer: Timer, now: Duration) {
             // A caller that could not be accepted for lack of descriptors gives no further signal, and
             // nothing announces that a peer has let go of a revoked lease.
             cx.deadlines.set(Timer::Listeners, Some(now));
-            peers.connections().for_each(|conn| grants::revoke_dead(cx, conn));
+            for conn in peers.connections() {
+                grants::revoke_dead(cx, conn);
+                conn.keyed_buffers.clear();
+            }
             peers.draining.keys().for_each(|&key| cx.defer(Task::Drain(key)));
             Some(now + SWEEP_EVERY)
         }

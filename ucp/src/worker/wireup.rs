@@ -154,7 +154,7 @@ pub(crate) fn open(
     wireup: &mut Wireup,
     opened: Opened<(Route, Link)>,
 ) {
-    let Opened { link: (route, mut link), peer: theirs, welcome } = opened;
+    let Opened { link: (route, mut link), peer: theirs, welcome, failures } = opened;
     let (id, is_own) = (theirs.worker, theirs.worker == wireup.id());
     if let Some(key) = peers.find(id).filter(|&key| peers.connection(key).is_some()) {
         let error = Error::new(ErrorKind::PeerLost, format!("worker {id} has connected anew"));
@@ -182,6 +182,15 @@ pub(crate) fn open(
     }
     let message = &cx.interfaces[route.interface].transport;
     log!(Info, "connected to worker {id} by {}", message.name);
+    if message.attributes.reach == Reach::NETWORK
+        && !(failures.is_empty() && cx.interfaces.faults.is_empty())
+    {
+        let reasons = [&cx.interfaces.faults[..], &failures].concat().join("; ");
+        warn_once!(
+            "worker {id} is reached by {}, since a faster transport has failed: {reasons}",
+            message.name
+        );
+    }
     let peer_has = |name: &str| theirs.parameters.lanes.iter().any(|lane| lane.name == name);
     let lanes = cx.selector.intern(Lanes::new(
         cx.resources.memory.domains.transports(),

@@ -6,9 +6,10 @@ use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 use ucs::memory::PciAddress;
-use ucs::topology::Topology;
+use ucs::topology::{Distance, Topology};
 
 use super::*;
+use crate::settings::PortSetting;
 use crate::settings::tests::options;
 
 struct Sysfs(TempDir);
@@ -65,6 +66,7 @@ impl Sysfs {
         self.set(name, "state", "4: ACTIVE");
         self.set(name, "link_layer", "InfiniBand");
         self.set(name, "lid", "0x1f");
+        self.set(name, "pkeys/0", "0xffff");
         self.set(name, "rate", "400 Gb/sec (4X NDR)");
         self.set(name, "gids/0", "fe80:0000:0000:0000:0002:c903:0000:0001");
     }
@@ -88,16 +90,16 @@ impl Sysfs {
     }
 
     fn survey(&self, settings: &[(&str, &str)]) -> Survey {
-        survey(self.0.path(), &options(settings))
+        Surveyor::new(self.0.path(), &options(settings)).survey()
     }
 
     /// The two rails, at most, for a GPU's memory or else for the host memory of `node`.
     fn rails(&self, settings: &[(&str, &str)], node: u32, gpu: Option<PciAddress>) -> Vec<String> {
         let (mut ports, topology) = (self.survey(settings).ports, Topology::at(self.0.path()));
-        rank(&mut ports, Some(node));
+        rank(&mut ports);
         let chosen = match gpu {
-            Some(gpu) => for_gpu(&ports, 2, |nic| topology.distance(gpu, nic) as u32),
-            None => for_host(&ports, 2),
+            Some(gpu) => for_gpu(&ports, 2, |nic| topology.distance(gpu, nic), 0),
+            None => for_host(&ports, 2, Some(node), 0),
         };
         chosen.into_iter().map(|index| ports[usize::from(index)].device.clone()).collect()
     }
@@ -159,7 +161,7 @@ const TABLE: [(u8, u8, &str); 6] = [
 #[test]
 fn the_gid_that_leads_furthest_is_chosen_across_gaps() {
     for (entries, index) in [(6, 200), (5, 6), (4, 3), (2, 1), (1, 0)] {
-        assert_eq!(Sysfs::roce(&TABLE[..entries]).survey(&[]).ports[0].gid_index, index);
+        assert_eq!(Sysfs::roce(&TABLE[..entries]).survey(&[]).ports[0].state.gid_index, index);
     }
     assert!(Sysfs::roce(&[]).survey(&[]).left_out[0].contains("has no GID"));
 }
@@ -167,9 +169,9 @@ fn the_gid_that_leads_furthest_is_chosen_across_gaps() {
 #[test]
 fn an_explicit_gid_index_is_obeyed_and_a_bad_one_lists_the_table() {
     let sysfs = Sysfs::roce(&TABLE);
-    assert_eq!(sysfs.survey(&[("IB_GID_INDEX", "4")]).ports[0].locator.link, Link::ROCE_V1);
+    assert_eq!(sysfs.survey(&[("IB_GID_INDEX", "4")]).ports[0].state.address.link, Link::ROCE_V1);
     let survey = sysfs.survey(&[("IB_GID_INDEX", "2")]);
-    assert!(survey.ports.is_empty() && survey.lacks_gid_index);
+    assert!(survey.ports.is_empty() && survey.unmet_setting == Some(PortSetting::GidIndex));
     for words in ["roce0:1 has no GID 2", "0 = RoCE v1 fe80::1", "200 = RoCE v2 192.0.2.1"] {
         assert!(survey.left_out[0].contains(words), "{}", survey.left_out[0]);
     }
@@ -177,9 +179,10 @@ fn an_explicit_gid_index_is_obeyed_and_a_bad_one_lists_the_table() {
 
 #[test]
 fn ports_are_paired_within_their_fabric_and_subnet() {
-    let at = |link, gid: &str| Locator {
+    let at = |link, gid: &str| PortAddress {
         link,
         lid: 0.into(),
+        pkey: 0xffff.into(),
         gid: gid.parse::<Ipv6Addr>().unwrap().octets(),
     };
     let here = [
@@ -195,9 +198,44 @@ fn ports_are_paired_within_their_fabric_and_subnet() {
         at(Link::ROCE_V2, "::ffff:192.0.2.2"),
         at(Link::INFINIBAND, "fe80::2"),
     ];
-    let pairings = pair((0..).zip(&here), (0..).zip(&there));
-    let pairings: Vec<_> = pairings.iter().map(|pairing| (pairing.local, pairing.remote)).collect();
-    assert_eq!(pairings, [(0, 3), (1, 2), (3, 4)]);
-    let lone = pair((0..).zip(&here), [(2, &there[2])].into_iter());
-    assert_eq!(lone[..], [Pairing { local: 1, remote: 2 }]);
+    let host = |ports: &[PortAddress]| HostInfo {
+        id: 0,
+        ports: ports.iter().map(|&address| PortInfo { address, rate: 100.into() }).collect(),
+        preferred: 0,
+    };
+    let (here, there) = (host(&here), host(&there));
+    let pairs = |local: &[u8], remote: &[u8]| -> Vec<(u8, u8)> {
+        let [local, remote] = [local, remote].map(|ports| ports.iter().copied().collect());
+        for_accesses((&here, local), (&there, remote), |_| None)
+            .iter()
+            .map(|pair| (pair.local, pair.remote))
+            .collect()
+    };
+    assert_eq!(pairs(&[0, 1, 2], &[0, 1, 2, 3, 4]), [(0, 3), (1, 2)]);
+    assert_eq!(pairs(&[0, 1, 2, 3], &[2]), [(1, 2)]);
+    assert_eq!(pairs(&[0, 1, 2, 3], &[0, 1, 2, 3, 4]), [(3, 4)]);
+    assert_eq!(for_messages(&here, &there)[0].pair, PortPair { local: 3, remote: 4 });
+}
+
+#[test]
+fn of_entries_on_devices_with_one_name_the_one_with_this_namespaces_address_is_chosen() {
+    let sysfs = Sysfs::roce(&[
+        (0, 2, "::ffff:192.0.2.1"),
+        (1, 2, "::ffff:192.0.2.2"),
+        (2, 2, "::ffff:192.0.2.3"),
+    ]);
+    sysfs.write("class/net/net1/ifindex", "3");
+    for (index, device) in ["eth0", "net1", "net1"].into_iter().enumerate() {
+        sysfs.set("roce0", &format!("gid_attrs/ndevs/{index}"), device);
+    }
+    let own_addresses = vec![[192, 0, 2, 3].into()];
+    let surveyor = Surveyor { sysfs: sysfs.0.path(), options: &options(&[]), own_addresses };
+    assert_eq!(surveyor.survey().ports[0].state.gid_index, 2);
+}
+
+#[test]
+fn gpus_that_are_all_as_near_to_every_nic_take_different_ones() {
+    let ports = Sysfs::server(false).0.survey(&[]).ports;
+    let first = |turn| for_gpu(&ports, 2, |_| Distance::SameHostBridge, turn)[0];
+    assert!((0..8).map(first).eq(0..8));
 }

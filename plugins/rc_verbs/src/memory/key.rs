@@ -19,24 +19,24 @@ struct Header {
     iova: U64,
     rights: u8,
     on_device: u8,
-    doors: u8,
+    ports: u8,
 }
 
 /// A port through which the memory is reached, and its rkey there.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Door {
+pub struct PortKey {
     pub port: u8,
     pub key: U32,
 }
 
 pub struct Key<'a> {
     header: &'a Header,
-    pub doors: &'a [Door],
+    pub ports: &'a [PortKey],
 }
 
 impl<'a> Key<'a> {
-    pub const LONGEST: usize = size_of::<Header>() + MOST_RAILS * size_of::<Door>();
+    pub const LONGEST: usize = size_of::<Header>() + MOST_RAILS * size_of::<PortKey>();
 
     pub(super) fn write(
         bytes: &mut Vec<u8>,
@@ -44,7 +44,7 @@ impl<'a> Key<'a> {
         (span, iova): (Span, u64),
         rights: Rights,
         on_device: bool,
-        doors: &[Door],
+        ports: &[PortKey],
     ) {
         let header = Header {
             host: host.into(),
@@ -53,24 +53,25 @@ impl<'a> Key<'a> {
             iova: iova.into(),
             rights: rights.bits() as u8,
             on_device: on_device.into(),
-            doors: doors.len() as u8,
+            ports: ports.len() as u8,
         };
-        bytes.extend(header.as_bytes().iter().chain(doors.as_bytes()));
+        bytes.extend(header.as_bytes().iter().chain(ports.as_bytes()));
     }
 
     /// Reads a key that should give `right` on the peer `host`, which has `ports` ports. Bytes after
-    /// the doors are ignored, so that later releases can add some.
+    /// the ports are ignored, so that later releases can add some.
+    #[inline]
     pub fn parse(bytes: &'a [u8], host: u64, ports: usize, right: Rights) -> Result<Self> {
         let key = Header::ref_from_prefix(bytes).ok().and_then(|(header, rest)| {
-            let (doors, _) =
-                <[Door]>::ref_from_prefix_with_elems(rest, header.doors.into()).ok()?;
+            let (ports, _) =
+                <[PortKey]>::ref_from_prefix_with_elems(rest, header.ports.into()).ok()?;
             header.iova.get().checked_add(header.length.get())?;
-            (1..=MOST_RAILS).contains(&doors.len()).then_some(Self { header, doors })
+            (1..=MOST_RAILS).contains(&ports.len()).then_some(Self { header, ports })
         });
         let problem = match key {
             None => "is cut short or damaged",
             Some(key) if key.header.host != host => "is of another peer",
-            Some(key) if key.doors.iter().any(|door| usize::from(door.port) >= ports) => {
+            Some(key) if key.ports.iter().any(|port| usize::from(port.port) >= ports) => {
                 "names a port that the peer does not have"
             }
             Some(key) if u32::from(key.header.rights) & right.bits() == 0 => {
@@ -78,7 +79,7 @@ impl<'a> Key<'a> {
             }
             Some(key) => return Ok(key),
         };
-        Err(Error::new(ErrorKind::Invalid, format!("the remote key {problem}")))
+        Err(invalid(problem))
     }
 
     pub fn on_device(&self) -> bool {
@@ -95,15 +96,20 @@ impl<'a> Key<'a> {
         self.header.iova.get() + (address - self.start())
     }
 
+    #[inline]
     pub fn check_bounds(&self, address: u64, length: u64) -> Result<()> {
-        let (start, size) = (self.header.address.get(), self.header.length.get());
+        let (start, size) = (self.start(), self.header.length.get());
         let end = address.checked_add(length).and_then(|end| end.checked_sub(start));
         if address >= start && end.is_some_and(|end| end <= size) {
             return Ok(());
         }
-        let reason = format!(
-            "{length} bytes at {address:#x} are outside the remote key's {size} bytes at {start:#x}"
-        );
-        Err(Error::new(ErrorKind::Invalid, reason))
+        Err(invalid(format_args!(
+            "covers {size} bytes at {start:#x}, and {length} bytes at {address:#x} are outside"
+        )))
     }
+}
+
+#[cold]
+fn invalid(problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, format!("the remote key {problem}"))
 }

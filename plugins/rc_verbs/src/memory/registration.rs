@@ -2,31 +2,34 @@
 
 use std::io;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ibverbs_sys::ibv_access_flags as Flags;
 use rustix::io::Errno;
 use smallvec::SmallVec;
 use ucs::memory::{MemoryFlags, MemoryKind, MemoryType};
 use ucs::settings::Ternary;
+use ucs::topology::Distance;
 use uct::{Error, ErrorKind, RegisterRequest, Result, Rights, Span};
 
-use super::key::{Door, Key};
+use super::key::{Key, PortKey};
+use super::relaxed_ordering;
+use crate::fabric::PortSet;
 use crate::host::{Host, random};
-use crate::verbs::{Adapter, Limits, Region, pinning_failure};
+use crate::verbs::{Adapter, Region, pinning_failure};
 
 pub struct Registration {
     span: Span,
     /// The address by which its devices know the first byte.
     iova: u64,
-    /// Whether it is a GPU's memory, where a write shows only once a read has followed it.
-    pub on_device: bool,
+    /// The GPU that holds it, where a write shows only once a read has followed it.
+    pub gpu: Option<u32>,
     /// False for pages that the process itself may only read.
     writable: bool,
-    /// What holds for all its devices.
-    pub limits: Limits,
+    /// The ports that it was made on, which its key names.
+    pub ports: PortSet,
     /// By port. Two ports of one device share a region.
-    regions: SmallVec<[(u8, Arc<Region>); 2]>,
+    regions: Box<[OnceLock<Arc<Region>>]>,
 }
 
 impl Registration {
@@ -49,42 +52,64 @@ impl Registration {
                 "a peer flushes its writes to a GPU by reading, and this one may not",
             );
         }
-        let is_hidden = !request.rights.is_empty() && host.api.knows_iova();
-        let rails = host.rails(memory.pci.known().filter(|_| on_device));
-        // Atomics are atomic only among those that one device carries out.
-        let atomic = request.rights.contains(Rights::ATOMIC);
+        let rails = match memory.pci.known().filter(|_| on_device).map(|gpu| host.gpu_rails(gpu)) {
+            Some(rails)
+                if rails.distance == Distance::AcrossNodes
+                    && host.options.gpu_direct == Ternary::Try =>
+            {
+                return unsupported(
+                    "every NIC is on another NUMA node than the GPU, from where direct access is slow \
+                     (UCX_IB_GPU_DIRECT_RDMA=yes uses it all the same)",
+                );
+            }
+            Some(rails) => rails.ports,
+            None => Arc::clone(&host.rails),
+        };
+        let is_hidden = !request.rights.is_empty() && host.api().knows_iova();
         let mut made = Self {
             span: request.span,
             iova: if is_hidden { random_iova(request.span)? } else { request.span.address as u64 },
-            on_device,
+            gpu: on_device.then_some(memory.device),
             writable: true,
-            limits: Limits::WIDEST,
-            regions: SmallVec::new(),
+            ports: PortSet::default(),
+            regions: host.ports.iter().map(|_| OnceLock::new()).collect(),
         };
+        // Atomics are atomic only among those that one device carries out.
+        let atomic = request.rights.contains(Rights::ATOMIC);
         for &port in &rails[..if atomic { 1 } else { rails.len() }] {
-            let adapter = host.adapter(port)?;
-            if atomic && !adapter.has_atomics() {
-                return unsupported(&format!("{} has no atomics", adapter.name));
-            }
-            let sibling =
-                made.regions.iter().find(|(other, _)| host.port(*other).device == adapter.name);
-            let region = match sibling {
-                Some((_, region)) => Arc::clone(region),
+            let region = made.sibling(host, port).map(Ok).unwrap_or_else(|| {
+                let adapter = &host.nic(port)?.adapter;
+                if atomic && !adapter.has_atomics() {
+                    return Err(Error::new(
+                        ErrorKind::Unsupported,
+                        format!("{} has no atomics", adapter.name),
+                    ));
+                }
                 // SAFETY: by this function's contract.
-                None => match unsafe { made.register(host, &adapter, request) } {
-                    Ok(region) => Arc::new(region),
-                    // Each device counts against the limit on locked memory, and one is enough.
-                    Err(error) if !made.regions.is_empty() => {
-                        log::debug!("using fewer rails: {error}");
-                        break;
-                    }
-                    Err(error) => return Err(error),
-                },
-            };
-            made.limits = made.limits.within(&adapter);
-            made.regions.push((port, region));
+                unsafe { made.register(host, adapter, request) }.map(Arc::new)
+            });
+            match region {
+                Ok(region) => made.regions[usize::from(port)] = region.into(),
+                // Each device counts against the limit on locked memory, and one is enough.
+                Err(error) if made.ports != PortSet::default() => {
+                    log::debug!("using fewer rails: {error}");
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+            made.ports = made.ports.with(port);
         }
         Ok(made)
+    }
+
+    /// The region of another port of the same device.
+    fn sibling(&self, host: &Host, port: u8) -> Option<Arc<Region>> {
+        let same = host
+            .ports
+            .iter()
+            .zip(&self.regions)
+            .filter(|(other, _)| other.device == host.port(port).device);
+        same.filter_map(|(_, region)| region.get().cloned()).next()
     }
 
     /// # Safety
@@ -96,7 +121,7 @@ impl Registration {
         request: &RegisterRequest<'_>,
     ) -> Result<Region> {
         let (span, iova, flags) = (request.span, self.iova, self.flags(host, request.rights));
-        if self.on_device {
+        if self.gpu.is_some() {
             let dmabuf = request.dmabuf.as_ref().filter(|_| host.options.dmabuf);
             // SAFETY: by this function's contract.
             let imported =
@@ -125,52 +150,66 @@ impl Registration {
                 Region::pin(adapter, span, iova, Flags(flags.0 & !Flags::IBV_ACCESS_LOCAL_WRITE.0))
             }
         });
-        pinned.map_err(|cause| {
-            pinning_failure(&format!("register {} bytes with {}", span.length, adapter.name), cause)
-        })
+        pinned.map_err(|cause| cannot_pin(span, adapter, cause))
     }
 
     fn flags(&self, host: &Host, rights: Rights) -> Flags {
         let peers_write = rights.intersects(Rights::WRITE | Rights::ATOMIC);
-        let relaxed = match host.options.relaxed_ordering {
-            Ternary::Yes => true,
-            Ternary::Try => !peers_write && !self.on_device,
-            Ternary::No => false,
-        };
         let wanted = [
             (rights.contains(Rights::READ), Flags::IBV_ACCESS_REMOTE_READ),
             (rights.contains(Rights::WRITE), Flags::IBV_ACCESS_REMOTE_WRITE),
             (rights.contains(Rights::ATOMIC), Flags::IBV_ACCESS_REMOTE_ATOMIC),
-            (relaxed, Flags::IBV_ACCESS_RELAXED_ORDERING),
         ];
         let wanted = wanted.into_iter().filter(|&(is_wanted, _)| is_wanted);
-        wanted.fold(Flags::IBV_ACCESS_LOCAL_WRITE, |all, (_, flag)| all | flag)
+        let ordering = relaxed_ordering(&host.options, self.gpu.is_some(), peers_write);
+        wanted.fold(Flags::IBV_ACCESS_LOCAL_WRITE | ordering, |all, (_, flag)| all | flag)
     }
 
     pub fn write_key(&self, host: u64, rights: Rights, bytes: &mut Vec<u8>) {
-        let door = |(port, region): &(u8, Arc<Region>)| Door {
-            port: *port,
-            key: region.remote_key.into(),
-        };
-        let doors: SmallVec<[Door; 2]> = self.regions.iter().map(door).collect();
-        Key::write(bytes, host, (self.span, self.iova), rights, self.on_device, &doors);
+        let regions = (0..).zip(&self.regions).filter(|&(port, _)| self.ports.contains(port));
+        let keys: SmallVec<[PortKey; 2]> = regions
+            .filter_map(|(port, region)| {
+                Some(PortKey { port, key: region.get()?.remote_key.into() })
+            })
+            .collect();
+        Key::write(bytes, host, (self.span, self.iova), rights, self.gpu.is_some(), &keys);
     }
 
-    /// Its ports, each with its lkey there.
-    pub fn ports(&self) -> impl Iterator<Item = (u8, u32)> {
-        self.regions.iter().map(|(port, region)| (*port, region.local_key))
+    /// Its lkey on `port`. Host memory is registered there now if it has to be, which happens where
+    /// its own ports do not reach the peer's.
+    #[inline]
+    pub fn local_key(&self, host: &Host, port: u8) -> Result<u32> {
+        match self.regions[usize::from(port)].get() {
+            Some(region) => Ok(region.local_key),
+            None => self.extend(host, port),
+        }
+    }
+
+    #[cold]
+    fn extend(&self, host: &Host, port: u8) -> Result<u32> {
+        let region = self.sibling(host, port).map(Ok).unwrap_or_else(|| {
+            let adapter = &host.nic(port)?.adapter;
+            let flags = if self.writable { self.flags(host, Rights::empty()) } else { Flags(0) };
+            // SAFETY: the memory stays allocated until the registration is dropped, and so the region.
+            let region = unsafe { Region::pin(adapter, self.span, self.iova, flags) };
+            region.map(Arc::new).map_err(|cause| cannot_pin(self.span, adapter, cause))
+        })?;
+        Ok(self.regions[usize::from(port)].get_or_init(|| region).local_key)
+    }
+
+    /// What is added to an address, with wrapping, to give its iova.
+    #[inline]
+    pub fn iova_shift(&self) -> u64 {
+        self.iova.wrapping_sub(self.span.address as u64)
     }
 
     /// How its devices know `address`, which it covers.
+    #[inline]
     pub fn iova(&self, address: u64) -> u64 {
         self.iova + (address - self.span.address as u64)
     }
 
-    /// Whether the CPU can copy its bytes into a request, which then names them by their iova.
-    pub fn can_inline(&self) -> bool {
-        !self.on_device && self.iova == self.span.address as u64
-    }
-
+    #[inline]
     pub fn check_use(&self, address: u64, length: u64, written: bool) -> Result<()> {
         let covered = self.span.range();
         let end = address.saturating_add(length);
@@ -191,10 +230,10 @@ impl Registration {
 
     /// # Safety
     /// `handle` is 0, or came from [`Registration::into_handle`] and is not released during `'a`.
-    pub unsafe fn borrow<'a>(handle: u64) -> Result<&'a Self> {
+    #[inline]
+    pub unsafe fn borrow<'a>(handle: u64) -> Option<&'a Self> {
         // SAFETY: by this function's contract.
         unsafe { ptr::with_exposed_provenance::<Self>(handle as usize).as_ref() }
-            .ok_or_else(|| Error::new(ErrorKind::Invalid, "the local memory is not registered"))
     }
 
     /// # Safety
@@ -214,6 +253,10 @@ fn random_iova(span: Span) -> Result<u64> {
     const LARGEST_BASE_PAGE: usize = 64 << 10;
     let kept = (span.length.clamp(LARGEST_BASE_PAGE, 1 << 30).next_power_of_two() - 1) as u64;
     Ok(random()? >> 2 & !kept | span.address as u64 & kept)
+}
+
+fn cannot_pin(span: Span, adapter: &Adapter, cause: io::Error) -> Error {
+    pinning_failure(&format!("register {} bytes with {}", span.length, adapter.name), cause)
 }
 
 /// A shortage, such as of the GPU's window on the bus, is `Exhausted`, so the caller tries again.

@@ -1,41 +1,85 @@
 //! What is posted on queue pairs, and the room that it takes. Wire-up makes these, and the worker
 //! drives them.
 //!
-//! A `station` is a port's completion queue, and its `depot` has the buffers of messages, within a
-//! `budget`. A `messenger` sends a connection's messages. An access is cut by a `plan` into requests,
-//! which a `rail` posts. Short puts share their `flushes`.
+//! Queue pairs are connected along a `path`. Each port in use has its `completions`, and a `budget`
+//! that keeps them from overflowing. A connection's `messages` take `send_buffers` and `receives`. An
+//! `access` is cut into shares, which a `rail` posts, through `bounce` buffers where the memory is
+//! not registered. A `gpu_flush` follows reads into a GPU.
 
+mod access;
+mod bounce;
 mod budget;
+mod completions;
 mod counts;
-mod depot;
-mod flushes;
-mod messenger;
-pub mod plan;
+mod gpu_flush;
+mod messages;
+mod path;
 mod rail;
-mod station;
+mod receives;
+mod requests;
+mod send_buffers;
 
+pub use access::{Access, Operation, Pending, Run, Share};
+pub use bounce::BounceBuffers;
+pub use budget::Budget;
+pub use completions::{BATCH, Completions};
 pub use counts::Counts;
-pub use depot::{Depot, MAX_MESSAGE};
-pub use messenger::Messenger;
-pub use rail::{Rail, Track};
-pub use station::{BATCH, FlushWords, Station};
+pub use messages::{Arrival, MAX_MESSAGE, MessageQueue, MessageQueuePair};
+pub use path::{QueuePairInfo, Unconnected};
+pub use rail::{Rail, RailContext, RailQueuePair};
+pub use receives::{Receives, Slab};
+pub use send_buffers::SendBuffers;
 
-/// The id of a work request: the serial of its send queue and its own place in that queue. Serial 0
-/// is the shared receive queue, where the place is a buffer's index.
-#[derive(Clone, Copy)]
+/// What a work request is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Receive,
+    Message,
+    Access,
+    GpuFlush,
+}
+
+/// The id of a work request. From its high bits down it holds the serial of its queue pair, the index
+/// of its connection, its purpose, and its place in the send queue. A receive has only a place, which
+/// is its buffer's index.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct WorkId(pub u64);
 
 impl WorkId {
-    const PLACE_BITS: u32 = 16;
+    const RECEIVE: Self = Self(0);
+    const CONNECTION_BITS: u32 = 22;
 
-    #[inline]
-    fn new(serial: u64, place: u16) -> Self {
-        Self(serial << Self::PLACE_BITS | u64::from(place))
+    /// The id of a queue pair's requests. A completion may outlive its queue pair, and is then known
+    /// by its `serial`.
+    pub fn new(serial: u32, connection: usize, purpose: Purpose) -> Self {
+        let owner = u64::from(serial) << Self::CONNECTION_BITS | connection as u64;
+        Self((owner << 2 | purpose as u64) << u16::BITS)
     }
 
     #[inline]
-    pub fn serial(self) -> u64 {
-        self.0 >> Self::PLACE_BITS
+    fn at(self, place: u16) -> u64 {
+        self.0 | u64::from(place)
+    }
+
+    fn for_purpose(self, purpose: Purpose) -> Self {
+        Self(self.0 & !(3 << u16::BITS) | (purpose as u64) << u16::BITS)
+    }
+
+    /// The same without its place.
+    #[inline]
+    pub fn queue(self) -> Self {
+        Self(self.0 & !u64::from(u16::MAX))
+    }
+
+    #[inline]
+    pub fn connection(self) -> usize {
+        (self.0 >> (u16::BITS + 2)) as usize & ((1 << Self::CONNECTION_BITS) - 1)
+    }
+
+    #[inline]
+    pub fn purpose(self) -> Purpose {
+        [Purpose::Receive, Purpose::Message, Purpose::Access, Purpose::GpuFlush]
+            [(self.0 >> u16::BITS) as usize & 3]
     }
 
     #[inline]

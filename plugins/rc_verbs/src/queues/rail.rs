@@ -1,218 +1,437 @@
 //! The accesses of one connection between one pair of ports.
 //!
-//! A rail outlives its queue pairs. When the target refuses a request, both ends stop: the requests
-//! before it have been carried out and those after it have not, so those wait for the next one.
+//! A NIC acknowledges a write that is still on its bus, but a PCIe read cannot pass the writes before
+//! it. So a put ends only once a read of one byte, its *flush*, has followed it. For a GPU's memory that
+//! is one of the put's own bytes. For host memory it is a byte that the peer keeps for this, and while
+//! one such flush is under way, later puts share the next. A lone put so pays no more round trips than
+//! its write alone would.
 //!
-//! The target's end can also stop unseen. A read whose answer is slow is asked for again, and that
-//! copy may come after the read has ended and its key has gone. The target refuses it, in an answer
-//! that the initiator takes for stale, and later requests meet silence.
+//! A rail outlives its queue pairs. When one stops, the shares that it has not finished wait for the
+//! next, or are taken to another rail.
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 
 use ibverbs_sys::{
-    ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr,
-    ibv_send_wr__bindgen_ty_2__bindgen_ty_1 as Rdma,
-    ibv_send_wr__bindgen_ty_2__bindgen_ty_2 as Atomic, ibv_wr_opcode::*,
+    ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr, ibv_sge,
+    ibv_wr_opcode::IBV_WR_RDMA_READ,
 };
-use smallvec::SmallVec;
-use uct::Result;
+use uct::{Error, Result};
 
-use super::counts::Counts;
-use super::flushes::Flushes;
-use super::plan::{Request, Verb};
-use super::station::RemoteWord;
-use super::{FlushWords, Station, WorkId};
-use crate::fabric::Pairing;
-use crate::verbs::{Adapter, Limits, QueuePair, Shape};
+use super::bounce::Bounce;
+use super::gpu_flush::GpuFlush;
+use super::requests::{self, Cursor, Entries, Local};
+use super::{BounceBuffers, Counts, Operation, Pending, Purpose, QueuePairInfo, Share, WorkId};
+use crate::fabric::PortPair;
+use crate::host::Host;
+use crate::verbs::{Adapter, Capacity, CompletionQueue, Limits, QueuePair};
 
 const DEPTH: usize = 128;
+const MOST_INLINE: usize = 64;
 
 /// The requests posted by one call.
 const CHAIN: usize = 32;
 
+/// A flush is not held back behind more bytes than this, which would delay its put noticeably.
+const MOST_UNFLUSHED: u64 = 64 << 10;
+
 /// A connected queue pair for a rail.
-pub struct Track {
+pub struct RailQueuePair {
     pub queue: QueuePair,
-    pub serial: u64,
-    pub words: FlushWords,
+    pub target: QueuePairInfo,
+    /// A byte of this side's that flushes are read into.
+    pub sink: ibv_sge,
 }
 
-pub struct Rail {
-    pub pairing: Pairing,
-    /// Absent while the agent makes one.
-    pub track: Option<Track>,
-    pub waiting: VecDeque<Request>,
-    /// With their slots in the station, and the place of the first.
-    posted: VecDeque<(Request, u16)>,
+/// What a rail works with, apart from its own state.
+pub struct RailContext<'a> {
+    pub host: &'a Host,
+    pub pending: &'a mut Pending,
+    pub counts: &'a mut Counts,
+    /// These three are of the rail's port. The last is how many more requests may be posted there.
+    pub completions: &'a Arc<CompletionQueue>,
+    pub bounce: &'a mut BounceBuffers,
+    pub room: &'a mut usize,
+}
+
+/// A share or a flush that is in the send queue.
+struct Posted {
+    /// Absent for a flush of host memory.
+    share: Option<Share>,
+    bounce: Option<Bounce>,
+    /// The place after its last request so far.
+    end: u16,
+}
+
+/// The queue pair in use.
+struct Current {
+    pair: RailQueuePair,
+    id: WorkId,
+    limits: Limits,
+    posted: VecDeque<Posted>,
+    /// The places of the oldest request that is not known to be complete, and of the next.
     first_place: u16,
-    flushes: Flushes,
-    /// Whether a request has ended on this track.
+    next_place: u16,
+    /// What is left of the last of `posted`, if that has more requests.
+    cursor: Option<Cursor>,
+    /// How many flushes are posted, whether a write awaits another, and the bytes since the last.
+    flushes: usize,
+    is_flush_owed: bool,
+    unflushed_bytes: u64,
+    gpu_flush: Option<GpuFlush>,
     has_answered: bool,
-    /// Whether it has had a track before, on which writes may have been left unflushed.
-    pub was_derailed: bool,
+    /// Room for a chain, which means nothing between calls.
+    chain: Box<([ibv_send_wr; CHAIN], [Entries; CHAIN])>,
+}
+
+// SAFETY: the pointers in the chain are used only during the call that sets them.
+unsafe impl Send for Current {}
+
+pub struct Rail {
+    pub pair: PortPair,
+    current: Option<Current>,
+    pub waiting: VecDeque<Share>,
+    /// Writes to host memory that are acknowledged, and await a flush.
+    unflushed: Vec<Share>,
+    /// Reads into a GPU that are complete, and await theirs.
+    landed: Vec<Share>,
 }
 
 impl Rail {
-    pub fn new(pairing: Pairing) -> Self {
+    pub fn new(pair: PortPair) -> Self {
         Self {
-            pairing,
-            track: None,
+            pair,
+            current: None,
             waiting: VecDeque::new(),
-            posted: VecDeque::new(),
+            unflushed: Vec::new(),
+            landed: Vec::new(),
+        }
+    }
+
+    pub fn capacity(adapter: &Adapter) -> Capacity {
+        let entries = Limits::of(adapter).entries;
+        Capacity {
+            depth: DEPTH,
+            entries,
+            inline: MOST_INLINE,
+            receives: 0,
+            rights: ibv_access_flags(0),
+        }
+    }
+
+    #[inline]
+    pub fn is_connected(&self) -> bool {
+        self.current.is_some()
+    }
+
+    /// Whether `id` is that of a request on one of its queue pairs.
+    #[inline]
+    pub fn has_posted(&self, id: WorkId) -> bool {
+        self.current
+            .as_ref()
+            .is_some_and(|current| current.id == id.queue().for_purpose(Purpose::Access))
+    }
+
+    /// Whether a request has ended well on its queue pair.
+    pub fn has_answered(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| current.has_answered)
+    }
+
+    /// The shares in its send queue.
+    pub fn posted(&self) -> impl Iterator<Item = Share> {
+        self.current.iter().flat_map(|current| &current.posted).filter_map(|posted| posted.share)
+    }
+
+    /// Starts to use a queue pair, when there is none.
+    pub fn attach(&mut self, pair: RailQueuePair, id: WorkId) {
+        self.current = Some(Current {
+            limits: Limits::of(pair.queue.adapter()),
+            pair,
+            id,
+            posted: VecDeque::with_capacity(DEPTH),
             first_place: 0,
-            flushes: Flushes::default(),
+            next_place: 0,
+            cursor: None,
+            flushes: 0,
+            is_flush_owed: !self.unflushed.is_empty(),
+            unflushed_bytes: 0,
+            gpu_flush: None,
             has_answered: false,
-            was_derailed: false,
+            chain: Box::default(),
+        });
+    }
+
+    /// Destroys the queue pair. What was posted waits again.
+    pub fn detach(&mut self, cx: &mut RailContext<'_>) {
+        let Some(mut current) = self.current.take() else { return };
+        let flushing =
+            current.gpu_flush.as_mut().map(|flush| mem::take(&mut flush.batch)).unwrap_or_default();
+        *cx.room += current.in_flight() + usize::from(!flushing.is_empty());
+        self.landed.extend(flushing);
+        for Posted { share, bounce, .. } in current.posted.drain(..).rev() {
+            share.into_iter().for_each(|share| self.waiting.push_front(share));
+            bounce.into_iter().for_each(|bounce| cx.bounce.release(bounce));
         }
     }
 
-    pub fn shape(adapter: &Adapter) -> Shape {
-        let entries = Limits::WIDEST.within(adapter).entries;
-        Shape { depth: DEPTH, entries, inline: 64, rights: ibv_access_flags(0) }
-    }
-
-    /// Posts what waits, as far as there is room. False if it is the station that lacks room, which
-    /// no completion of this rail's own need bring.
-    pub fn pump(&mut self, station: &mut Station, counts: &mut Counts) -> Result<bool> {
-        let Some(depth) = self.track.as_ref().map(|track| track.queue.shape.depth) else {
-            return Ok(true);
+    /// Takes the shares of a rail with no queue pair. Only the NIC that moved bytes can flush them, so
+    /// those that await a flush are to be done again. An atomic must not be, and counts as done.
+    pub fn take_shares(&mut self, pending: &mut Pending) -> Vec<Share> {
+        let is_atomic = |share: &mut Share| {
+            matches!(pending.accesses[share.access].operation, Operation::Atomic(_))
         };
-        loop {
-            let start = self.posted.len();
-            while self.posted.len() < depth.min(start + CHAIN)
-                && self.has_next()
-                && let Some(slot) = station.free_slots.pop()
+        let atomics: Vec<Share> = self.unflushed.extract_if(.., is_atomic).collect();
+        atomics.into_iter().for_each(|share| pending.finish(share));
+        self.unflushed
+            .drain(..)
+            .chain(self.landed.drain(..))
+            .chain(self.waiting.drain(..))
+            .collect()
+    }
+
+    /// Posts what waits, as far as there is room. False says that it is the port that lacks room, which
+    /// no completion of this rail's own need bring.
+    #[inline]
+    pub fn post(&mut self, cx: &mut RailContext<'_>) -> Result<bool> {
+        let Some(current) = &mut self.current else { return Ok(true) };
+        let is_flushed =
+            self.landed.is_empty() || current.flush_gpu(cx, self.pair.local, &mut self.landed)?;
+        while current.has_next(&self.waiting) {
+            let (free, mut count) = (current.pair.queue.capacity.depth - current.in_flight(), 0);
+            while count < free.min(CHAIN).min(*cx.room)
+                && current.describe(cx, self.pair, &mut self.waiting, count)
             {
-                let request = self.take_next();
-                self.posted.push_back((request, slot));
+                count += 1;
             }
-            let count = self.posted.len() - start;
             if count == 0 {
-                return Ok(start == depth || !self.has_next());
+                return Ok(is_flushed && (free == 0 || !current.has_next(&self.waiting)));
             }
-            let track = self.track.as_ref().expect("it had one above");
-            let mut chain = SmallVec::<[ibv_send_wr; 4]>::with_capacity(count);
-            for (index, (request, slot)) in (start..).zip(self.posted.range_mut(start..)) {
-                let mut work = describe(request, *slot, station, track);
-                work.wr_id =
-                    WorkId::new(track.serial, self.first_place.wrapping_add(index as u16)).0;
-                if request.last || index + 1 == start + count {
-                    work.send_flags |= Flags::IBV_SEND_SIGNALED.0;
-                    counts.signalled += 1;
+            current.post_chain(cx, count)?;
+        }
+        Ok(is_flushed)
+    }
+
+    /// Takes the completion of the request at `place`, which stands for those before it.
+    #[inline]
+    pub fn completed(&mut self, cx: &mut RailContext<'_>, place: u16) {
+        self.retire_before(cx, place.wrapping_add(1));
+    }
+
+    /// Notes that the requests before `place` have been carried out.
+    pub fn retire_before(&mut self, cx: &mut RailContext<'_>, place: u16) {
+        let Some(current) = &mut self.current else { return };
+        let first = mem::replace(&mut current.first_place, place);
+        let count = place.wrapping_sub(first);
+        *cx.room += usize::from(count);
+        current.has_answered |= count > 0;
+        while current.posted.len() > usize::from(current.cursor.is_some())
+            && let Some(posted) =
+                current.posted.pop_front_if(|posted| posted.end.wrapping_sub(first) <= count)
+        {
+            let Some(share) = posted.share else {
+                current.flushes -= 1;
+                self.unflushed.drain(..).for_each(|share| cx.pending.finish(share));
+                continue;
+            };
+            let access = &cx.pending.accesses[share.access];
+            if let Some(bounce) = posted.bounce {
+                if access.operation != Operation::Put {
+                    // SAFETY: the access is pending, and the buffer was taken for this share.
+                    unsafe { requests::copy(share, &access.runs, bounce.pointer(), false) };
                 }
-                chain.push(work);
+                cx.bounce.release(bounce);
             }
-            counts.posts += 1;
-            counts.requests += count as u64;
-            // SAFETY: the lists stay where they are during the call. The caller of the access lends
-            // the memory until it ends, and before that the request completes or the track is dropped.
-            unsafe { track.queue.post(&mut chain) }?;
+            match access.writes() {
+                true if !access.is_remote_on_gpu => self.unflushed.push(share),
+                false if access.local_gpu().is_some() => self.landed.push(share),
+                _ => cx.pending.finish(share),
+            }
         }
     }
 
-    /// Whether there is a request to post now.
-    fn has_next(&mut self) -> bool {
-        while let Some(flush) = self.waiting.pop_front_if(|next| next.verb == Verb::FlushHost) {
-            self.flushes.hold(flush);
-        }
-        !self.waiting.is_empty() || self.flushes.is_due(None)
-    }
-
-    /// The request that [`Rail::has_next`] has found.
-    fn take_next(&mut self) -> Request {
-        if self.flushes.is_due(self.waiting.front()) {
-            return self.flushes.release();
-        }
-        let request = self.waiting.pop_front().expect("a request waits");
-        self.flushes.count(&request);
-        request
-    }
-
-    /// The flush requests that are done along with a [`Verb::FlushHost`] that has just succeeded.
-    pub fn flushed(&mut self) -> impl Iterator<Item = Request> {
-        self.flushes.completed()
-    }
-
-    /// How many posted requests come before the one at `place`.
-    pub fn before(&self, place: u16) -> usize {
-        place.wrapping_sub(self.first_place).into()
-    }
-
-    /// Takes the oldest posted request, with the word that it has fetched if it is an atomic.
-    pub fn retire(&mut self, station: &mut Station) -> (Request, u64) {
-        let (request, slot) = self.posted.pop_front().expect("a completion is of a posted request");
-        self.first_place = self.first_place.wrapping_add(1);
-        self.has_answered = true;
-        station.free_slots.push(slot);
-        (request, station.word(slot))
-    }
-
-    /// Whether a track that has fallen silent is worth replacing: it has worked, and doing what is
-    /// posted a second time would change none of the target's memory.
-    pub fn may_repeat(&self) -> bool {
-        let reads =
-            |verb| matches!(verb, Verb::Read | Verb::ReadByte | Verb::FlushHere | Verb::FlushHost);
-        self.has_answered && self.posted.iter().all(|(request, _)| reads(request.verb))
-    }
-
-    /// Destroys the queue pair, and returns its serial. What was posted waits again.
-    pub fn derail(&mut self, station: &mut Station) -> Option<u64> {
-        let serial = self.track.take()?.serial;
-        (self.has_answered, self.was_derailed) = (false, true);
-        // These go behind the posted requests, among which their writes may be.
-        for flush in mem::take(&mut self.flushes).into_requests().into_iter().rev() {
-            self.waiting.push_front(flush);
-        }
-        for (request, slot) in self.posted.drain(..).rev() {
-            station.free_slots.push(slot);
-            self.waiting.push_front(request);
-        }
-        station.gather();
-        Some(serial)
+    /// Takes the completion of a flush of this side's GPU.
+    pub fn gpu_flushed(&mut self, cx: &mut RailContext<'_>) {
+        let Some(flush) = self.current.as_mut().and_then(|current| current.gpu_flush.as_mut())
+        else {
+            return;
+        };
+        *cx.room += 1;
+        flush.batch.drain(..).for_each(|share| cx.pending.finish(share));
     }
 }
 
-/// The work request for `request`, which points into it.
-fn describe(request: &mut Request, slot: u16, station: &Station, track: &Track) -> ibv_send_wr {
-    let mut work = ibv_send_wr::default();
-    work.wr.rdma = Rdma { remote_addr: request.remote, rkey: request.remote_key };
-    let mut fetch_into_slot = |length| {
-        request.entries = SmallVec::from_buf([station.word_entry(slot, length)]);
-    };
-    let at = |word: RemoteWord| Rdma { remote_addr: word.address.get(), rkey: word.key.get() };
-    work.opcode = match request.verb {
-        Verb::WriteFromHost if request.length as usize <= track.queue.shape.inline => {
-            work.send_flags = Flags::IBV_SEND_INLINE.0;
-            IBV_WR_RDMA_WRITE
+impl Current {
+    #[inline]
+    fn in_flight(&self) -> usize {
+        self.next_place.wrapping_sub(self.first_place).into()
+    }
+
+    #[inline]
+    fn has_next(&self, waiting: &VecDeque<Share>) -> bool {
+        self.cursor.is_some() || !waiting.is_empty() || self.is_flush_due(0)
+    }
+
+    /// Whether a flush should be posted now, ahead of a share of `length` bytes.
+    #[inline]
+    fn is_flush_due(&self, length: u64) -> bool {
+        self.is_flush_owed && (self.flushes == 0 || self.unflushed_bytes + length > MOST_UNFLUSHED)
+    }
+
+    /// Fills in request number `index` of the chain. False says that there is none to post now.
+    #[inline]
+    fn describe(
+        &mut self,
+        cx: &mut RailContext<'_>,
+        ports: PortPair,
+        waiting: &mut VecDeque<Share>,
+        index: usize,
+    ) -> bool {
+        while self.cursor.is_none() {
+            let next = waiting.front().copied();
+            if self.is_flush_due(next.map_or(0, |share| share.length)) {
+                self.describe_flush(index);
+                return true;
+            }
+            let Some(share) = next else { return false };
+            match self.begin(cx, ports, share) {
+                Ok(true) => {}
+                Ok(false) => return false,
+                Err(cause) => cx.pending.fail(share, cause),
+            }
+            waiting.pop_front();
         }
-        Verb::Write | Verb::WriteFromHost => IBV_WR_RDMA_WRITE,
-        Verb::Read => IBV_WR_RDMA_READ,
-        Verb::Atomic(atomic) => {
-            fetch_into_slot(size_of::<u64>());
-            let (opcode, compare_add, swap) = match atomic.compare {
-                true => (IBV_WR_ATOMIC_CMP_AND_SWP, atomic.expected, atomic.operand),
-                false => (IBV_WR_ATOMIC_FETCH_AND_ADD, atomic.operand, 0),
-            };
-            work.wr.atomic =
-                Atomic { remote_addr: request.remote, compare_add, swap, rkey: request.remote_key };
-            opcode
+        self.describe_share(cx.pending, index);
+        true
+    }
+
+    #[inline]
+    fn describe_flush(&mut self, index: usize) {
+        let (request, entries) = (&mut self.chain.0[index], &mut self.chain.1[index]);
+        let zeros = (self.pair.target.zeros.address.get(), self.pair.target.zeros.key.get());
+        requests::single(IBV_WR_RDMA_READ, self.pair.sink, zeros, request, entries);
+        (request.wr_id, request.send_flags) =
+            (self.id.at(self.next_place), Flags::IBV_SEND_SIGNALED.0);
+        self.next_place = self.next_place.wrapping_add(1);
+        self.posted.push_back(Posted { share: None, bounce: None, end: self.next_place });
+        (self.flushes, self.is_flush_owed, self.unflushed_bytes) = (self.flushes + 1, false, 0);
+    }
+
+    /// Sets the cursor to `share`. False says that it needs a bounce buffer, and none is free.
+    #[inline]
+    fn begin(
+        &mut self,
+        cx: &mut RailContext<'_>,
+        ports: PortPair,
+        share: Share,
+    ) -> Result<bool, Error> {
+        let access = &cx.pending.accesses[share.access];
+        // Each share of an access whose key is dead would cost a queue pair.
+        access.outcome.clone()?;
+        let key = access.remote_keys.iter().find(|key| key.port == ports.remote);
+        let remote_key = key.expect("a share goes to a port of its key").key.get();
+        let (is_put, mut bounce) = (access.operation == Operation::Put, None);
+        let fits_inline = share.length <= self.pair.queue.capacity.inline as u64;
+        let local = match access.local() {
+            _ if is_put && fits_inline && access.local_gpu().is_none() => Local::Inline,
+            Some(local) => Local::Registered {
+                shift: local.iova_shift(),
+                key: local.local_key(cx.host, ports.local)?,
+            },
+            None if access.operation == Operation::CheckKey => {
+                Local::Buffer { address: self.pair.sink.addr, key: self.pair.sink.lkey }
+            }
+            None => {
+                let Some(buffer) = cx.bounce.take(share.length as usize) else { return Ok(false) };
+                if is_put {
+                    // SAFETY: the access is pending, and the buffer has the share's length.
+                    unsafe { requests::copy(share, &access.runs, buffer.pointer(), true) };
+                }
+                let ibv_sge { addr: address, lkey: key, .. } = bounce.insert(buffer).entry;
+                Local::Buffer { address, key }
+            }
+        };
+        self.cursor = Some(Cursor { rest: share, local, remote_key });
+        self.posted.push_back(Posted { share: Some(share), bounce, end: self.next_place });
+        self.unflushed_bytes += share.length;
+        Ok(true)
+    }
+
+    #[inline]
+    fn describe_share(&mut self, pending: &Pending, index: usize) {
+        let (Some(cursor), Some(Posted { share: Some(share), end, .. })) =
+            (&mut self.cursor, self.posted.back_mut())
+        else {
+            unreachable!("a share has been begun");
+        };
+        let (request, entries) = (&mut self.chain.0[index], &mut self.chain.1[index]);
+        let access = &pending.accesses[share.access];
+        let is_last = if cursor.rest.length > 0 {
+            cursor.next(access.operation, &access.runs, self.limits, request, entries);
+            cursor.rest.length == 0 && !(access.writes() && access.is_remote_on_gpu)
+        } else {
+            let own_byte = (share.front(&access.runs).remote, cursor.remote_key);
+            requests::single(IBV_WR_RDMA_READ, self.pair.sink, own_byte, request, entries);
+            true
+        };
+        request.wr_id = self.id.at(self.next_place);
+        self.next_place = self.next_place.wrapping_add(1);
+        *end = self.next_place;
+        if is_last {
+            self.cursor = None;
+            match access.writes() && !access.is_remote_on_gpu {
+                true => self.is_flush_owed = true,
+                false => request.send_flags |= Flags::IBV_SEND_SIGNALED.0,
+            }
         }
-        Verb::FlushHost => {
-            fetch_into_slot(1);
-            work.wr.rdma = at(track.words.zero);
-            IBV_WR_RDMA_READ
+    }
+
+    /// Posts the first `count` requests of the chain. The last is signalled, so that all their room returns.
+    #[inline]
+    fn post_chain(&mut self, cx: &mut RailContext<'_>, count: usize) -> Result<()> {
+        let chain = &mut self.chain.0[..count];
+        chain[count - 1].send_flags |= Flags::IBV_SEND_SIGNALED.0;
+        *cx.room -= count;
+        cx.counts.posts += 1;
+        cx.counts.requests += count as u64;
+        cx.counts.signalled +=
+            chain.iter().filter(|it| it.send_flags & Flags::IBV_SEND_SIGNALED.0 != 0).count()
+                as u64;
+        // SAFETY: the lists stay where they are during the call. The caller of an access lends the memory
+        // until it ends, and before that its requests complete or the queue pair is dropped.
+        unsafe { self.pair.queue.post(chain) }
+    }
+
+    /// Posts a flush for `landed` shares, unless one is under way. False says that the port lacks room.
+    #[inline(never)]
+    fn flush_gpu(
+        &mut self,
+        cx: &mut RailContext<'_>,
+        port: u8,
+        landed: &mut Vec<Share>,
+    ) -> Result<bool> {
+        let flush = match &mut self.gpu_flush {
+            Some(flush) => flush,
+            place => match GpuFlush::new(
+                cx.host,
+                port,
+                cx.completions,
+                self.id.for_purpose(Purpose::GpuFlush),
+            ) {
+                Ok(flush) => place.insert(flush),
+                Err(cause) => {
+                    landed.drain(..).for_each(|share| cx.pending.fail(share, cause.clone()));
+                    return Ok(true);
+                }
+            },
+        };
+        if !flush.batch.is_empty() || *cx.room == 0 {
+            return Ok(!flush.batch.is_empty());
         }
-        Verb::ReadByte => {
-            fetch_into_slot(1);
-            IBV_WR_RDMA_READ
-        }
-        Verb::FlushHere => {
-            work.wr.rdma = at(track.words.sink);
-            work.send_flags = Flags::IBV_SEND_FENCE.0;
-            IBV_WR_RDMA_WRITE
-        }
-    };
-    (work.sg_list, work.num_sge) = (request.entries.as_mut_ptr(), request.entries.len() as i32);
-    work
+        *cx.room -= 1;
+        cx.counts.posts += 1;
+        cx.counts.requests += 1;
+        cx.counts.signalled += 1;
+        flush.post(cx.host, port, cx.pending, landed).map(|()| true)
+    }
 }

@@ -29,7 +29,7 @@ macro_rules! functions {
             /// # Safety
             /// `find` gives functions that behave as their namesakes do, and that stay loaded.
             #[allow(clippy::missing_transmute_annotations, reason = "the fields give the types")]
-            pub(super) unsafe fn resolve(find: impl Fn(&str) -> Option<NonNull<c_void>>) -> Result<Self> {
+            pub unsafe fn resolve(find: impl Fn(&str) -> Option<NonNull<c_void>>) -> Result<Self> {
                 let require = |name| find(name).ok_or_else(|| {
                     Error::new(ErrorKind::NoDevice, format!("{LIBRARY} has no function {name}"))
                 });
@@ -69,6 +69,8 @@ functions! {
         ibv_create_qp: fn(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
         ibv_modify_qp: fn(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         ibv_destroy_qp: fn(*mut ibv_qp) -> c_int;
+        ibv_get_async_event: fn(*mut ibv_context, *mut ibv_async_event) -> c_int;
+        ibv_ack_async_event: fn(*mut ibv_async_event);
         ibv_wc_status_str: fn(ibv_wc_status::Type) -> *const c_char;
     }
     optional {

@@ -1,7 +1,7 @@
 //! A completion queue, with the channel that wakes a sleeper.
 
 use std::os::fd::BorrowedFd;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 
 use ibverbs_sys::{ibv_comp_channel, ibv_cq, ibv_wc};
@@ -11,7 +11,8 @@ use super::{Adapter, made, status};
 
 pub struct CompletionQueue {
     pub adapter: Arc<Adapter>,
-    channel: NonNull<ibv_comp_channel>,
+    /// Null for a queue that is only polled.
+    channel: *mut ibv_comp_channel,
     /// Null only while the queue is being made.
     pub(super) raw: *mut ibv_cq,
 }
@@ -22,19 +23,42 @@ unsafe impl Send for CompletionQueue {}
 unsafe impl Sync for CompletionQueue {}
 
 impl CompletionQueue {
+    /// A queue that is only polled.
     pub fn new(adapter: &Arc<Adapter>, capacity: usize) -> Result<Arc<Self>> {
-        let (api, context) = (&adapter.api, adapter.context.as_ptr());
-        let failure = |cause| adapter.failure("create a completion queue", cause);
+        Self::create(adapter, capacity, ptr::null_mut())
+    }
+
+    /// A queue that can signal its [descriptor](Self::descriptor).
+    pub fn with_channel(adapter: &Arc<Adapter>, capacity: usize) -> Result<Arc<Self>> {
+        let failure = |cause| adapter.failure("create a completion channel", cause);
         // SAFETY: the context is open.
-        let channel = made(unsafe { (api.ibv_create_comp_channel)(context) }).map_err(failure)?;
-        let mut queue = Self { adapter: Arc::clone(adapter), channel, raw: ptr::null_mut() };
+        let channel = unsafe { (adapter.api.ibv_create_comp_channel)(adapter.context.as_ptr()) };
+        let queue = Self::create(adapter, capacity, made(channel).map_err(failure)?.as_ptr())?;
         rustix::io::ioctl_fionbio(queue.descriptor(), true)
             .map_err(|cause| failure(cause.into()))?;
+        Ok(queue)
+    }
+
+    /// The queue owns `channel`, which is null or of this adapter.
+    fn create(
+        adapter: &Arc<Adapter>,
+        capacity: usize,
+        channel: *mut ibv_comp_channel,
+    ) -> Result<Arc<Self>> {
+        let mut queue = Self { adapter: Arc::clone(adapter), channel, raw: ptr::null_mut() };
         // SAFETY: the context is open, and the channel is its own.
         let raw = unsafe {
-            (api.ibv_create_cq)(context, capacity as i32, ptr::null_mut(), channel.as_ptr(), 0)
+            (adapter.api.ibv_create_cq)(
+                adapter.context.as_ptr(),
+                capacity as i32,
+                ptr::null_mut(),
+                channel,
+                0,
+            )
         };
-        queue.raw = made(raw).map_err(failure)?.as_ptr();
+        queue.raw = made(raw)
+            .map_err(|cause| adapter.failure("create a completion queue", cause))?
+            .as_ptr();
         Ok(Arc::new(queue))
     }
 
@@ -42,7 +66,9 @@ impl CompletionQueue {
     /// [`Self::take_signal`].
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel owns the descriptor for as long as it lives.
-        unsafe { BorrowedFd::borrow_raw((*self.channel.as_ptr()).fd) }
+        unsafe {
+            BorrowedFd::borrow_raw(self.channel.as_ref().expect("the queue has a channel").fd)
+        }
     }
 
     /// Takes as many completions as are ready and fit, and returns their number.
@@ -72,7 +98,7 @@ impl CompletionQueue {
         // SAFETY: the channel is live and does not block. Each event is acknowledged, or else
         // destroying the queue would wait for ever.
         unsafe {
-            if (api.ibv_get_cq_event)(self.channel.as_ptr(), &mut queue, &mut context) == 0 {
+            if (api.ibv_get_cq_event)(self.channel, &mut queue, &mut context) == 0 {
                 (api.ibv_ack_cq_events)(queue, 1);
             }
         }
@@ -86,7 +112,9 @@ impl Drop for CompletionQueue {
             if !self.raw.is_null() {
                 (self.adapter.api.ibv_destroy_cq)(self.raw);
             }
-            (self.adapter.api.ibv_destroy_comp_channel)(self.channel.as_ptr());
+            if !self.channel.is_null() {
+                (self.adapter.api.ibv_destroy_comp_channel)(self.channel);
+            }
         }
     }
 }

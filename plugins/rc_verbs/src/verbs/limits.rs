@@ -7,17 +7,20 @@ const LONGEST_REQUEST: u32 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    /// Scatter-gather entries.
     pub entries: usize,
     pub length: u32,
 }
 
 impl Limits {
     /// More entries would make every request in a send queue larger.
-    pub const WIDEST: Self = Self { entries: 8, length: LONGEST_REQUEST };
+    pub const MOST_ENTRIES: usize = 8;
 
-    /// These limits, narrowed to those of `adapter`.
-    pub fn within(self, adapter: &Adapter) -> Self {
+    pub fn of(adapter: &Adapter) -> Self {
         let entries = adapter.limits.max_sge.min(adapter.limits.max_sge_rd).max(1) as usize;
-        Self { entries: self.entries.min(entries), length: self.length.min(adapter.longest_access) }
+        Self {
+            entries: entries.min(Self::MOST_ENTRIES),
+            length: adapter.longest_access.min(LONGEST_REQUEST),
+        }
     }
 }

@@ -8,18 +8,16 @@ mod limits;
 mod queue_pair;
 mod receive_queue;
 mod region;
-#[cfg(test)]
-pub mod stand_in;
 
 use std::io;
 use std::ptr::NonNull;
 
-pub use adapter::Adapter;
+pub use adapter::{Adapter, DeviceList};
 pub use api::Api;
 pub use completion::CompletionQueue;
 pub use limits::Limits;
-pub use queue_pair::{Path, QueuePair, Shape};
-pub use receive_queue::ReceiveQueue;
+pub use queue_pair::{Capacity, Path, QueuePair};
+pub use receive_queue::SharedReceiveQueue;
 pub use region::{Pinned, Region, memory_lock_limit, pinning_failure};
 
 /// The result of a verb that returns null and sets `errno`.

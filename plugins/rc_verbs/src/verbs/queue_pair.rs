@@ -7,7 +7,8 @@ use ibverbs_sys::ibv_qp_attr_mask as Mask;
 use ibverbs_sys::*;
 use uct::Result;
 
-use super::{CompletionQueue, ReceiveQueue, made, status};
+use super::receive_queue::link;
+use super::{Adapter, CompletionQueue, SharedReceiveQueue, made, status};
 
 /// A receiver that is out of buffers is asked again after 0.64 ms, and for ever.
 const RECEIVER_NOT_READY_TIMER: u8 = 12;
@@ -15,19 +16,22 @@ const RECEIVER_NOT_READY_RETRIES: u8 = 7;
 
 /// What a queue pair must hold.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct Capacity {
     /// Work requests in the send queue. It is cut to the device's limit, but not below 2.
     pub depth: usize,
     /// Scatter-gather entries in one of them.
     pub entries: usize,
     /// Bytes that one of them can carry inline. This is a wish: the device may grant less.
     pub inline: usize,
+    /// Work requests in its own receive queue, if it shares none.
+    pub receives: usize,
     /// What the peer may do through it.
     pub rights: ibv_access_flags,
 }
 
 /// The way to the other end, and the terms that both keep.
 pub struct Path {
+    pub pkey_index: u16,
     pub destination: ibv_ah_attr,
     pub mtu: ibv_mtu,
     pub peer_number: u32,
@@ -42,25 +46,26 @@ pub struct Path {
 pub struct QueuePair {
     raw: NonNull<ibv_qp>,
     completions: Arc<CompletionQueue>,
-    _receives: Option<Arc<ReceiveQueue>>,
+    _receives: Option<Arc<SharedReceiveQueue>>,
     pub number: u32,
     /// What was granted.
-    pub shape: Shape,
+    pub capacity: Capacity,
 }
 
 // SAFETY: libibverbs is thread-safe, and a queue pair belongs to no thread.
 unsafe impl Send for QueuePair {}
+// SAFETY: as above.
+unsafe impl Sync for QueuePair {}
 
 impl QueuePair {
-    /// Makes a queue pair on `port`, ready to be connected.
+    /// Makes a queue pair, ready to be connected.
     pub fn new(
         completions: &Arc<CompletionQueue>,
-        receives: Option<&Arc<ReceiveQueue>>,
-        port: u8,
-        shape: Shape,
+        receives: Option<&Arc<SharedReceiveQueue>>,
+        capacity: Capacity,
     ) -> Result<Self> {
         let adapter = &completions.adapter;
-        let depth = shape.depth.min(adapter.limits.max_qp_wr.max(2) as usize);
+        let depth = capacity.depth.min(adapter.limits.max_qp_wr.max(2) as usize);
         let create = |inline: usize| {
             let mut wanted = ibv_qp_init_attr {
                 send_cq: completions.raw,
@@ -69,9 +74,13 @@ impl QueuePair {
                 qp_type: ibv_qp_type::IBV_QPT_RC,
                 cap: ibv_qp_cap {
                     max_send_wr: depth as u32,
-                    max_send_sge: shape.entries as u32,
+                    max_send_sge: capacity.entries as u32,
                     max_inline_data: inline as u32,
-                    max_recv_wr: receives.is_none().into(),
+                    max_recv_wr: if receives.is_some() {
+                        0
+                    } else {
+                        capacity.receives.max(1) as u32
+                    },
                     max_recv_sge: receives.is_none().into(),
                 },
                 ..Default::default()
@@ -81,27 +90,24 @@ impl QueuePair {
                 .map(|raw| (raw, wanted.cap.max_inline_data as usize))
         };
         // No verb tells the limit on inline data.
-        let (raw, inline) = (create(shape.inline).or_else(|_| create(shape.inline / 4)))
+        let (raw, inline) = (create(capacity.inline).or_else(|_| create(capacity.inline / 4)))
             .or_else(|_| create(0))
             .map_err(|cause| adapter.failure("create a queue pair", cause))?;
-        let queue = Self {
+        Ok(Self {
             raw,
             completions: Arc::clone(completions),
             _receives: receives.cloned(),
             // SAFETY: it was just made.
             number: unsafe { (*raw.as_ptr()).qp_num },
-            shape: Shape { depth, inline, ..shape },
-        };
-        queue.modify(
-            ibv_qp_state::IBV_QPS_INIT,
-            ibv_qp_attr { port_num: port, qp_access_flags: shape.rights.0, ..Default::default() },
-            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
-        )?;
-        Ok(queue)
+            capacity: Capacity { depth, inline, ..capacity },
+        })
     }
 
     pub fn connect(&self, path: &Path) -> Result<()> {
         let attributes = ibv_qp_attr {
+            port_num: path.destination.port_num,
+            pkey_index: path.pkey_index,
+            qp_access_flags: self.capacity.rights.0,
             ah_attr: path.destination,
             path_mtu: path.mtu,
             dest_qp_num: path.peer_number,
@@ -115,6 +121,7 @@ impl QueuePair {
             rnr_retry: RECEIVER_NOT_READY_RETRIES,
             ..Default::default()
         };
+        let placing = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         let receiving = Mask::IBV_QP_AV
             | Mask::IBV_QP_PATH_MTU
             | Mask::IBV_QP_DEST_QPN
@@ -126,6 +133,7 @@ impl QueuePair {
             | Mask::IBV_QP_TIMEOUT
             | Mask::IBV_QP_RETRY_CNT
             | Mask::IBV_QP_RNR_RETRY;
+        self.modify(ibv_qp_state::IBV_QPS_INIT, attributes, placing)?;
         self.modify(ibv_qp_state::IBV_QPS_RTR, attributes, receiving)?;
         self.modify(ibv_qp_state::IBV_QPS_RTS, attributes, sending)
     }
@@ -152,6 +160,22 @@ impl QueuePair {
         // SAFETY: by this function's contract.
         status(unsafe { post(self.raw.as_ptr(), first, &mut ptr::null_mut()) })
             .map_err(|cause| adapter.failure("post a work request", cause))
+    }
+
+    /// Posts at least one request to its own receive queue, as one chain.
+    ///
+    /// # Safety
+    /// The device may write each buffer until its completion, or until the queue pair is dropped.
+    pub unsafe fn post_receives(&self, chain: &mut [ibv_recv_wr]) -> Result<()> {
+        let adapter = &self.completions.adapter;
+        let post = adapter.operations().post_recv.expect("every provider receives");
+        // SAFETY: by this function's contract.
+        status(unsafe { post(self.raw.as_ptr(), link(chain), &mut ptr::null_mut()) })
+            .map_err(|cause| adapter.failure("post receive buffers", cause))
+    }
+
+    pub fn adapter(&self) -> &Arc<Adapter> {
+        &self.completions.adapter
     }
 
     fn modify(&self, state: ibv_qp_state::Type, attributes: ibv_qp_attr, mask: Mask) -> Result<()> {

@@ -3,23 +3,23 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use ibverbs_sys::{ibv_recv_wr, ibv_sge, ibv_srq, ibv_srq_init_attr};
-use smallvec::SmallVec;
+use ibverbs_sys::{ibv_recv_wr, ibv_srq, ibv_srq_init_attr};
+
 use uct::Result;
 
 use super::{Adapter, made, status};
 
-pub struct ReceiveQueue {
+pub struct SharedReceiveQueue {
     adapter: Arc<Adapter>,
     pub(super) raw: NonNull<ibv_srq>,
 }
 
 // SAFETY: libibverbs is thread-safe, and a queue belongs to no thread.
-unsafe impl Send for ReceiveQueue {}
+unsafe impl Send for SharedReceiveQueue {}
 // SAFETY: as above.
-unsafe impl Sync for ReceiveQueue {}
+unsafe impl Sync for SharedReceiveQueue {}
 
-impl ReceiveQueue {
+impl SharedReceiveQueue {
     pub fn new(adapter: &Arc<Adapter>, capacity: usize) -> Result<Arc<Self>> {
         let mut wanted = ibv_srq_init_attr::default();
         (wanted.attr.max_wr, wanted.attr.max_sge) = (capacity as u32, 1);
@@ -29,34 +29,29 @@ impl ReceiveQueue {
         Ok(Arc::new(Self { adapter: Arc::clone(adapter), raw }))
     }
 
-    /// Posts at least one buffer, each with the id of its completion, as one chain.
+    /// Posts at least one request, as one chain.
     ///
     /// # Safety
     /// The device may write each buffer until its completion, or until it is deregistered.
-    pub unsafe fn post(&self, buffers: impl Iterator<Item = (u64, ibv_sge)>) -> Result<()> {
-        let mut buffers: SmallVec<[(u64, ibv_sge); 32]> = buffers.collect();
-        let mut chain: SmallVec<[ibv_recv_wr; 32]> = (buffers.iter_mut())
-            .map(|(id, entry)| ibv_recv_wr {
-                wr_id: *id,
-                next: ptr::null_mut(),
-                sg_list: entry,
-                num_sge: 1,
-            })
-            .collect();
-        let first = chain.iter_mut().rfold(ptr::null_mut(), |next, request| {
-            request.next = next;
-            ptr::from_mut(request)
-        });
+    pub unsafe fn post(&self, chain: &mut [ibv_recv_wr]) -> Result<()> {
         let post = self.adapter.operations().post_srq_recv.expect("the provider made the queue");
         // SAFETY: the chain outlives the call, and the caller vouches for the buffers.
-        status(unsafe { post(self.raw.as_ptr(), first, &mut ptr::null_mut()) })
+        status(unsafe { post(self.raw.as_ptr(), link(chain), &mut ptr::null_mut()) })
             .map_err(|cause| self.adapter.failure("post receive buffers", cause))
     }
 }
 
-impl Drop for ReceiveQueue {
+impl Drop for SharedReceiveQueue {
     fn drop(&mut self) {
         // SAFETY: its queue pairs held it, and so are gone.
         unsafe { (self.adapter.api.ibv_destroy_srq)(self.raw.as_ptr()) };
     }
+}
+
+/// Makes a chain of the requests, and gives its first.
+pub(super) fn link(chain: &mut [ibv_recv_wr]) -> *mut ibv_recv_wr {
+    chain.iter_mut().rfold(ptr::null_mut(), |next, request| {
+        request.next = next;
+        ptr::from_mut(request)
+    })
 }

@@ -1,21 +1,28 @@
 //! Registered memory.
 
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::{fs, io};
 
 use ibverbs_sys::{ibv_access_flags as Flags, ibv_mr, ibv_sge};
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 use uct::{Dmabuf, Error, ErrorKind, Result, Span};
 
 use super::{Adapter, made};
 
-/// The bytes that this process may lock, if there is a limit.
+/// The bytes that this process may lock, if there is a limit. Containers often have a low one, and the
+/// capability that lifts it. That counts only in the first user namespace, which maps every user.
 pub fn memory_lock_limit() -> Option<u64> {
-    getrlimit(Resource::Memlock).current
+    let is_exempt = || {
+        capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::IPC_LOCK))
+            && fs::read_to_string("/proc/self/uid_map")
+                .is_ok_and(|map| map.contains(&u32::MAX.to_string()))
+    };
+    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt())
 }
 
 /// The error of an `action` that locks memory.

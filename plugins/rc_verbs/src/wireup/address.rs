@@ -1,6 +1,6 @@
 //! An interface's address, as it travels between peers.
 //!
-//! A version byte and the interface's secret are followed by its card and its routes. Bytes after those
+//! A version byte and the interface's secret are followed by its ports and its sockets. Bytes after those
 //! are ignored, so that later releases can add some.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -9,60 +9,42 @@ use uct::{Error, ErrorKind, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::mac::Secret;
-use crate::fabric::{Locator, MOST_PORTS};
-use crate::host::Host;
+use crate::fabric::{HostInfo, MOST_PORTS};
 
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 
 /// An interface listens on no more addresses than this, and a peer's list may be no longer.
-pub const MOST_ROUTES: usize = 16;
+pub const MOST_SOCKETS: usize = 16;
 
-/// Who a context is, and where its ports are.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Card {
-    pub host: u64,
-    pub ports: Vec<Locator>,
+pub(super) fn write_host(host: &HostInfo, bytes: &mut Vec<u8>) {
+    bytes.extend(host.id.to_le_bytes());
+    bytes.push(host.ports.len() as u8);
+    bytes.extend(host.ports.as_bytes());
+    bytes.push(host.preferred);
 }
 
-impl Card {
-    pub fn of(host: &Host) -> Self {
-        Self { host: host.id, ports: host.ports.iter().map(|port| port.locator).collect() }
-    }
-
-    /// Its ports, for an error message.
-    pub fn list(&self) -> String {
-        self.ports.iter().map(Locator::to_string).collect::<Vec<_>>().join(", ")
-    }
-
-    pub(super) fn write(&self, bytes: &mut Vec<u8>) {
-        bytes.extend(self.host.to_le_bytes());
-        bytes.push(self.ports.len() as u8);
-        bytes.extend(self.ports.as_bytes());
-    }
-
-    pub(super) fn read(bytes: &mut &[u8]) -> Option<Self> {
-        let host = u64::from_le_bytes(take(bytes)?);
-        let ports = (0..count(bytes, MOST_PORTS)?).map(|_| take(bytes)).collect::<Option<_>>()?;
-        Some(Self { host, ports })
-    }
+pub(super) fn read_host(bytes: &mut &[u8]) -> Option<HostInfo> {
+    let (id, count) = (u64::from_le_bytes(take(bytes)?), count(bytes, MOST_PORTS)?);
+    let ports = (0..count).map(|_| take(bytes)).collect::<Option<_>>()?;
+    Some(HostInfo { id, ports, preferred: take(bytes).filter(|&port| usize::from(port) < count)? })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     /// A caller must prove that it knows this to be given a queue pair.
     pub secret: Secret,
-    pub card: Card,
+    pub host: HostInfo,
     /// Where it listens for side channels.
-    pub routes: Vec<SocketAddr>,
+    pub sockets: Vec<SocketAddr>,
 }
 
 impl Address {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = vec![VERSION];
         bytes.extend(self.secret.0);
-        self.card.write(&mut bytes);
-        bytes.push(self.routes.len() as u8);
-        bytes.extend(self.routes.iter().copied().flat_map(route_bytes));
+        write_host(&self.host, &mut bytes);
+        bytes.push(self.sockets.len() as u8);
+        bytes.extend(self.sockets.iter().copied().flat_map(socket_bytes));
         bytes
     }
 
@@ -79,21 +61,21 @@ impl Address {
     }
 
     fn read(bytes: &mut &[u8]) -> Option<Self> {
-        let (secret, card) = (take(bytes)?, Card::read(bytes)?);
-        let routes = (0..count(bytes, MOST_ROUTES)?).map(|_| {
+        let (secret, host) = (take(bytes)?, read_host(bytes)?);
+        let sockets = (0..count(bytes, MOST_SOCKETS)?).map(|_| {
             let ip = Ipv6Addr::from(take::<[u8; 16]>(bytes)?).to_canonical();
             Some(SocketAddr::new(ip, u16::from_le_bytes(take(bytes)?)))
         });
-        Some(Self { secret, card, routes: routes.collect::<Option<_>>()? })
+        Some(Self { secret, host, sockets: sockets.collect::<Option<_>>()? })
     }
 }
 
-pub(super) fn route_bytes(route: SocketAddr) -> Vec<u8> {
-    let ip = match route.ip() {
+pub(super) fn socket_bytes(socket: SocketAddr) -> Vec<u8> {
+    let ip = match socket.ip() {
         IpAddr::V4(ip) => ip.to_ipv6_mapped(),
         IpAddr::V6(ip) => ip,
     };
-    [&ip.octets()[..], &route.port().to_le_bytes()].concat()
+    [&ip.octets()[..], &socket.port().to_le_bytes()].concat()
 }
 
 pub(super) fn take<T: FromBytes>(bytes: &mut &[u8]) -> Option<T> {
@@ -114,16 +96,15 @@ mod tests {
     use super::*;
 
     fn addresses() -> impl Strategy<Value = Address> {
-        let port =
-            any::<[u8; size_of::<Locator>()]>().prop_map(|bytes| zerocopy::transmute!(bytes));
-        let route = any::<(IpAddr, u16)>().prop_map(|(ip, port)| (ip.to_canonical(), port).into());
-        (any::<([u8; 32], u64)>(), vec(port, 1..=MOST_PORTS), vec(route, 1..=MOST_ROUTES)).prop_map(
-            |((secret, host), ports, routes)| Address {
+        let port = any::<[u8; size_of::<crate::fabric::PortInfo>()]>()
+            .prop_map(|bytes| zerocopy::transmute!(bytes));
+        let socket = any::<(IpAddr, u16)>().prop_map(|(ip, port)| (ip.to_canonical(), port).into());
+        (any::<([u8; 32], u64)>(), vec(port, 1..=MOST_PORTS), vec(socket, 1..=MOST_SOCKETS))
+            .prop_map(|((secret, host), ports, sockets)| Address {
                 secret: Secret(secret),
-                card: Card { host, ports },
-                routes,
-            },
-        )
+                host: HostInfo { id: host, ports, preferred: 0 },
+                sockets,
+            })
     }
 
     proptest! {

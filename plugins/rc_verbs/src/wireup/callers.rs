@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, getrlimit};
 use uct::{Error, Result};
 
-use super::dial::PATIENCE;
+use super::dial::TIMEOUT;
 use super::frame::Frame;
 use super::handshake::Handshake;
-use super::line::Line;
 use super::mac::Secret;
+use super::side_channel::SideChannel;
 
 /// What callers can make an interface hold.
 #[derive(Clone, Copy)]
@@ -21,12 +21,12 @@ pub struct Limits {
     pub timeout: Duration,
     /// The callers that have not asked for a connection yet. Each holds a descriptor.
     pub callers: usize,
-    /// The callers that have a queue pair and have not said `Ready`.
+    /// The callers that have asked for one and have not said `Ready`.
     pub unready: usize,
 }
 
 impl Limits {
-    pub const DEFAULT: Self = Self { timeout: PATIENCE, callers: 1024, unready: 4096 };
+    pub const DEFAULT: Self = Self { timeout: TIMEOUT, callers: 1024, unready: 4096 };
 }
 
 /// A caller does not make way for another until it has had this long to prove itself. Meanwhile the
@@ -34,7 +34,7 @@ impl Limits {
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Caller {
-    pub line: Line,
+    pub side_channel: SideChannel,
     pub since: Instant,
     handshake: Handshake,
 }
@@ -68,27 +68,27 @@ impl Callers {
     /// Challenges a new caller. At the limit, the oldest makes way.
     pub fn admit(&mut self, stream: TcpStream, poller: &OwnedFd, channel: u64) -> Result<()> {
         let failure = |cause| Error::system("set up a side channel", cause);
-        let route = stream.local_addr().map_err(failure)?;
-        let mut line = Line::new(stream, poller, channel).map_err(failure)?;
-        let handshake = Handshake::challenge(&mut line, route)?;
+        let socket = stream.local_addr().map_err(failure)?;
+        let mut side_channel = SideChannel::new(stream, poller, channel).map_err(failure)?;
+        let handshake = Handshake::challenge(&mut side_channel, socket)?;
         if self.is_full() {
             self.waiting.pop_first();
         }
-        self.waiting.insert(channel, Caller { line, since: Instant::now(), handshake });
+        self.waiting.insert(channel, Caller { side_channel, since: Instant::now(), handshake });
         Ok(())
     }
 
     /// Hands over the caller of `channel` with its first frame after its proof, once that has come.
     /// One that fails is turned away.
     pub fn advance(&mut self, channel: u64) -> Option<(Caller, Frame)> {
-        let Caller { line, handshake, .. } = self.waiting.get_mut(&channel)?;
-        let frame = match handshake.advance(line, &self.secret) {
-            Ok(true) => line.receive().transpose()?,
+        let Caller { side_channel, handshake, .. } = self.waiting.get_mut(&channel)?;
+        let frame = match handshake.advance(side_channel, &self.secret) {
+            Ok(true) => side_channel.receive().transpose()?,
             Ok(false) => return None,
             Err(error) => Err(error),
         };
         let mut caller = self.waiting.remove(&channel)?;
-        let frame = frame.inspect_err(|cause| caller.line.refuse(cause)).ok()?;
+        let frame = frame.inspect_err(|cause| caller.side_channel.refuse(cause)).ok()?;
         Some((caller, frame))
     }
 

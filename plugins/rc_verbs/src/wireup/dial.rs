@@ -1,7 +1,7 @@
-//! A connection that this side is making.
+//! A side channel that this side is making.
 //!
-//! The peer's routes are tried in order. One that stays silent for a moment is kept while the next
-//! is tried, and the first on which the right interface accepts wins.
+//! The peer's sockets are tried in order. One that stays silent for a moment is kept while the next
+//! is tried, and the first on which the right interface proves itself wins.
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -9,50 +9,28 @@ use std::time::{Duration, Instant};
 
 use uct::{Error, ErrorKind, Result};
 
-use super::frame::{End, Frame};
+use super::Address;
 use super::handshake::Handshake;
-use super::line::{Line, nonsense};
 use super::mac::Secret;
-use super::session::Session;
-use super::stock::{Half, Stock};
-use super::{Address, Card, Notice};
-use crate::fabric::Pairing;
-use crate::queues::Messenger;
+use super::peer::Peer;
+use super::side_channel::SideChannel;
+use crate::fabric::HostInfo;
 
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// How long either side waits for the other to finish setting up a connection.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Attempt {
-    route: SocketAddr,
-    line: Line,
+    socket: SocketAddr,
+    side_channel: SideChannel,
     handshake: Handshake,
-}
-
-impl Attempt {
-    fn advance(&mut self, secret: &Secret, hello: &Frame) -> Result<Option<End>> {
-        if !matches!(self.handshake, Handshake::Done) {
-            if !self.handshake.advance(&mut self.line, secret)? {
-                return Ok(None);
-            }
-            self.line.send(hello)?;
-        }
-        match self.line.receive()? {
-            None => Ok(None),
-            Some(Frame::Accept(end)) => Ok(Some(end)),
-            Some(_) => Err(nonsense()),
-        }
-    }
 }
 
 pub struct Dial {
     channel: u64,
     secret: Secret,
-    peer: Card,
-    pairing: Pairing,
-    half: Half,
-    hello: Frame,
+    peer: HostInfo,
     untried: std::vec::IntoIter<SocketAddr>,
     attempts: Vec<Attempt>,
     failures: Vec<String>,
@@ -61,26 +39,18 @@ pub struct Dial {
 }
 
 impl Dial {
-    pub fn new(
-        channel: u64,
-        address: Address,
-        pairing: Pairing,
-        stock: &mut Stock,
-    ) -> Result<Self> {
-        let (half, now) = (stock.for_messages(pairing.local)?, Instant::now());
-        Ok(Self {
+    pub fn new(channel: u64, address: Address) -> Self {
+        let now = Instant::now();
+        Self {
             channel,
-            hello: Frame::Hello { card: Card::of(&stock.host), pairing, end: half.end },
             secret: address.secret,
-            peer: address.card,
-            pairing,
-            half,
-            untried: address.routes.into_iter(),
+            peer: address.host,
+            untried: address.sockets.into_iter(),
             attempts: Vec::new(),
             failures: Vec::new(),
             next_attempt: now,
-            deadline: now + PATIENCE,
-        })
+            deadline: now + TIMEOUT,
+        }
     }
 
     /// When it must be advanced even if no socket is ready.
@@ -88,53 +58,42 @@ impl Dial {
         if self.untried.len() > 0 { self.next_attempt } else { self.deadline }
     }
 
-    /// Gives the line that won and the peer's end, once there is one.
-    pub fn advance(&mut self, poller: &OwnedFd) -> Result<Option<(Line, End)>> {
+    /// Gives the peer, once it has proved itself.
+    pub fn advance(&mut self, poller: &OwnedFd) -> Result<Option<Peer>> {
         let now = Instant::now();
         for index in (0..self.attempts.len()).rev() {
-            match self.attempts[index].advance(&self.secret, &self.hello) {
-                Ok(None) => {}
-                Ok(Some(end)) => return Ok(Some((self.attempts.swap_remove(index).line, end))),
+            let Attempt { handshake, side_channel, .. } = &mut self.attempts[index];
+            match handshake.advance(side_channel, &self.secret) {
+                Ok(false) => {}
+                Ok(true) => {
+                    let side_channel = self.attempts.swap_remove(index).side_channel;
+                    return Ok(Some(Peer::new(self.channel, side_channel, self.peer.clone())));
+                }
                 Err(error) => {
                     self.failures
-                        .push(format!("{}: {error}", self.attempts.swap_remove(index).route));
+                        .push(format!("{}: {error}", self.attempts.swap_remove(index).socket));
                     self.next_attempt = now;
                 }
             }
         }
         while now >= self.next_attempt
-            && let Some(route) = self.untried.next()
+            && let Some(socket) = self.untried.next()
         {
-            match Line::dial(route, poller, self.channel) {
-                Ok(line) => {
-                    let handshake = Handshake::AwaitsChallenge { route };
-                    self.attempts.push(Attempt { route, line, handshake });
+            match SideChannel::dial(socket, poller, self.channel) {
+                Ok(side_channel) => {
+                    let handshake = Handshake::AwaitsChallenge { socket };
+                    self.attempts.push(Attempt { socket, side_channel, handshake });
                     self.next_attempt = now + HEAD_START;
                 }
-                Err(cause) => self.failures.push(format!("{route}: {cause}")),
+                Err(cause) => self.failures.push(format!("{socket}: {cause}")),
             }
         }
         if now < self.deadline && !self.attempts.is_empty() {
             return Ok(None);
         }
         self.failures
-            .extend(self.attempts.iter().map(|silent| format!("{}: no answer", silent.route)));
+            .extend(self.attempts.iter().map(|silent| format!("{}: no answer", silent.socket)));
         let reason = format!("no side channel leads to the peer ({})", self.failures.join("; "));
         Err(Error::new(ErrorKind::Unreachable, reason))
-    }
-
-    /// Connects the queue pair and hands it to the interface.
-    pub fn finish(self, mut line: Line, other: End, stock: &Stock) -> Result<Session> {
-        let Self { channel, peer, pairing, half, .. } = self;
-        stock.join(&half, pairing, &peer, &other)?;
-        let messenger = Messenger::new(half.queue, pairing.local, channel, other.window.get());
-        stock.mailbox.notices.put(Notice::Joined {
-            channel,
-            messenger,
-            peer: peer.clone(),
-            dialled: true,
-        });
-        line.send(&Frame::Ready)?;
-        Ok(Session::new(channel, line, peer))
     }
 }

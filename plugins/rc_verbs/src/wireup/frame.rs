@@ -1,25 +1,26 @@
-//! What is said on a side channel. Pairings are as the sender of the frame sees them.
+//! What is said on a side channel. Pairs of ports are as the sender of the frame sees them.
 
-use zerocopy::little_endian::U32;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::IntoBytes;
 
-use super::address::{Card, take};
+use super::address::{read_host, take, write_host};
 use super::mac::{Nonce, Tag};
-use crate::fabric::Pairing;
-use crate::queues::FlushWords;
+use crate::fabric::{HostInfo, PortPair};
+use crate::host::PortChange;
+use crate::queues::QueuePairInfo;
 
-/// One end of a pair of queue pairs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct End {
-    pub number: U32,
-    /// The sequence number of its first packet.
-    pub sequence: U32,
-    /// The messages that it takes ahead of its worker.
-    pub window: U32,
-    pub mtu: u8,
-    /// The reads and atomics that it can have under way.
-    pub reads: u8,
+/// What a queue pair is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Probe,
+    Messages,
+    Accesses,
+}
+
+/// Names a queue pair that one side has asked the other for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub role: Role,
+    pub pair: PortPair,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,31 +34,26 @@ pub enum Frame {
     },
     /// The listener's proof.
     Welcome(Tag),
-    /// Asks for a connection.
-    Hello {
-        card: Card,
-        pairing: Pairing,
-        end: End,
-    },
-    /// The called side can receive.
-    Accept(End),
-    /// The calling side can receive too.
-    Ready,
-    /// Asks for a target of accesses, in place of any that these ports had.
-    WantRail {
-        pairing: Pairing,
-        end: End,
-    },
-    GrantRail {
-        pairing: Pairing,
-        end: End,
-        words: FlushWords,
-    },
-    /// Why there will be no target on these ports.
-    DenyRail {
-        pairing: Pairing,
+    /// The dialler's ports.
+    Hello(HostInfo),
+    /// Asks for the other end of a queue pair, in place of any that had this name. Only the dialler asks
+    /// for one for messages, and that takes the place of the connection's earlier one.
+    Request(Name, QueuePairInfo),
+    Grant(Name, QueuePairInfo),
+    /// Why there will be none, and whether that is since the ports do not reach each other.
+    Deny {
+        name: Name,
+        is_unreachable: bool,
         reason: String,
     },
+    /// Has the other end destroyed. For accesses, `Released` says that it is.
+    Release(Name),
+    Released(Name),
+    /// The dialler can receive on the connection's queue pair for messages with this generation.
+    Ready(u32),
+    /// That queue pair has failed at the listener.
+    Broken(u32),
+    Port(PortChange),
     /// Why the sender is about to hang up.
     Refuse(String),
 }
@@ -67,58 +63,62 @@ impl Frame {
     pub const LONGEST: usize = 2048;
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let ends = |pairing: &Pairing, end: &End| {
-            [&[pairing.local, pairing.remote], end.as_bytes()].concat()
-        };
-        let with_text = |head: &[u8], text: &str| {
-            head.iter().copied().chain(text.bytes()).take(Self::LONGEST).collect()
+        let named =
+            |kind, Name { role, pair }: &Name| vec![kind, *role as u8, pair.local, pair.remote];
+        let with_text = |head: Vec<u8>, text: &str| {
+            head.into_iter().chain(text.bytes()).take(Self::LONGEST).collect()
         };
         match self {
             Self::Challenge(nonce) => [&[8], &nonce[..]].concat(),
             Self::Response { nonce, proof } => [&[9], &nonce[..], proof].concat(),
             Self::Welcome(proof) => [&[10], &proof[..]].concat(),
-            Self::Hello { card, pairing, end } => {
-                let mut bytes = [vec![1], ends(pairing, end)].concat();
-                card.write(&mut bytes);
+            Self::Hello(host) => {
+                let mut bytes = vec![0];
+                write_host(host, &mut bytes);
                 bytes
             }
-            Self::Accept(end) => [&[2], end.as_bytes()].concat(),
-            Self::Ready => vec![3],
-            Self::WantRail { pairing, end } => [vec![4], ends(pairing, end)].concat(),
-            Self::GrantRail { pairing, end, words } => {
-                [&[5], &ends(pairing, end)[..], words.as_bytes()].concat()
+            Self::Request(name, info) => [&named(1, name), info.as_bytes()].concat(),
+            Self::Grant(name, info) => [&named(2, name), info.as_bytes()].concat(),
+            Self::Release(name) => named(3, name),
+            Self::Released(name) => named(4, name),
+            Self::Ready(generation) => [&[5], &generation.to_le_bytes()[..]].concat(),
+            Self::Broken(generation) => [&[6], &generation.to_le_bytes()[..]].concat(),
+            Self::Port(PortChange { port, is_up }) => vec![7, *port, (*is_up).into()],
+            Self::Deny { name, is_unreachable, reason } => {
+                with_text(named(11 + u8::from(*is_unreachable), name), reason)
             }
-            Self::Refuse(reason) => with_text(&[6], reason),
-            Self::DenyRail { pairing, reason } => {
-                with_text(&[7, pairing.local, pairing.remote], reason)
-            }
+            Self::Refuse(reason) => with_text(vec![13], reason),
         }
     }
 
     /// Bytes after the known fields are ignored, so that later releases can add some.
     pub fn parse(mut bytes: &[u8]) -> Option<Self> {
         let bytes = &mut bytes;
-        let pairing = |bytes: &mut &[u8]| {
-            take(bytes).map(|[local, remote]: [u8; 2]| Pairing { local, remote })
+        let name = |bytes: &mut &[u8]| {
+            let [role, local, remote]: [u8; 3] = take(bytes)?;
+            let role = *[Role::Probe, Role::Messages, Role::Accesses].get(usize::from(role))?;
+            Some(Name { role, pair: PortPair { local, remote } })
         };
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(char::is_control, " ");
         Some(match take::<u8>(bytes)? {
-            1 => Self::Hello {
-                pairing: pairing(bytes)?,
-                end: take(bytes)?,
-                card: Card::read(bytes)?,
-            },
-            2 => Self::Accept(take(bytes)?),
-            3 => Self::Ready,
-            4 => Self::WantRail { pairing: pairing(bytes)?, end: take(bytes)? },
-            5 => {
-                Self::GrantRail { pairing: pairing(bytes)?, end: take(bytes)?, words: take(bytes)? }
-            }
-            6 => Self::Refuse(text(bytes)),
-            7 => Self::DenyRail { pairing: pairing(bytes)?, reason: text(bytes) },
+            0 => Self::Hello(read_host(bytes)?),
+            1 => Self::Request(name(bytes)?, take(bytes)?),
+            2 => Self::Grant(name(bytes)?, take(bytes)?),
+            3 => Self::Release(name(bytes)?),
+            4 => Self::Released(name(bytes)?),
+            5 => Self::Ready(u32::from_le_bytes(take(bytes)?)),
+            6 => Self::Broken(u32::from_le_bytes(take(bytes)?)),
+            7 => Self::Port(PortChange {
+                port: take(bytes)?,
+                is_up: take::<u8>(bytes).filter(|&flag| flag < 2)? == 1,
+            }),
             8 => Self::Challenge(take(bytes)?),
             9 => Self::Response { nonce: take(bytes)?, proof: take(bytes)? },
             10 => Self::Welcome(take(bytes)?),
+            kind @ (11 | 12) => {
+                Self::Deny { name: name(bytes)?, is_unreachable: kind == 12, reason: text(bytes) }
+            }
+            13 => Self::Refuse(text(bytes)),
             _ => return None,
         })
     }
@@ -133,7 +133,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_bytes_are_refused_or_read_as_they_stand(kind in 0..6u8, rest in vec(0..3u8, 0..90)) {
+        fn any_bytes_are_refused_or_read_as_they_stand(kind in 0..11u8, rest in vec(0..3u8, 0..90)) {
             let bytes = [vec![kind], rest].concat();
             if let Some(frame) = Frame::parse(&bytes) {
                 prop_assert!(bytes.starts_with(&frame.to_bytes()));

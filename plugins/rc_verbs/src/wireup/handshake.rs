@@ -9,14 +9,14 @@ use std::net::SocketAddr;
 use uct::{Error, ErrorKind, Result};
 
 use super::frame::Frame;
-use super::line::{Line, nonsense};
 use super::mac::{Mac, Nonce, Secret, Transcript};
+use super::side_channel::{SideChannel, nonsense};
 use crate::host::random_bytes;
 
-/// One side's part. `route` is the listener's socket address.
+/// One side's part. `socket` is the listener's socket address.
 pub enum Handshake {
-    AwaitsChallenge { route: SocketAddr },
-    AwaitsResponse { route: SocketAddr, nonce: Nonce },
+    AwaitsChallenge { socket: SocketAddr },
+    AwaitsResponse { socket: SocketAddr, nonce: Nonce },
     AwaitsWelcome(Mac),
     Done,
     Failed,
@@ -24,45 +24,45 @@ pub enum Handshake {
 
 impl Handshake {
     /// Starts the listener's part.
-    pub fn challenge(line: &mut Line, route: SocketAddr) -> Result<Self> {
+    pub fn challenge(side_channel: &mut SideChannel, socket: SocketAddr) -> Result<Self> {
         let nonce = random_bytes()?;
-        line.send(&Frame::Challenge(nonce))?;
-        Ok(Self::AwaitsResponse { route, nonce })
+        side_channel.send(&Frame::Challenge(nonce))?;
+        Ok(Self::AwaitsResponse { socket, nonce })
     }
 
     /// Deals with what has arrived. True once the peer has proved itself.
-    pub fn advance(&mut self, line: &mut Line, secret: &Secret) -> Result<bool> {
+    pub fn advance(&mut self, side_channel: &mut SideChannel, secret: &Secret) -> Result<bool> {
         while !matches!(self, Self::Done) {
-            let Some(frame) = line.receive()? else { return Ok(false) };
-            *self = std::mem::replace(self, Self::Failed).step(frame, line, secret)?;
+            let Some(frame) = side_channel.receive()? else { return Ok(false) };
+            *self = std::mem::replace(self, Self::Failed).step(frame, side_channel, secret)?;
         }
         Ok(true)
     }
 
-    fn step(self, frame: Frame, line: &mut Line, secret: &Secret) -> Result<Self> {
+    fn step(self, frame: Frame, side_channel: &mut SideChannel, secret: &Secret) -> Result<Self> {
         let stranger = |reason| Err(Error::new(ErrorKind::Unreachable, reason));
         match (self, frame) {
-            (Self::AwaitsChallenge { route }, Frame::Challenge(listener)) => {
+            (Self::AwaitsChallenge { socket }, Frame::Challenge(listener)) => {
                 let dialler = random_bytes()?;
-                let mut mac = Mac::of_dialler(secret, &Transcript { route, listener, dialler });
-                line.send(&Frame::Response { nonce: dialler, proof: mac.sign(&[]) })?;
+                let mut mac = Mac::of_dialler(secret, &Transcript { socket, listener, dialler });
+                side_channel.send(&Frame::Response { nonce: dialler, proof: mac.sign(&[]) })?;
                 Ok(Self::AwaitsWelcome(mac))
             }
-            (Self::AwaitsResponse { route, nonce }, Frame::Response { nonce: dialler, proof }) => {
-                let transcript = Transcript { route, listener: nonce, dialler };
+            (Self::AwaitsResponse { socket, nonce }, Frame::Response { nonce: dialler, proof }) => {
+                let transcript = Transcript { socket, listener: nonce, dialler };
                 let mut mac = Mac::of_listener(secret, &transcript);
                 if !mac.verify(&[], &proof) {
                     return stranger("this is another worker");
                 }
-                line.send(&Frame::Welcome(mac.sign(&[])))?;
-                line.authenticate(mac);
+                side_channel.send(&Frame::Welcome(mac.sign(&[])))?;
+                side_channel.authenticate(mac);
                 Ok(Self::Done)
             }
             (Self::AwaitsWelcome(mut mac), Frame::Welcome(proof)) => {
                 if !mac.verify(&[], &proof) {
                     return stranger("what listens there is not the worker");
                 }
-                line.authenticate(mac);
+                side_channel.authenticate(mac);
                 Ok(Self::Done)
             }
             _ => Err(nonsense()),

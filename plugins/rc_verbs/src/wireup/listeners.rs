@@ -6,35 +6,36 @@ use std::os::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use uct::{Error, ErrorKind, Result};
 
-use super::address::MOST_ROUTES;
-use crate::settings::Options;
+use super::address::MOST_SOCKETS;
+use crate::host::Host;
 
 /// Where an interface listens.
 #[derive(Default)]
 pub struct Listeners {
     open: Vec<SocketAddr>,
-    /// The routes on all the allowed addresses, once those have been asked for.
+    /// The sockets on all the allowed addresses, once those have been asked for.
     everywhere: Option<Vec<SocketAddr>>,
 }
 
 impl Listeners {
     /// Fails if the settings leave nowhere to listen now. It takes no port.
-    pub fn new(options: &Options) -> Result<Self> {
-        let is_free = |ip| bound_sockets(ip, options).next().is_some();
-        allowed(options)?.into_iter().any(is_free).then(Self::default).ok_or_else(nowhere)
+    pub fn new(host: &Host) -> Result<Self> {
+        let is_free = |ip| bound_sockets(ip, host).next().is_some();
+        allowed(host)?.into_iter().any(is_free).then(Self::default).ok_or_else(nowhere)
     }
 
-    /// Listens on each allowed address of the host, and gives the routes, loopback first. New
+    /// Listens on each allowed address of the host, and gives the sockets, loopback first. New
     /// sockets go to `serve`.
     pub fn everywhere(
         &mut self,
-        options: &Options,
+        host: &Host,
         serve: impl Fn(TcpListener),
     ) -> Result<Vec<SocketAddr>> {
         if self.everywhere.is_none() {
-            let listen = |ip| self.listen(ip, options, &serve);
-            let routes = allowed(options)?.into_iter().filter_map(listen).take(MOST_ROUTES);
-            self.everywhere = Some(routes.collect()).filter(|routes: &Vec<_>| !routes.is_empty());
+            let listen = |ip| self.listen(ip, host, &serve);
+            let sockets = allowed(host)?.into_iter().filter_map(listen).take(MOST_SOCKETS);
+            self.everywhere =
+                Some(sockets.collect()).filter(|sockets: &Vec<_>| !sockets.is_empty());
         }
         self.everywhere.clone().ok_or_else(nowhere)
     }
@@ -44,59 +45,66 @@ impl Listeners {
     pub fn at(
         &mut self,
         ip: IpAddr,
-        options: &Options,
+        host: &Host,
         serve: impl Fn(TcpListener),
     ) -> Result<Vec<SocketAddr>> {
         let ip = ip.to_canonical();
         // The loopback device has all of 127.0.0.0/8, though it lists one address.
         let covers = |own: IpAddr| own == ip || own.is_loopback() && ip.is_loopback();
-        if !allowed(options)?.into_iter().any(covers) {
+        if !allowed(host)?.into_iter().any(covers) {
             let is_own = |found: Vec<if_addrs::Interface>| found.iter().any(|it| it.ip() == ip);
             let elsewhere = !ip.is_loopback() && if_addrs::get_if_addrs().is_ok_and(is_own);
-            return if elsewhere { self.everywhere(options, serve) } else { Ok(Vec::new()) };
+            return if elsewhere { self.everywhere(host, serve) } else { Ok(Vec::new()) };
         }
-        Ok(vec![self.listen(ip, options, serve).ok_or_else(nowhere)?])
+        Ok(vec![self.listen(ip, host, serve).ok_or_else(nowhere)?])
     }
 
     fn listen(
         &mut self,
         ip: IpAddr,
-        options: &Options,
+        host: &Host,
         serve: impl Fn(TcpListener),
     ) -> Option<SocketAddr> {
-        if let Some(&route) = self.open.iter().find(|route| route.ip() == ip) {
-            return Some(route);
+        if let Some(&address) = self.open.iter().find(|address| address.ip() == ip) {
+            return Some(address);
         }
         // Every rank of a job may call at once, and the kernel caps this by its own limit. Another
         // worker may have bound the same port, and the first to listen keeps it.
         let listener = TcpListener::from(
-            bound_sockets(ip, options).find(|socket| net::listen(socket, i32::MAX).is_ok())?,
+            bound_sockets(ip, host).find(|socket| net::listen(socket, i32::MAX).is_ok())?,
         );
-        let route = listener.local_addr().ok()?;
-        self.open.push(route);
+        let address = listener.local_addr().ok()?;
+        self.open.push(address);
         serve(listener);
-        Some(route)
+        Some(address)
     }
 }
 
-/// The host's addresses that the settings allow, loopback first.
-fn allowed(options: &Options) -> Result<Vec<IpAddr>> {
+/// The host's addresses that the settings allow. Loopback is first, and those of the RDMA ports are
+/// last, since a side channel should outlive a rail.
+fn allowed(host: &Host) -> Result<Vec<IpAddr>> {
     let mut found =
         if_addrs::get_if_addrs().map_err(|cause| Error::system("list network devices", cause))?;
     // A link-local IPv6 address needs a scope, which means nothing on another host.
     found.retain(|device| {
         device.is_oper_up()
-            && options.wireup_devices.allows(&device.name, None)
+            && host.options.wireup_devices.allows(&device.name, None)
             && !matches!(device.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local())
     });
-    found.sort_by_key(|device| (!device.is_loopback(), device.ip().is_ipv6()));
+    let is_rail = |name: &String| {
+        name.starts_with("ib")
+            || host.ports.iter().any(|port| port.state.network_device.as_ref() == Some(name))
+    };
+    found.sort_by_key(|device| {
+        (!device.is_loopback(), is_rail(&device.name), device.ip().is_ipv6())
+    });
     Ok(found.iter().map(if_addrs::Interface::ip).collect())
 }
 
 /// A socket for each allowed port of `ip` on which nothing listens, made as it is asked for.
-fn bound_sockets(ip: IpAddr, options: &Options) -> impl Iterator<Item = OwnedFd> {
+fn bound_sockets(ip: IpAddr, host: &Host) -> impl Iterator<Item = OwnedFd> {
     let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    options.wireup_ports.clone().unwrap_or(0..=0).filter_map(move |port| {
+    host.options.wireup_ports.clone().unwrap_or(0..=0).filter_map(move |port| {
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = net::socket_with(family, SocketType::STREAM, flags, None).ok()?;
         sockopt::set_socket_reuseaddr(&socket, true).ok()?;

@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use blake3::Hasher;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::address::route_bytes;
+use super::address::socket_bytes;
 
 pub type Nonce = [u8; 16];
 pub type Tag = [u8; blake3::OUT_LEN];
@@ -29,7 +29,7 @@ impl fmt::Debug for Secret {
 
 /// What makes one side channel unlike any other.
 pub struct Transcript {
-    pub route: SocketAddr,
+    pub socket: SocketAddr,
     pub listener: Nonce,
     pub dialler: Nonce,
 }
@@ -43,7 +43,7 @@ struct Tags {
 impl Tags {
     fn new(secret: &Secret, transcript: &Transcript, speaker: &str) -> Self {
         let mut hasher = Hasher::new_keyed(&secret.0);
-        hasher.update(&route_bytes(transcript.route));
+        hasher.update(&socket_bytes(transcript.socket));
         hasher.update(&transcript.listener).update(&transcript.dialler).update(speaker.as_bytes());
         Self { key: hasher.finalize().into(), count: 0 }
     }
@@ -88,8 +88,8 @@ mod tests {
     use super::*;
 
     fn transcript(port: u16, listener: u8, dialler: u8) -> Transcript {
-        let route = ([127, 0, 0, 1], port).into();
-        Transcript { route, listener: [listener; 16], dialler: [dialler; 16] }
+        let socket = ([127, 0, 0, 1], port).into();
+        Transcript { socket, listener: [listener; 16], dialler: [dialler; 16] }
     }
 
     #[test]

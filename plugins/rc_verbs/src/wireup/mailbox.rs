@@ -1,86 +1,131 @@
-//! What passes between an interface and its agent. A *channel* is a connection's number on both
+//! What passes between an interface and its wire-up thread. A *channel* is a connection's number on both
 //! sides of the mailbox; unlike a connection id it is never reused, so late mail finds nobody.
 
 use std::mem;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 use uct::{Error, Result};
 
-use super::{Address, Card};
-use crate::fabric::Pairing;
-use crate::queues::{Depot, Messenger, Station, Track};
+use super::Address;
+use crate::fabric::{HostInfo, PortPair};
+use crate::host::PortChange;
+use crate::queues::{
+    BounceBuffers, Budget, Completions, MessageQueuePair, RailQueuePair, Receives, SendBuffers,
+    Slab,
+};
 
 pub enum Command {
     /// Callers are taken on this socket from now on.
     Listen(TcpListener),
-    /// Answered by `Joined` or `Closed`.
+    /// Answered by `Messages` or `Closed`.
     Dial {
         channel: u64,
         address: Address,
-        pairing: Pairing,
     },
-    /// Answered by `Track`, `NoTrack` or `Closed`.
+    /// The queue pair for messages with this generation has failed. Answered like `Dial`.
+    Broken {
+        channel: u64,
+        generation: u32,
+    },
+    /// Answered by `Rail`, `NoRail` or `Closed`.
     Rail {
         channel: u64,
-        pairing: Pairing,
+        pair: PortPair,
+        request: RailRequest,
     },
     /// The peer is told the cause, if it is a failure.
     Close {
         channel: u64,
         cause: Option<Error>,
     },
+    /// One of this host's ports has gone down or come up.
+    Port(PortChange),
     Stop,
 }
 
+/// For all but `Open`, the worker has destroyed the rail's queue pair, and the answer comes only once
+/// the peer has destroyed the other end. So nothing that was posted there can land afterwards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RailRequest {
+    /// It is new, or could not be made some time ago.
+    Open,
+    /// The peer refused an access.
+    Replace,
+    /// The path has fallen silent, and may have failed.
+    Recheck,
+    /// So has a queue pair that never carried anything, so a probe is not to be believed.
+    GiveUp,
+}
+
+/// Something that a port has from now on. Each comes before the first queue pair that needs it.
+pub enum PortPart {
+    Completions(Completions, Budget),
+    SendBuffers(SendBuffers),
+    SharedReceives(Receives),
+    MoreReceives(Slab),
+    BounceBuffers(BounceBuffers),
+}
+
+/// A queue pair for a connection's messages, in place of any that it had.
+pub struct Messages {
+    pub pair: MessageQueuePair,
+    /// Its own receive buffers, if the port has no shared ones.
+    pub receives: Option<Receives>,
+    /// While it lives, the queue pair counts among those that the port has receive buffers for.
+    pub lease: Arc<()>,
+    /// The peer, if it has dialled and this is its first queue pair.
+    pub caller: Option<HostInfo>,
+    /// Whether the peer can receive already. If not, `Ready` follows.
+    pub is_ready: bool,
+}
+
 pub enum Notice {
-    /// A port is in use from now on. This comes before anything that is made on it.
-    Station(Box<Station>),
-    /// A port carries messages from now on.
-    Depot {
-        port: u8,
-        depot: Depot,
-    },
+    Port(u8, PortPart),
     /// Messages may arrive. It is posted before the peer can know that.
-    Joined {
+    Messages(u64, Messages),
+    Ready {
         channel: u64,
-        messenger: Messenger,
-        peer: Card,
-        dialled: bool,
+        generation: u32,
     },
-    /// Messages may be sent on a connection that the peer dialled.
-    Ready(u64),
-    Track {
+    /// It may also come unasked, when a rail that had failed is back.
+    Rail {
         channel: u64,
-        pairing: Pairing,
-        track: Track,
+        pair: PortPair,
+        queue: RailQueuePair,
     },
-    /// One side cannot make the queue pair of a rail. The connection lives on.
-    NoTrack {
+    /// The connection lives on without it.
+    NoRail {
         channel: u64,
-        pairing: Pairing,
+        pair: PortPair,
         cause: Error,
     },
+    /// A port of the rail has gone down, so there is no need to wait for its requests to time out.
+    RailDown {
+        channel: u64,
+        pair: PortPair,
+    },
     Closed(u64, Error),
-    /// The agent has stopped.
+    /// The thread has stopped.
     Failed(Error),
 }
 
 /// A queue whose reader may poll it or sleep on it.
-pub struct Tray<T> {
+pub struct Queue<T> {
     items: Mutex<Vec<T>>,
     filled: AtomicBool,
-    bell: OwnedFd,
+    doorbell: OwnedFd,
 }
 
-impl<T> Tray<T> {
+impl<T> Queue<T> {
     fn new() -> Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|cause| Error::system("create an eventfd", cause))?;
-        Ok(Self { items: Mutex::default(), filled: AtomicBool::new(false), bell })
+        Ok(Self { items: Mutex::default(), filled: AtomicBool::new(false), doorbell })
     }
 
     pub fn put(&self, item: T) {
@@ -91,7 +136,7 @@ impl<T> Tray<T> {
         self.ring();
     }
 
-    /// A hint that costs no lock. The bell is what never misses an item.
+    /// A hint that costs no lock. The doorbell is what never misses an item.
     #[inline]
     pub fn seems_filled(&self) -> bool {
         self.filled.load(Ordering::Relaxed)
@@ -108,34 +153,34 @@ impl<T> Tray<T> {
         mem::take(&mut items)
     }
 
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
     }
 
     pub fn ring(&self) {
         // This fails only when the count is at its limit, and so readable.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
     }
 
-    /// To be followed by [`Tray::take`].
+    /// To be followed by [`Queue::take`].
     pub fn silence(&self) {
-        // This fails only when the bell is silent.
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        // This fails only when the doorbell is silent.
+        let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
     }
 }
 
 pub struct Mailbox {
-    pub commands: Tray<Command>,
-    pub notices: Tray<Notice>,
+    pub commands: Queue<Command>,
+    pub notices: Queue<Notice>,
     serials: AtomicU64,
 }
 
 impl Mailbox {
     pub fn new() -> Result<Self> {
-        Ok(Self { commands: Tray::new()?, notices: Tray::new()?, serials: AtomicU64::new(1) })
+        Ok(Self { commands: Queue::new()?, notices: Queue::new()?, serials: AtomicU64::new(1) })
     }
 
-    /// A number for a channel or a send queue, which is not 0 and which no other has had.
+    /// A number for a channel, which is not 0 and which no other has had.
     pub fn serial(&self) -> u64 {
         self.serials.fetch_add(1, Ordering::Relaxed)
     }

@@ -1,113 +1,235 @@
-//! The side channel of a connection that has been made.
+//! A side channel whose ends have proved themselves: it takes the peer's frames to the part that each
+//! is for, and makes the queue pairs that the peer asks for.
+
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use uct::{Error, ErrorKind, Result};
 
-use super::frame::{End, Frame};
-use super::line::{Line, nonsense};
-use super::stock::{Half, Stock};
-use super::{Card, Notice};
-use crate::fabric::Pairing;
-use crate::queues::{Messenger, Track};
+use super::frame::{Frame, Name, Role};
+use super::message_path::{Context, MessagePath};
+use super::peer::Peer;
+use super::pool::Pool;
+use super::probes::Probes;
+use super::rails::Rails;
+use super::side_channel::nonsense;
+use super::{Notice, RailRequest};
+use crate::fabric::PortPair;
+use crate::host::PortChange;
+use crate::queues::QueuePairInfo;
 use crate::verbs::QueuePair;
 
 pub struct Session {
-    channel: u64,
     // Declared first, so that the peer hears of the end before its accesses go unanswered.
-    pub line: Line,
-    peer: Card,
-    /// Whether the peer has been accepted, and has yet to say `Ready`.
-    pub awaits_ready: bool,
-    /// The queue pairs that serve the peer's accesses, at most one for each pair of ports.
-    targets: FxHashMap<Pairing, QueuePair>,
-    /// Those for this side's accesses, until the peer has made their targets.
-    asked: FxHashMap<Pairing, Half>,
+    pub peer: Peer,
+    probes: Probes,
+    messages: MessagePath,
+    rails: Rails,
+    /// The queue pairs that serve the peer's probes and accesses.
+    targets: FxHashMap<Name, QueuePair>,
+    /// The latest generation of messages that the dialler has said `Ready` for.
+    ready: u32,
+    /// How many notices may wait for the worker before a queue pair for messages is refused.
+    most_notices: usize,
+}
+
+/// Borrows the parts that the message path and the rails work with.
+macro_rules! context {
+    ($session:ident, $pool:ident) => {
+        &mut Context { pool: $pool, peer: &mut $session.peer, probes: &mut $session.probes }
+    };
 }
 
 impl Session {
-    pub fn new(channel: u64, line: Line, peer: Card) -> Self {
+    pub fn accepted(peer: Peer, most_notices: usize) -> Self {
+        let (probes, rails, targets) = Default::default();
         Self {
-            channel,
-            line,
             peer,
-            awaits_ready: false,
-            targets: FxHashMap::default(),
-            asked: FxHashMap::default(),
+            probes,
+            messages: MessagePath::new(false),
+            rails,
+            targets,
+            ready: 0,
+            most_notices,
         }
     }
 
-    /// Connects a queue pair as the peer's `Hello` asks, hands it to the interface, and gives its end.
-    pub fn accept(&mut self, pairing: Pairing, other: End, stock: &mut Stock) -> Result<End> {
-        let half = stock.for_messages(pairing.local)?;
-        stock.join(&half, pairing, &self.peer, &other)?;
-        let (channel, peer) = (self.channel, self.peer.clone());
-        let messenger = Messenger::new(half.queue, pairing.local, channel, other.window.get());
-        stock.mailbox.notices.put(Notice::Joined { channel, messenger, peer, dialled: false });
-        self.awaits_ready = true;
-        Ok(half.end)
+    /// An error of this or any other method ends the connection. Each is to be followed by [`Session::serve`].
+    pub fn dialled(peer: Peer, pool: &mut Pool) -> Result<Self> {
+        let mut session = Self { messages: MessagePath::new(true), ..Self::accepted(peer, 0) };
+        session.peer.send(&Frame::Hello(pool.host.info.clone()))?;
+        session.messages.search(context!(session, pool))?;
+        Ok(session)
     }
 
-    /// An error ends the connection. A rail that cannot be made is none.
-    pub fn ask_for_rail(&mut self, pairing: Pairing, stock: &mut Stock) -> Result<()> {
-        match stock.for_initiator(pairing.local) {
-            Ok(half) => {
-                self.line.send(&Frame::WantRail { pairing, end: half.end })?;
-                self.asked.insert(pairing, half);
+    /// Whether this side was called, and the caller has yet to say `Ready` for the first time.
+    pub fn awaits_ready(&self) -> bool {
+        !self.messages.is_dialler() && self.ready == 0
+    }
+
+    /// Whether the interface has a connection for it.
+    pub fn is_known(&self) -> bool {
+        self.messages.is_dialler() || self.messages.generation > 0
+    }
+
+    pub fn request_rail(
+        &mut self,
+        pool: &mut Pool,
+        pair: PortPair,
+        request: RailRequest,
+    ) -> Result<()> {
+        self.rails.request(context!(self, pool), pair, request)
+    }
+
+    pub fn on_broken(&mut self, pool: &mut Pool, generation: u32) -> Result<()> {
+        self.messages.on_broken(context!(self, pool), generation)
+    }
+
+    pub fn on_own_port(&mut self, pool: &mut Pool, change: PortChange) -> Result<()> {
+        self.peer.send(&Frame::Port(change))?;
+        self.on_port(pool, |pair| pair.local == change.port, change.is_up)
+    }
+
+    fn on_port(
+        &mut self,
+        pool: &mut Pool,
+        touched: impl Fn(PortPair) -> bool,
+        is_up: bool,
+    ) -> Result<()> {
+        self.rails.on_port_changed(context!(self, pool), &touched, is_up)?;
+        self.messages.on_port_changed(context!(self, pool), |pair| touched(pair) && !is_up)
+    }
+
+    /// Deals with all that the peer has said and that is due. It gives the time of its next work.
+    pub fn serve(&mut self, pool: &mut Pool) -> Result<Option<Instant>> {
+        while let Some(frame) = self.peer.side_channel.receive()? {
+            self.take(pool, frame)?;
+        }
+        self.probes.poll(&pool.host, &mut self.peer)?;
+        loop {
+            for (pair, outcome) in std::mem::take(&mut self.probes.finished) {
+                self.messages.on_probed(context!(self, pool), pair, outcome.clone())?;
+                self.rails.on_probed(context!(self, pool), pair, outcome)?;
             }
-            Err(cause) => self.answer(pairing, Err(cause), stock),
-        }
-        Ok(())
-    }
-
-    /// Deals with all that the peer has said. An error ends the connection.
-    pub fn serve(&mut self, stock: &mut Stock) -> Result<()> {
-        while let Some(frame) = self.line.receive()? {
-            match frame {
-                Frame::Ready if self.awaits_ready => {
-                    self.awaits_ready = false;
-                    stock.mailbox.notices.put(Notice::Ready(self.channel));
-                }
-                _ if self.awaits_ready => return Err(nonsense()),
-                Frame::WantRail { pairing, end } => {
-                    let pairing = pairing.reversed();
-                    let granted = self.grant(pairing, &end, stock);
-                    let denial =
-                        |cause: Error| Frame::DenyRail { pairing, reason: cause.to_string() };
-                    self.line.send(&granted.unwrap_or_else(denial))?;
-                }
-                Frame::GrantRail { pairing, end, words } => {
-                    let pairing = pairing.reversed();
-                    let half = self.asked.remove(&pairing).ok_or_else(nonsense)?;
-                    let joined = stock.join(&half, pairing, &self.peer, &end);
-                    let track = Track { queue: half.queue, serial: stock.mailbox.serial(), words };
-                    self.answer(pairing, joined.map(|()| track), stock);
-                }
-                Frame::DenyRail { pairing, reason } => {
-                    let pairing = pairing.reversed();
-                    self.asked.remove(&pairing).ok_or_else(nonsense)?;
-                    let cause = Error::new(ErrorKind::Failed, format!("the peer says: {reason}"));
-                    self.answer(pairing, Err(cause), stock);
-                }
-                _ => return Err(nonsense()),
+            let due = [
+                self.messages.keep_time(context!(self, pool))?,
+                self.rails.keep_time(context!(self, pool))?,
+            ];
+            if self.probes.finished.is_empty() {
+                return Ok(due.into_iter().chain([self.probes.due()]).flatten().min());
             }
         }
-        Ok(())
     }
 
-    /// Makes a target for the peer's accesses, and gives the frame that says so.
-    fn grant(&mut self, pairing: Pairing, other: &End, stock: &mut Stock) -> Result<Frame> {
-        let (half, words) = stock.for_target(pairing.local)?;
-        stock.join(&half, pairing, &self.peer, other)?;
-        self.targets.insert(pairing, half.queue);
-        Ok(Frame::GrantRail { pairing, end: half.end, words })
+    fn take(&mut self, pool: &mut Pool, frame: Frame) -> Result<()> {
+        match frame {
+            Frame::Request(name, other) => {
+                let name = self.check(pool, name, Some(&other))?;
+                let answer = match self.grant(pool, name, &other)? {
+                    Ok(info) => Frame::Grant(name, info),
+                    Err(cause) => Frame::Deny {
+                        name,
+                        is_unreachable: cause.kind() == ErrorKind::Unreachable,
+                        reason: cause.to_string(),
+                    },
+                };
+                self.peer.send(&answer)
+            }
+            Frame::Grant(name, other) => self.on_answer(pool, name, Ok(other)),
+            Frame::Deny { name, is_unreachable, reason } => {
+                let kind = if is_unreachable { ErrorKind::Unreachable } else { ErrorKind::Failed };
+                self.on_answer(
+                    pool,
+                    name,
+                    Err(Error::new(kind, format!("the peer says: {reason}"))),
+                )
+            }
+            Frame::Release(name) => {
+                let name = self.check(pool, name, None)?;
+                self.targets.remove(&name);
+                if name.role == Role::Accesses {
+                    self.peer.send(&Frame::Released(name))
+                } else {
+                    Ok(())
+                }
+            }
+            Frame::Released(name) => {
+                self.rails.on_released(context!(self, pool), name.pair.reversed())
+            }
+            Frame::Ready(generation)
+                if !self.messages.is_dialler()
+                    && generation == self.messages.generation
+                    && generation > self.ready =>
+            {
+                self.ready = generation;
+                pool.mailbox.notices.put(Notice::Ready { channel: self.peer.channel, generation });
+                Ok(())
+            }
+            Frame::Broken(generation) if self.messages.is_dialler() => {
+                self.on_broken(pool, generation)
+            }
+            Frame::Port(PortChange { port, is_up }) => {
+                *self.peer.is_down.get_mut(usize::from(port)).ok_or_else(nonsense)? = !is_up;
+                let address = self.peer.info.port(port).address;
+                (0..pool.host.ports.len() as u8)
+                    .for_each(|local| pool.host.status.forget_path(local, address));
+                self.on_port(pool, |pair| pair.remote == port, is_up)
+            }
+            _ => Err(nonsense()),
+        }
     }
 
-    /// Tells the interface what has come of its wish for a rail.
-    fn answer(&self, pairing: Pairing, track: Result<Track>, stock: &Stock) {
-        let channel = self.channel;
-        stock.mailbox.notices.put(match track {
-            Ok(track) => Notice::Track { channel, pairing, track },
-            Err(cause) => Notice::NoTrack { channel, pairing, cause },
-        });
+    /// Gives a name that the peer has sent as this side sees it, and notes its port's present address.
+    fn check(&mut self, pool: &Pool, name: Name, other: Option<&QueuePairInfo>) -> Result<Name> {
+        let pair = name.pair.reversed();
+        let port = self.peer.info.ports.get_mut(usize::from(pair.remote));
+        let port = port
+            .filter(|_| usize::from(pair.local) < pool.host.ports.len())
+            .ok_or_else(nonsense)?;
+        port.address = other.map_or(port.address, |other| other.address);
+        Ok(Name { pair, ..name })
+    }
+
+    /// The inner error only denies the request.
+    fn grant(
+        &mut self,
+        pool: &mut Pool,
+        name: Name,
+        other: &QueuePairInfo,
+    ) -> Result<Result<QueuePairInfo>> {
+        match name.role {
+            Role::Messages if self.messages.is_dialler() => Err(nonsense()),
+            Role::Accesses if self.awaits_ready() => Err(nonsense()),
+            // Queue pairs stay in their notices for as long as the worker is not called.
+            Role::Messages if pool.mailbox.notices.backlog() >= self.most_notices => {
+                Err(Error::new(
+                    ErrorKind::Exhausted,
+                    "too many connections wait for the worker to be called",
+                ))
+            }
+            Role::Messages => Ok(self.messages.grant(context!(self, pool), name.pair, other)),
+            Role::Probe | Role::Accesses => {
+                Ok(pool.for_target(name.pair.local).and_then(|queue| {
+                    let info = queue.info;
+                    self.targets
+                        .insert(name, queue.connect(&pool.host, other, pool.host.options.timeout)?);
+                    Ok(info)
+                }))
+            }
+        }
+    }
+
+    fn on_answer(
+        &mut self,
+        pool: &mut Pool,
+        name: Name,
+        answer: Result<QueuePairInfo>,
+    ) -> Result<()> {
+        let Name { role, pair } = self.check(pool, name, answer.as_ref().ok())?;
+        match role {
+            Role::Probe => self.probes.on_answer(&pool.host, &mut self.peer, pair, answer),
+            Role::Messages => self.messages.on_answer(context!(self, pool), pair, answer),
+            Role::Accesses => self.rails.on_answer(context!(self, pool), pair, answer),
+        }
     }
 }

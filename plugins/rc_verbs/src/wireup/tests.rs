@@ -1,4 +1,4 @@
-//! The side channel, on loopback and the stand-in for libibverbs.
+//! The side channel, on loopback and the simulated libibverbs.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -11,15 +11,15 @@ use uct::plugin::Interface;
 use uct::{Error, ErrorKind, Result};
 use zerocopy::FromZeros;
 
-use super::frame::{End, Frame};
+use super::frame::{Frame, Name, Role};
 use super::handshake::Handshake;
-use super::line::Line;
-use super::{Address, Agent, Limits, Mailbox};
-use crate::fabric::Pairing;
-use crate::host::tests::host;
+use super::side_channel::SideChannel;
+use super::{Address, Limits, Mailbox, WireupThread};
+use crate::fabric::PortPair;
+use crate::host::PortChange;
+use crate::host::tests::TestHost;
+use crate::queues::QueuePairInfo;
 use crate::worker::harness::{Worker, until};
-
-const PAIRING: Pairing = Pairing { local: 0, remote: 0 };
 
 fn address_of(worker: &Worker) -> Address {
     Address::parse(&worker.interface.address()).unwrap()
@@ -28,16 +28,16 @@ fn address_of(worker: &Worker) -> Address {
 /// A socket of the test's own, and an address of `worker` that leads there instead.
 fn wrong_listener(worker: &Worker) -> (TcpListener, Vec<u8>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = Address { routes: vec![listener.local_addr().unwrap()], ..address_of(worker) };
+    let address = Address { sockets: vec![listener.local_addr().unwrap()], ..address_of(worker) };
     (listener, address.to_bytes())
 }
 
 #[test]
 fn a_wrong_listener_that_passes_everything_on_gets_no_queue_pair() {
-    let [mut caller, mut called] = [(); 2].map(|()| Worker::open(&[]));
-    let ((listener, address), route) = (wrong_listener(&called), address_of(&called).routes[0]);
+    let [mut caller, mut called] = Worker::pair(&[]);
+    let ((listener, address), socket) = (wrong_listener(&called), address_of(&called).sockets[0]);
     let relay = thread::spawn(move || {
-        let ends = [listener.accept().unwrap().0, TcpStream::connect(route).unwrap()];
+        let ends = [listener.accept().unwrap().0, TcpStream::connect(socket).unwrap()];
         let pass = |mut from: &TcpStream, mut to: &TcpStream| {
             let _ = io::copy(&mut from, &mut to);
             let _ = to.shutdown(Shutdown::Write);
@@ -54,11 +54,11 @@ fn a_wrong_listener_that_passes_everything_on_gets_no_queue_pair() {
 
 #[test]
 fn what_a_dialler_tells_a_wrong_listener_is_of_no_use_at_the_right_one() {
-    let [mut caller, called] = [(); 2].map(|()| Worker::open(&[]));
-    let ((listener, address), route) = (wrong_listener(&called), address_of(&called).routes[0]);
+    let [mut caller, called] = Worker::pair(&[]);
+    let ((listener, address), socket) = (wrong_listener(&called), address_of(&called).sockets[0]);
     // The wrong listener opens as the right one does.
     let mut opening = [0; 4096];
-    let mut sample = TcpStream::connect(route).unwrap();
+    let mut sample = TcpStream::connect(socket).unwrap();
     sample.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let length = sample.read(&mut opening).unwrap();
     caller.interface.connect(&address, &uct::Link::default()).unwrap();
@@ -67,7 +67,7 @@ fn what_a_dialler_tells_a_wrong_listener_is_of_no_use_at_the_right_one() {
     let length = dialler.read(&mut told).unwrap();
 
     // The replay is answered, or hung up on, once it has been dealt with.
-    let mut replay = TcpStream::connect(route).unwrap();
+    let mut replay = TcpStream::connect(socket).unwrap();
     replay.write_all(&told[..length]).unwrap();
     replay.shutdown(Shutdown::Write).unwrap();
     let _ = replay.read_to_end(&mut Vec::new());
@@ -76,140 +76,154 @@ fn what_a_dialler_tells_a_wrong_listener_is_of_no_use_at_the_right_one() {
 
 #[test]
 fn a_listener_that_cannot_prove_itself_is_told_of_no_queue_pair() {
-    let [mut caller, called] = [(); 2].map(|()| Worker::open(&[]));
+    let [mut caller, called] = Worker::pair(&[]);
     let (listener, address) = wrong_listener(&called);
     caller.interface.connect(&address, &uct::Link::default()).unwrap();
-    let mut line = line(listener.accept().unwrap().0);
-    line.send(&Frame::Challenge([0; 16])).unwrap();
-    let Ok(Frame::Response { proof, .. }) = next(&mut line) else { panic!("no response") };
-    line.send(&Frame::Welcome(proof)).unwrap();
-    assert!(ending(&mut line).contains("closed the connection"));
+    let mut channel = side_channel(listener.accept().unwrap().0);
+    channel.send(&Frame::Challenge([0; 16])).unwrap();
+    let Ok(Frame::Response { proof, .. }) = next(&mut channel) else { panic!("no response") };
+    channel.send(&Frame::Welcome(proof)).unwrap();
+    assert!(ending(&mut channel).contains("closed the connection"));
     until(|| !caller.step().closed.is_empty());
     assert!(caller.seen.closed[0].to_string().contains("not the worker"));
 }
 
-fn line(stream: TcpStream) -> Line {
-    Line::new(stream, &epoll::create(epoll::CreateFlags::CLOEXEC).unwrap(), 0).unwrap()
+fn side_channel(stream: TcpStream) -> SideChannel {
+    SideChannel::new(stream, &epoll::create(epoll::CreateFlags::CLOEXEC).unwrap(), 0).unwrap()
 }
 
-fn next(line: &mut Line) -> Result<Frame> {
+fn next(channel: &mut SideChannel) -> Result<Frame> {
     let mut frame = None;
     until(|| {
-        frame = line.receive().transpose();
+        frame = channel.receive().transpose();
         frame.is_some()
     });
     frame.unwrap()
 }
 
-/// Why the line ends, which must be the next thing that happens on it.
+/// Why the side channel ends, which must be the next thing that happens on it.
 #[track_caller]
-fn ending(line: &mut Line) -> String {
-    next(line).unwrap_err().to_string()
+fn ending(channel: &mut SideChannel) -> String {
+    next(channel).unwrap_err().to_string()
 }
 
-/// An agent whose worker is never called, and callers that go step by step.
+/// A wire-up thread whose worker is never called, and callers that go step by step.
 struct Called {
     address: Address,
-    _agent: Agent,
+    _thread: WireupThread,
+    _host: TestHost,
 }
 
 impl Called {
     fn start(limits: Limits) -> Self {
-        let (host, mailbox) = (Arc::new(host(&[], &[])), Arc::new(Mailbox::new().unwrap()));
-        let agent = Agent::start(&host, &mailbox, limits).unwrap();
-        Self { address: Address::parse(&agent.listen(None)).unwrap(), _agent: agent }
+        let (host, mailbox) = (TestHost::new(&[], &[]), Arc::new(Mailbox::new().unwrap()));
+        let thread = WireupThread::start(&host.host, &mailbox, limits).unwrap();
+        Self {
+            address: Address::parse(&thread.listen(None)).unwrap(),
+            _thread: thread,
+            _host: host,
+        }
     }
 
-    fn call(&self) -> Line {
-        line(TcpStream::connect(self.address.routes[0]).unwrap())
+    fn call(&self) -> SideChannel {
+        side_channel(TcpStream::connect(self.address.sockets[0]).unwrap())
     }
 
-    fn challenged(&self) -> Line {
-        let mut line = self.call();
-        assert!(matches!(next(&mut line), Ok(Frame::Challenge(_))));
-        line
+    fn challenged(&self) -> SideChannel {
+        let mut channel = self.call();
+        assert!(matches!(next(&mut channel), Ok(Frame::Challenge(_))));
+        channel
     }
 
-    fn proved(&self) -> Result<Line> {
-        let mut line = self.call();
-        let mut handshake = Handshake::AwaitsChallenge { route: self.address.routes[0] };
+    fn proved(&self) -> Result<SideChannel> {
+        let mut channel = self.call();
+        let mut handshake = Handshake::AwaitsChallenge { socket: self.address.sockets[0] };
         let mut outcome = Ok::<_, Error>(false);
         until(|| {
-            outcome = handshake.advance(&mut line, &self.address.secret);
+            outcome = handshake.advance(&mut channel, &self.address.secret);
             outcome != Ok(false)
         });
-        outcome.map(|_| line)
+        outcome.map(|_| channel)
     }
 
     fn hello(&self) -> Frame {
-        Frame::Hello { card: self.address.card.clone(), pairing: PAIRING, end: end() }
+        Frame::Hello(self.address.host.clone())
     }
 
-    fn accepted(&self) -> Result<Line> {
-        let mut line = self.proved()?;
-        line.send(&self.hello())?;
-        assert!(matches!(next(&mut line)?, Frame::Accept(_)));
-        Ok(line)
+    fn request(&self, role: Role) -> Frame {
+        let (address, mut info) = (self.address.host.port(0).address, QueuePairInfo::new_zeroed());
+        (info.window, info.address, info.number) = (1.into(), address, 77.into());
+        Frame::Request(Name { role, pair: PortPair { local: 0, remote: 0 } }, info)
+    }
+
+    fn ask(&self, channel: &mut SideChannel, role: Role) -> Result<()> {
+        channel.send(&self.request(role))?;
+        next(channel).map(|frame| assert!(matches!(frame, Frame::Grant(..)), "{frame:?}"))
+    }
+
+    fn accepted(&self) -> Result<SideChannel> {
+        let mut channel = self.proved()?;
+        channel.send(&self.hello())?;
+        self.ask(&mut channel, Role::Messages).map(|()| channel)
     }
 
     /// A caller that has said `Ready` and has been given a rail.
-    fn connected(&self) -> Result<Line> {
-        let mut line = self.accepted()?;
-        line.send(&Frame::Ready)?;
-        ask_for_rail(&mut line).map(|()| line)
+    fn connected(&self) -> Result<SideChannel> {
+        let mut channel = self.accepted()?;
+        channel.send(&Frame::Ready(1))?;
+        self.ask(&mut channel, Role::Accesses).map(|()| channel)
     }
-}
-
-fn end() -> End {
-    End { window: 1.into(), ..End::new_zeroed() }
-}
-
-fn ask_for_rail(line: &mut Line) -> Result<()> {
-    line.send(&Frame::WantRail { pairing: PAIRING, end: end() })?;
-    next(line).map(|frame| assert!(matches!(frame, Frame::GrantRail { .. })))
 }
 
 #[test]
 fn a_caller_that_speaks_out_of_turn_is_turned_away() {
     let called = Called::start(Limits::DEFAULT);
-    let rail = Frame::WantRail { pairing: PAIRING, end: end() };
-    for (mut line, frame) in [
+    let rail = called.request(Role::Accesses);
+    let Frame::Request(name, info) = rail else { unreachable!() };
+    let beyond = Name { pair: PortPair { local: 0, remote: 2 }, ..name };
+    for (mut channel, frame) in [
         (called.challenged(), called.hello()),
         (called.challenged(), rail.clone()),
         (called.proved().unwrap(), rail.clone()),
         (called.accepted().unwrap(), rail),
-        (called.connected().unwrap(), Frame::Ready),
+        (called.connected().unwrap(), Frame::Ready(1)),
         (called.connected().unwrap(), called.hello()),
+        (called.connected().unwrap(), Frame::Request(beyond, info)),
+        (called.connected().unwrap(), Frame::Grant(name, info)),
+        (called.connected().unwrap(), Frame::Released(name)),
+        (called.connected().unwrap(), Frame::Broken(1)),
+        (called.connected().unwrap(), Frame::Port(PortChange { port: 2, is_up: false })),
     ] {
-        line.send(&frame).unwrap();
-        assert!(ending(&mut line).contains("makes no sense"), "{frame:?}");
+        channel.send(&frame).unwrap();
+        assert!(ending(&mut channel).contains("makes no sense"), "{frame:?}");
     }
 }
 
 #[test]
 fn a_frame_that_is_slipped_in_after_the_proof_ends_the_side_channel() {
     let called = Called::start(Limits::DEFAULT);
-    let route = called.address.routes[0];
-    let mut stream = TcpStream::connect(route).unwrap();
-    let (mut line, mut handshake) =
-        (line(stream.try_clone().unwrap()), Handshake::AwaitsChallenge { route });
-    until(|| handshake.advance(&mut line, &called.address.secret).unwrap());
+    let socket = called.address.sockets[0];
+    let mut stream = TcpStream::connect(socket).unwrap();
+    let (mut channel, mut handshake) =
+        (side_channel(stream.try_clone().unwrap()), Handshake::AwaitsChallenge { socket });
+    until(|| handshake.advance(&mut channel, &called.address.secret).unwrap());
     let body = called.hello().to_bytes();
     stream.write_all(&[&(body.len() as u16).to_le_bytes(), &body[..], &[0; 32]].concat()).unwrap();
-    assert!(ending(&mut line).contains("not the peer's"));
+    assert!(ending(&mut channel).contains("not the peer's"));
 }
 
 #[test]
 fn a_caller_that_stops_at_any_step_is_dropped_at_its_deadline_and_a_connected_one_is_not() {
     let called = Called::start(Limits { timeout: Duration::from_millis(300), ..Limits::DEFAULT });
     // On a busy machine the deadline can pass before the step is reached.
-    let reach =
-        |step: fn(&Called) -> Result<Line>| (0..200).find_map(|_| step(&called).ok()).unwrap();
+    let reach = |step: fn(&Called) -> Result<SideChannel>| {
+        (0..200).find_map(|_| step(&called).ok()).unwrap()
+    };
     let mut connected = reach(Called::connected);
-    for mut line in [called.challenged(), reach(Called::proved), reach(Called::accepted)] {
-        ending(&mut line);
+    for mut channel in [called.challenged(), reach(Called::proved), reach(Called::accepted)] {
+        ending(&mut channel);
     }
-    ask_for_rail(&mut connected).unwrap();
+    called.ask(&mut connected, Role::Accesses).unwrap();
 }
 
 #[test]
@@ -226,20 +240,20 @@ fn the_oldest_silent_caller_makes_way_for_one_with_a_proof() {
 fn callers_with_a_proof_hold_a_bounded_number_of_queue_pairs_while_the_worker_is_away() {
     let timeout = Duration::from_secs(3600);
     let called = Called::start(Limits { unready: 3, timeout, ..Limits::DEFAULT });
-    let mut lines = [(); 4].map(|()| called.accepted().unwrap());
-    assert!(ending(&mut lines[0]).contains("too long"));
-    assert_eq!(lines[1].receive(), Ok(None));
+    let mut channels = [(); 4].map(|()| called.accepted().unwrap());
+    assert!(ending(&mut channels[0]).contains("too long"));
+    assert_eq!(channels[1].receive(), Ok(None));
     let refusal = (0..9).find_map(|_| called.accepted().err()).unwrap();
     assert!(refusal.to_string().contains("too many connections"), "{refusal}");
 }
 
 #[test]
 fn an_address_at_one_ip_names_no_other_and_leads_to_the_worker() {
-    let [mut caller, mut called] = [(); 2].map(|()| Worker::open(&[]));
+    let [mut caller, mut called] = Worker::pair(&[]);
     let ip = Ipv4Addr::new(127, 0, 0, 2);
     let address = called.interface.address_at(ip.into());
-    let routes = Address::parse(&address).unwrap().routes;
-    assert_eq!(routes.iter().map(SocketAddr::ip).collect::<Vec<_>>(), [ip]);
+    let sockets = Address::parse(&address).unwrap().sockets;
+    assert_eq!(sockets.iter().map(SocketAddr::ip).collect::<Vec<_>>(), [ip]);
     assert_eq!(called.interface.address_at(ip.to_ipv6_mapped().into()), address);
     caller.connect(&address).unwrap();
     until(|| called.step().connected == 1);

@@ -1,16 +1,21 @@
-//! One connection's state, and the accesses that are pending on it.
+//! One connection, and the queue pair that its messages are on.
 
-use slab::Slab;
-use smallvec::SmallVec;
-use uct::{Error, ErrorKind, Result, Token};
+use std::sync::Arc;
 
-use crate::fabric::Pairing;
-use crate::queues::plan::{Mould, Request, Verb};
-use crate::queues::{Messenger, Rail};
-use crate::wireup::Card;
+use ibverbs_sys::ibv_wc_status::{self, *};
+use uct::{Error, ErrorKind, Result};
+
+use super::accesses::Accesses;
+use super::ports::{Ports, Receiver};
+use crate::fabric::HostInfo;
+use crate::queues::{MessageQueue, Purpose};
+use crate::wireup::{Command, Messages};
+
+/// If this many queue pairs in a row fail with no message through, the next would do no better.
+const MOST_FAILURES: u32 = 3;
 
 pub enum Phase {
-    /// The caller asked for it, and the agent is at work.
+    /// The caller asked for it, and the wire-up thread is at work.
     Dialling,
     /// A peer asked for it, and the caller does not know yet.
     Called,
@@ -23,40 +28,20 @@ pub enum Phase {
     Draining,
 }
 
-/// An access that is not complete.
-pub struct Pending {
-    pub token: Token,
-    /// The shares that have yet to be finished.
-    pub shares: usize,
-    /// Every rail that could carry it, with the keys there.
-    pub ways: SmallVec<[(Pairing, Mould); 2]>,
-    pub outcome: Result<()>,
-    /// The address at which an atomic stores what it has fetched.
-    pub fetched: usize,
-}
-
 pub struct Connection {
-    pub channel: u64,
     pub phase: Phase,
-    pub peer: Card,
-    /// Absent before the agent has joined it, and after the end.
-    pub messenger: Option<Messenger>,
-    pub rails: Vec<Rail>,
-    /// The rails that could not be made. One is tried again only by an access that has no other.
-    pub barred: Vec<Pairing>,
-    pub accesses: Slab<Pending>,
+    pub messages: MessageQueue,
+    pub channel: u64,
+    pub accesses: Accesses,
 }
 
 impl Connection {
-    pub fn new(channel: u64, phase: Phase, peer: Card) -> Self {
+    pub fn new(channel: u64, phase: Phase, peer: HostInfo) -> Self {
         Self {
-            channel,
             phase,
-            peer,
-            messenger: None,
-            rails: Vec::new(),
-            barred: Vec::new(),
-            accesses: Slab::new(),
+            messages: MessageQueue::default(),
+            channel,
+            accesses: Accesses::new(channel, peer),
         }
     }
 
@@ -73,51 +58,71 @@ impl Connection {
         }
     }
 
-    /// Notes that `request` was carried out on `rail`, and reports the accesses that are now complete.
-    pub fn succeeded(
+    /// Moves its messages to a new queue pair. `index` is the connection's own.
+    pub fn attach(&mut self, ports: &mut Ports, index: usize, messages: Messages) {
+        self.halt(ports);
+        let Messages { pair, receives: own, lease: _lease, is_ready, .. } = messages;
+        let receiver = Receiver {
+            connection: Some(index),
+            is_halted: false,
+            _queue: Arc::clone(&pair.queue),
+            own,
+            _lease,
+        };
+        ports.at(pair.port).receivers.insert(pair.queue.number, receiver);
+        self.messages.attach(pair, ports.new_id(index, Purpose::Message));
+        if is_ready {
+            self.messages.ready();
+        }
+    }
+
+    /// Stops the queue pair of its messages, if it has one.
+    pub fn halt(&mut self, ports: &mut Ports) {
+        if let Some((port, number)) =
+            self.messages.queue_pair().map(|pair| (pair.port, pair.queue.number))
+        {
+            self.messages.detach(ports.for_messages(port).0);
+            ports.note_halt(port, number);
+        }
+    }
+
+    /// Posts the messages and the credit that are due. An error of this or the next ends the connection.
+    pub fn catch_up(&mut self, ports: &mut Ports) -> Result<()> {
+        let Some(port) = self.messages.queue_pair().map(|pair| pair.port) else { return Ok(()) };
+        let (buffers, counts) = ports.for_messages(port);
+        let is_served = self.messages.catch_up(buffers, counts)?;
+        if let Phase::Draining = self.phase {
+            self.messages.seal(buffers, counts)?;
+        }
+        ports.is_starved |= !is_served;
+        Ok(())
+    }
+
+    /// Has the wire-up thread find another queue pair for the one that has failed, if its path is to blame.
+    #[cold]
+    pub fn on_error(
         &mut self,
-        rail: usize,
-        request: &Request,
-        word: u64,
-        mut report: impl FnMut(Pending),
-    ) {
-        if let Verb::Atomic(_) = request.verb {
-            let fetched =
-                std::ptr::with_exposed_provenance_mut::<u64>(self.accesses[request.access].fetched);
-            // SAFETY: the caller of the atomic lends the word until it has ended, which is later.
-            unsafe { fetched.write_unaligned(word) };
+        ports: &mut Ports,
+        status: ibv_wc_status::Type,
+        vendor_code: u32,
+    ) -> Result<()> {
+        let Some(generation) = self.messages.queue_pair().map(|pair| pair.generation) else {
+            return Ok(());
+        };
+        let is_of_path = matches!(
+            status,
+            IBV_WC_RETRY_EXC_ERR | IBV_WC_WR_FLUSH_ERR | IBV_WC_FATAL_ERR | IBV_WC_GENERAL_ERR
+        );
+        self.messages.failures += 1;
+        if !is_of_path || self.messages.failures > MOST_FAILURES {
+            let what = ports.host.api().describe(status);
+            return Err(Error::new(
+                ErrorKind::Closed,
+                format!("a queue pair has failed: {what} (vendor code {vendor_code:#x})"),
+            ));
         }
-        if request.verb == Verb::FlushHost {
-            for flush in self.rails[rail].flushed() {
-                finish_shares(&mut self.accesses, flush.access, 1)
-                    .into_iter()
-                    .for_each(&mut report);
-            }
-        }
-        if request.last {
-            self.finish_shares(request.access, 1).into_iter().for_each(report);
-        }
+        self.halt(ports);
+        ports.mailbox.commands.put(Command::Broken { channel: self.channel, generation });
+        Ok(())
     }
-
-    /// Notes that `request` has failed, and gives up all of its access that waits on `rail`.
-    /// Returns its access if that has now ended.
-    pub fn failed(&mut self, rail: usize, request: &Request, cause: Error) -> Option<Pending> {
-        let waiting = &mut self.rails[rail].waiting;
-        // Beside its own share, the rail may have taken over that of another.
-        let own = waiting.iter().filter(|other| other.access == request.access);
-        let shares = own.chain([request]).filter(|request| request.last).count();
-        waiting.retain(|other| other.access != request.access);
-        self.accesses[request.access].outcome = Err(cause);
-        self.finish_shares(request.access, shares)
-    }
-
-    pub fn finish_shares(&mut self, access: usize, count: usize) -> Option<Pending> {
-        finish_shares(&mut self.accesses, access, count)
-    }
-}
-
-/// Gives the access if these were its last shares.
-fn finish_shares(accesses: &mut Slab<Pending>, access: usize, count: usize) -> Option<Pending> {
-    accesses[access].shares -= count;
-    (accesses[access].shares == 0).then(|| accesses.remove(access))
 }

@@ -1,6 +1,5 @@
-//! An interface on the stand-in for libibverbs, which records its events.
+//! An interface on the simulated libibverbs, which records its events.
 
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -8,11 +7,8 @@ use uct::plugin::Interface;
 use uct::{ConnectionId, Error, Link, Result, Token};
 
 use super::VerbsInterface;
-use super::connection::Pending;
-use super::progress::Audience;
-use crate::host::Host;
-use crate::host::tests::host;
-use crate::verbs::stand_in;
+use super::events::EventSink;
+use crate::host::tests::TestHost;
 
 #[derive(Default)]
 pub struct Seen {
@@ -21,7 +17,7 @@ pub struct Seen {
     pub completed: Vec<(Token, Result<()>)>,
 }
 
-impl Audience for Seen {
+impl EventSink for Seen {
     fn connected(&mut self, _: usize) {
         self.connected += 1;
     }
@@ -30,21 +26,26 @@ impl Audience for Seen {
         self.closed.push(cause.clone());
     }
 
-    fn completed(&mut self, access: Pending) {
-        self.completed.push((access.token, access.outcome));
+    fn completed(&mut self, token: Token, outcome: Result<()>) {
+        self.completed.push((token, outcome));
     }
 }
 
 pub struct Worker {
-    pub host: Arc<Host>,
     pub interface: VerbsInterface,
+    pub host: TestHost,
     pub seen: Seen,
 }
 
 impl Worker {
-    pub fn open(settings: &[(&str, &str)]) -> Self {
-        let host = Arc::new(host(settings, &[]));
-        Self { interface: VerbsInterface::open(&host).unwrap(), host, seen: Seen::default() }
+    /// Two workers on hosts of one fabric.
+    pub fn pair(settings: &[(&str, &str)]) -> [Self; 2] {
+        let first = TestHost::new(settings, &[]);
+        [first.neighbour(settings), first].map(|host| Self {
+            interface: VerbsInterface::open(&host.host).unwrap(),
+            host,
+            seen: Seen::default(),
+        })
     }
 
     pub fn step(&mut self) -> &Seen {
@@ -62,8 +63,7 @@ impl Worker {
 
     /// Its queue pairs that are connected to a peer's, on either device.
     pub fn queue_pairs(&self) -> usize {
-        let on = |port| stand_in::connected_queue_pairs(&self.host.adapter(port).unwrap());
-        on(0) + on(1)
+        self.host.simulated.connected_queue_pairs().len()
     }
 }
 

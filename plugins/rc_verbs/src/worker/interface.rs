@@ -1,178 +1,153 @@
-//! A worker's connections: making and ending them, and sending on them.
+//! The calls of a worker.
 
 use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ibverbs_sys::ibv_wc;
-use rustc_hash::FxHashMap;
-use rustix::event::epoll::{self, EventData, EventFlags};
-use slab::Slab;
+use smallvec::SmallVec;
+use ucs::volatile::VolatileSlice;
 use uct::plugin::{Events, Interface, Messaging, RemoteAccess};
-use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
+use uct::{
+    ConnectionId, Direction, Error, ErrorKind, Link, Piece, Posted, RemoteAtomic, Result, Rights,
+    Token,
+};
+use zerocopy::IntoBytes;
 
 use super::connection::{Connection, Phase};
-use super::progress::Nobody;
+use super::connections::Connections;
+use super::events::{Discard, EventSink};
+use super::ports::Ports;
+use super::progress::Progress;
 use crate::fabric;
 use crate::host::Host;
-use crate::queues::{BATCH, Counts, Depot, MAX_MESSAGE, Messenger, Station};
-use crate::wireup::{Address, Agent, Command, Limits, Mailbox};
-
-/// The key of the agent's bell in the epoll set. The other keys are ports.
-pub(super) const NOTICES: u64 = u64::MAX;
+use crate::memory::{Key, Registration};
+use crate::queues::{Access, BATCH, MAX_MESSAGE, Operation, Run};
+use crate::wireup::{Address, Command, Limits, Mailbox, WireupThread};
 
 /// How long dropping an interface waits for complete messages to arrive.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// The stations, by port.
-pub(super) struct Stations(pub Vec<Option<Station>>);
-
-impl Stations {
-    #[inline]
-    pub fn at(&mut self, port: u8) -> &mut Station {
-        self.0[usize::from(port)].as_mut().expect("a station is announced before it is used")
-    }
-
-    #[inline]
-    pub fn depot(&mut self, port: u8) -> &mut Depot {
-        self.at(port).depot.as_mut().expect("a depot is announced before it is used")
-    }
-}
+/// A connection with this many pending accesses is `Busy`.
+const MOST_PENDING: usize = 1024;
 
 pub struct VerbsInterface {
-    pub(super) host: Arc<Host>,
-    pub(super) connections: Slab<Connection>,
-    /// The connection of each channel and each track.
-    pub(super) owners: FxHashMap<u64, usize>,
-    /// Halted queue pairs. Destroying one at once could lose the receive buffers that it has taken.
-    pub(super) halted: Vec<(Instant, Messenger)>,
-    pub(super) stations: Stations,
-    pub(super) batch: [ibv_wc; BATCH],
-    /// The connections in [`Phase::Ending`].
-    pub(super) ending: Vec<usize>,
-    /// How many are in [`Phase::Draining`].
-    pub(super) draining: usize,
-    /// Whether some credit or rail waits for room that other connections hold.
-    pub(super) starved: bool,
-    /// Whether room has been given back since the starved were last served.
-    pub(super) freed: bool,
-    pub(super) counts: Counts,
-    pub(super) poller: OwnedFd,
-    pub(super) mailbox: Arc<Mailbox>,
-    agent: Agent,
+    connections: Connections,
+    pub(super) ports: Ports,
+    batch: [ibv_wc; BATCH],
+    wireup: WireupThread,
 }
 
 impl VerbsInterface {
     pub fn open(host: &Arc<Host>) -> Result<Self> {
         let mailbox = Arc::new(Mailbox::new()?);
-        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)
-            .map_err(|cause| Error::system("create an epoll set", cause))?;
-        watch(&poller, mailbox.notices.bell(), NOTICES)?;
         Ok(Self {
-            agent: Agent::start(host, &mailbox, Limits::DEFAULT)?,
-            host: Arc::clone(host),
-            connections: Slab::new(),
-            owners: FxHashMap::default(),
-            halted: Vec::new(),
-            stations: Stations(host.ports.iter().map(|_| None).collect()),
+            connections: Connections::default(),
+            ports: Ports::new(host, &mailbox)?,
             batch: [ibv_wc::default(); BATCH],
-            ending: Vec::new(),
-            draining: 0,
-            starved: false,
-            freed: false,
-            counts: Counts::default(),
-            poller,
-            mailbox,
+            wireup: WireupThread::start(host, &mailbox, Limits::DEFAULT)?,
         })
     }
 
-    /// Notes that a connection cannot go on.
-    #[cold]
-    pub(super) fn end(&mut self, index: usize, cause: Error) {
-        let phase = &mut self.connections[index].phase;
-        match phase {
-            Phase::Dialling | Phase::Open => {
-                *phase = Phase::Ending(cause);
-                self.ending.push(index);
-            }
-            Phase::Called | Phase::Draining => self.remove(index),
-            Phase::Ending(_) | Phase::Closed => {}
-        }
-    }
-
-    /// Takes the caller's memory away from a connection's devices.
-    fn stop_accesses(&mut self, index: usize) {
-        let connection = &mut self.connections[index];
-        for mut rail in connection.rails.drain(..).filter(|rail| rail.track.is_some()) {
-            let serial = rail.derail(self.stations.at(rail.pairing.local));
-            serial.and_then(|serial| self.owners.remove(&serial));
-            self.freed = true;
-        }
-        connection.accesses.clear();
-    }
-
-    /// Releases all of a connection but its id, and lets the peer know.
-    pub(super) fn dismantle(&mut self, index: usize) {
-        self.stop_accesses(index);
-        let connection = &mut self.connections[index];
-        if self.owners.remove(&connection.channel).is_some() {
-            let cause = match &connection.phase {
-                Phase::Ending(cause) => Some(cause.clone()),
-                _ => None,
-            };
-            self.mailbox.commands.put(Command::Close { channel: connection.channel, cause });
-        }
-        if let Some(messenger) = connection.messenger.take() {
-            self.halt(messenger);
-        }
-    }
-
-    pub(super) fn halt(&mut self, mut messenger: Messenger) {
-        messenger.halt(self.stations.depot(messenger.port));
-        let station = self.stations.at(messenger.port);
-        station.listeners.remove(&messenger.queue.number);
-        station.gather();
-        self.halted.push((Instant::now(), messenger));
-        self.freed = true;
-    }
-
-    pub(super) fn remove(&mut self, index: usize) {
-        self.dismantle(index);
-        match self.connections.remove(index).phase {
-            Phase::Draining => self.draining -= 1,
-            Phase::Ending(_) => self.ending.retain(|&other| other != index),
-            _ => {}
-        }
+    #[inline]
+    pub(super) fn advance(&mut self, signalled: bool, events: &mut impl EventSink) -> Result<()> {
+        let Self { connections, ports, batch, .. } = self;
+        Progress { ports, connections, events }.run(signalled, batch)?;
+        self.stay_in_touch();
+        Ok(())
     }
 
     /// The caller stops polling once it has no connections, so the descriptor must call it back for
     /// as long as some are draining.
     #[inline]
-    pub(super) fn stay_in_touch(&mut self) {
-        if self.draining > 0 && !self.arm() {
-            self.mailbox.notices.ring();
+    fn stay_in_touch(&mut self) {
+        if self.connections.draining > 0 && !self.arm() {
+            self.ports.mailbox.notices.ring();
         }
+    }
+
+    #[inline(always)]
+    fn send_parts(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: VolatileSlice<'_>,
+    ) -> Result<Posted> {
+        let (index, length) = (connection.0 as usize, header.len() + payload.len());
+        let Some(Connection { phase: Phase::Open, messages, .. }) =
+            self.connections.all.get_mut(index)
+        else {
+            return Err(Connection::refusal(self.connections.all.get(index)));
+        };
+        if !(1..=MAX_MESSAGE).contains(&length) {
+            return Err(bad_length(length));
+        }
+        let Some(pair) = messages.queue_pair() else { return Ok(Posted::Busy) };
+        let (buffers, counts) = self.ports.for_messages(pair.port);
+        let sent = messages.send(buffers, counts, header, payload);
+        sent.inspect_err(|error| self.connections.end(&mut self.ports, index, error.clone()))
+    }
+
+    /// Starts an access with the peer's `key`, which must give `right`. `describe` lists its runs.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        (connection, token): (ConnectionId, Token),
+        (operation, registration): (Operation, u64),
+        (key, right): (&[u8], Rights),
+        describe: impl FnOnce(&Key<'_>, &mut Vec<Run>) -> Result<()>,
+    ) -> Result<Posted> {
+        let index = connection.0 as usize;
+        let Some(Connection { phase: Phase::Open, accesses, .. }) =
+            self.connections.all.get_mut(index)
+        else {
+            return Err(Connection::refusal(self.connections.all.get(index)));
+        };
+        if accesses.pending.accesses.len() >= MOST_PENDING {
+            return Ok(Posted::Busy);
+        }
+        let key = Key::parse(key, accesses.peer.id, accesses.peer.ports.len(), right)?;
+        let mut runs = accesses.pending.empty_runs();
+        describe(&key, &mut runs)?;
+        let length = runs.iter().fold(0u64, |length, run| length.saturating_add(run.length));
+        let (remote_keys, is_remote_on_gpu) = (SmallVec::from_slice(key.ports), key.on_device());
+        let access = Access {
+            token,
+            operation,
+            runs,
+            registration,
+            remote_keys,
+            is_remote_on_gpu,
+            shares: 0,
+            outcome: Ok(()),
+        };
+        let posted = accesses.start(&mut self.ports, access, length)?;
+        if !accesses.pending.ended.is_empty() {
+            self.connections.unreported.push(index);
+        }
+        posted.unwrap_or_else(|cause| self.connections.end(&mut self.ports, index, cause));
+        Ok(Posted::Pending)
     }
 }
 
-pub(super) fn watch(poller: &OwnedFd, descriptor: BorrowedFd<'_>, key: u64) -> Result<()> {
-    epoll::add(poller, descriptor, EventData::new_u64(key), EventFlags::IN)
-        .map_err(|cause| Error::system("watch a descriptor", cause))
+#[cold]
+fn bad_length(length: usize) -> Error {
+    Error::new(ErrorKind::Invalid, format!("a message has 1 to {MAX_MESSAGE} bytes, not {length}"))
 }
 
 impl Interface for VerbsInterface {
     fn address(&self) -> Vec<u8> {
-        self.agent.listen(None)
+        self.wireup.listen(None)
     }
 
     fn address_at(&self, ip: IpAddr) -> Vec<u8> {
-        self.agent.listen(Some(ip))
+        self.wireup.listen(Some(ip))
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.poller.as_fd())
+        Some(self.ports.poller.as_fd())
     }
 
     fn progress(&mut self, signalled: bool, events: &mut Events<'_>) -> Result<()> {
@@ -180,45 +155,36 @@ impl Interface for VerbsInterface {
     }
 
     fn arm(&mut self) -> bool {
-        let mut active = self.stations.0.iter_mut().flatten().filter(|station| station.is_active());
-        self.ending.is_empty() && !self.freed && active.all(Station::arm)
+        self.connections.ending.is_empty()
+            && self.connections.unreported.is_empty()
+            && !self.ports.has_freed
+            && self.ports.active().all(|port| port.completions.arm())
     }
 
     fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {
-        let address = Address::parse(address)?;
-        let (own, peer) = (&self.agent.card, address.card.clone());
-        let Some(&pairing) = fabric::pair((0..).zip(&own.ports), (0..).zip(&peer.ports)).first()
-        else {
+        let (address, own) = (Address::parse(address)?, &self.ports.host.info);
+        if fabric::for_messages(own, &address.host).is_empty() {
             let reason = format!(
-                "no RDMA port here ({}) is on a fabric with one of the peer's ({}); see \
-                 UCX_NET_DEVICES and UCX_IB_GID_INDEX",
+                "no RDMA port here ({}) is on a fabric with one of the peer's ({}); see UCX_NET_DEVICES, \
+                 UCX_IB_GID_INDEX and UCX_IB_PKEY",
                 own.list(),
-                peer.list()
+                address.host.list()
             );
             return Err(Error::new(ErrorKind::Unreachable, reason));
-        };
-        let channel = self.mailbox.serial();
-        let index = self.connections.insert(Connection::new(channel, Phase::Dialling, peer));
-        self.owners.insert(channel, index);
-        self.mailbox.commands.put(Command::Dial { channel, address, pairing });
+        }
+        let channel = self.ports.mailbox.serial();
+        let index = self.connections.insert(Connection::new(
+            channel,
+            Phase::Dialling,
+            address.host.clone(),
+        ));
+        self.ports.mailbox.commands.put(Command::Dial { channel, address });
         Ok(ConnectionId(index as u32))
     }
 
     fn disconnect(&mut self, connection: ConnectionId) {
-        let index = connection.0 as usize;
-        let Some(connection) = self.connections.get_mut(index) else { return };
-        match (&connection.phase, &mut connection.messenger) {
-            (Phase::Called | Phase::Draining, _) => {}
-            (Phase::Open, Some(messenger)) if !messenger.is_settled() => {
-                let sealed = messenger.seal(self.stations.depot(messenger.port), &mut self.counts);
-                connection.phase = Phase::Draining;
-                self.draining += 1;
-                self.stop_accesses(index);
-                sealed.unwrap_or_else(|error| self.end(index, error));
-                self.stay_in_touch();
-            }
-            _ => self.remove(index),
-        }
+        self.connections.disconnect(&mut self.ports, connection.0 as usize);
+        self.stay_in_touch();
     }
 
     fn messaging(&mut self) -> Option<&mut dyn Messaging> {
@@ -236,36 +202,127 @@ impl Messaging for VerbsInterface {
         connection: ConnectionId,
         header: &[u8],
         payload: &[u8],
+        token: Token,
+    ) -> Result<Posted> {
+        self.send_volatile(connection, header, payload.into(), token)
+    }
+
+    fn send_volatile(
+        &mut self,
+        connection: ConnectionId,
+        header: &[u8],
+        payload: VolatileSlice<'_>,
         _: Token,
     ) -> Result<Posted> {
-        let index = connection.0 as usize;
-        let Some(Connection { phase: Phase::Open, messenger: Some(messenger), .. }) =
-            self.connections.get_mut(index)
-        else {
-            return Err(Connection::refusal(self.connections.get(index)));
-        };
-        let length = header.len() + payload.len();
-        if !(1..=MAX_MESSAGE).contains(&length) {
-            let reason = format!("a message has 1 to {MAX_MESSAGE} bytes, not {length}");
-            return Err(Error::new(ErrorKind::Invalid, reason));
+        self.send_parts(connection, header, payload)
+    }
+
+    #[inline]
+    fn send_short(
+        &mut self,
+        connection: ConnectionId,
+        header: [u64; 2],
+        payload: VolatileSlice<'_>,
+    ) -> bool {
+        matches!(self.send_parts(connection, header.as_bytes(), payload), Ok(Posted::Done))
+    }
+}
+
+// SAFETY: requests name only the pieces. A token is reported once each of its shares has completed or
+// has lost its queue pair, and disconnecting destroys the queue pairs.
+unsafe impl RemoteAccess for VerbsInterface {
+    unsafe fn access(
+        &mut self,
+        connection: ConnectionId,
+        access: &uct::Access<'_>,
+        token: Token,
+    ) -> Result<Posted> {
+        let is_put = access.direction == Direction::Put;
+        if access.pieces.iter().all(|piece| piece.length == 0) {
+            if is_put || !access.pieces.is_empty() || access.key.is_empty() {
+                return Ok(Posted::Done);
+            }
+            // A NIC checks no key for an empty read.
+            return self.start(
+                (connection, token),
+                (Operation::CheckKey, 0),
+                (access.key, Rights::READ),
+                |key, runs| {
+                    runs.push(Run { local: 0, remote: key.iova(key.start()), length: 1 });
+                    Ok(())
+                },
+            );
         }
-        let depot = self.stations.depot(messenger.port);
-        let sent = messenger.send(depot, &mut self.counts, header, payload);
-        sent.inspect_err(|error| self.end(index, error.clone()))
+        let (operation, right) =
+            if is_put { (Operation::Put, Rights::WRITE) } else { (Operation::Get, Rights::READ) };
+        // SAFETY: the caller keeps the registration while the access is pending.
+        let registration = unsafe { Registration::borrow(access.registration) };
+        self.start(
+            (connection, token),
+            (operation, access.registration),
+            (access.key, right),
+            |key, runs| {
+                for &Piece { destination, source, length } in
+                    access.pieces.iter().filter(|piece| piece.length > 0)
+                {
+                    let (local, remote) =
+                        if is_put { (source, destination) } else { (destination, source) };
+                    key.check_bounds(remote, length)?;
+                    registration.map_or(Ok(()), |registration| {
+                        registration.check_use(local, length, !is_put)
+                    })?;
+                    runs.push(Run { local, remote: key.iova(remote), length });
+                }
+                Ok(())
+            },
+        )
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        connection: ConnectionId,
+        atomic: &RemoteAtomic,
+        key: &[u8],
+        fetched: *mut u64,
+        token: Token,
+    ) -> Result<Posted> {
+        const WORD: u64 = size_of::<u64>() as u64;
+        self.start(
+            (connection, token),
+            (Operation::Atomic(*atomic), 0),
+            (key, Rights::ATOMIC),
+            |key, runs| {
+                key.check_bounds(atomic.address, WORD)?;
+                if !atomic.address.is_multiple_of(WORD) {
+                    return Err(Error::new(
+                        ErrorKind::Invalid,
+                        "an atomic's word must be aligned to 8 bytes",
+                    ));
+                }
+                runs.push(Run {
+                    local: fetched.expose_provenance() as u64,
+                    remote: key.iova(atomic.address),
+                    length: WORD,
+                });
+                Ok(())
+            },
+        )
     }
 }
 
 impl Drop for VerbsInterface {
     fn drop(&mut self) {
-        let indexes: Vec<usize> = self.connections.iter().map(|(index, _)| index).collect();
-        indexes.into_iter().for_each(|index| self.disconnect(ConnectionId(index as u32)));
+        self.connections
+            .indexes()
+            .into_iter()
+            .for_each(|index| self.disconnect(ConnectionId(index as u32)));
         let deadline = Instant::now() + LINGER;
-        while self.draining > 0
+        while self.connections.draining > 0
             && Instant::now() < deadline
-            && self.advance(true, &mut Nobody).is_ok()
+            && self.advance(true, &mut Discard).is_ok()
         {
             thread::sleep(Duration::from_micros(50));
         }
-        log::debug!("rc_verbs counts: {}", self.counts);
+        log::debug!("rc_verbs counts: {}", self.ports.counts);
     }
 }

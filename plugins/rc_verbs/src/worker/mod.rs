@@ -1,15 +1,17 @@
 //! The worker's side of the transport.
 //!
-//! The `interface` holds a station for each port in use, and its `connection`s. It sends messages
-//! and starts each `access`. `progress` turns completions into events, and `notices` takes in what
-//! the wire-up thread has made.
+//! The `interface` is what the caller sees. It holds the `ports` in use and the `connections`, takes
+//! in what the wire-up thread has made, and turns completions into `events`. Each `connection` has its
+//! messages, and its `accesses`, for which it finds rails.
 
-mod access;
+mod accesses;
 mod connection;
+mod connections;
+mod events;
 #[cfg(test)]
 pub mod harness;
 mod interface;
-mod notices;
+mod ports;
 mod progress;
 #[cfg(test)]
 mod tests;

@@ -1,79 +1,63 @@
-//! Turns completions into events.
+//! One call of progress: it takes in the wire-up thread's notices, and turns completions into events.
 
 use std::mem::{self, MaybeUninit};
-use std::time::Duration;
 
-use ibverbs_sys::{ibv_wc, ibv_wc_status::*};
+use ibverbs_sys::ibv_wc;
 use rustix::event::{Timespec, epoll};
-use uct::plugin::Events;
-use uct::{ConnectionId, Error, ErrorKind, Link, Result};
+use uct::{Error, ErrorKind, Result};
 
-use super::VerbsInterface;
-use super::connection::{Connection, Pending, Phase};
-use super::interface::NOTICES;
-use crate::queues::{Depot, WorkId};
-use crate::wireup::Command;
+use super::accesses::Accesses;
+use super::connection::{Connection, Phase};
+use super::connections::Connections;
+use super::events::EventSink;
+use super::ports::{NOTICES, Port, Ports};
+use crate::queues::{Arrival, BATCH, Purpose, Receives, WorkId};
+use crate::wireup::{Messages, Notice};
 
-/// A device has long since flushed a queue pair that was halted this long ago.
-const FLUSH_TIME: Duration = Duration::from_millis(10);
-
-/// Who takes the events.
-pub trait Audience {
-    fn connected(&mut self, _connection: usize) {}
-    fn closed(&mut self, _connection: usize, _cause: &Error) {}
-    fn message(&mut self, _connection: usize, _message: &[u8]) {}
-    fn completed(&mut self, _access: Pending) {}
+pub struct Progress<'a, E> {
+    pub ports: &'a mut Ports,
+    pub connections: &'a mut Connections,
+    pub events: &'a mut E,
 }
 
-/// The audience of an interface that is being dropped.
-pub struct Nobody;
-
-impl Audience for Nobody {}
-
-impl Audience for Events<'_> {
-    fn connected(&mut self, connection: usize) {
-        Events::connected(self, ConnectionId(connection as u32), &Link::default());
-    }
-
-    fn closed(&mut self, connection: usize, cause: &Error) {
-        Events::closed(self, ConnectionId(connection as u32), cause);
-    }
-
-    #[inline]
-    fn message(&mut self, connection: usize, message: &[u8]) {
-        // Connections share one queue, so none can be left for later. The batch bounds the work.
-        let _ = Events::message(self, ConnectionId(connection as u32), message);
-    }
-
-    fn completed(&mut self, access: Pending) {
-        Events::completed(self, access.token, access.outcome);
-    }
+/// Why a message cannot be delivered yet.
+enum Obstacle {
+    /// It has overtaken the notice of its queue pair.
+    Notices,
+    /// It has overtaken messages that came by an earlier queue pair of this connection.
+    Earlier(usize),
 }
 
-impl VerbsInterface {
+impl<E: EventSink> Progress<'_, E> {
     #[inline]
-    pub(super) fn advance(&mut self, signalled: bool, audience: &mut impl Audience) -> Result<()> {
+    pub fn run(mut self, signalled: bool, batch: &mut [ibv_wc; BATCH]) -> Result<()> {
         if signalled {
             self.take_signals();
         }
-        if signalled || self.mailbox.notices.seems_filled() {
-            self.take_notices(audience)?;
+        if signalled || self.ports.mailbox.notices.seems_filled() {
+            self.take_notices()?;
         }
-        for port in 0..self.stations.0.len() {
-            if self.stations.0[port].as_ref().is_some_and(|station| station.is_active()) {
-                self.poll(port as u8, audience)?;
+        for position in 0..self.ports.in_use.len() {
+            let index = self.ports.in_use[position];
+            let port = self.ports.at(index);
+            // Most polls find nothing, and how soon the next one comes is part of a message's latency.
+            match if port.is_active() { port.completions.poll(batch)? } else { 0 } {
+                0 => port.shared.as_mut().map_or(Ok(()), Receives::replenish)?,
+                count => self.take_batch(index, &batch[..count])?,
             }
         }
-        if !self.halted.is_empty() {
-            self.destroy_halted();
+        if self.ports.has_halted() {
+            self.ports.destroy_halted();
         }
-        while let Some(index) = self.ending.pop() {
-            self.report_end(index, audience)?;
-        }
-        if mem::take(&mut self.freed) && mem::take(&mut self.starved) {
+        if mem::take(&mut self.ports.has_freed) && mem::take(&mut self.ports.is_starved) {
             self.serve_starved();
         }
-        self.stay_in_touch();
+        while let Some(index) = self.connections.unreported.pop() {
+            self.connections.report(index, self.events);
+        }
+        while let Some(index) = self.connections.ending.pop() {
+            self.report_end(index)?;
+        }
         Ok(())
     }
 
@@ -81,233 +65,287 @@ impl VerbsInterface {
     fn take_signals(&mut self) {
         let mut room = [MaybeUninit::uninit(); 16];
         // What an interrupted call misses stays readable.
-        if let Ok((ready, _)) = epoll::wait(&self.poller, &mut room, Some(&Timespec::default())) {
+        if let Ok((ready, _)) =
+            epoll::wait(&self.ports.poller, &mut room, Some(&Timespec::default()))
+        {
             for event in ready {
                 match { event.data }.u64() {
-                    NOTICES => self.mailbox.notices.silence(),
-                    port => self.stations.at(port as u8).take_signal(),
+                    NOTICES => self.ports.mailbox.notices.silence(),
+                    port => self.ports.at(port as u8).completions.take_signal(),
                 }
             }
         }
     }
 
-    /// Opens a connection whose peer is known to be able to receive.
-    #[inline]
-    pub(super) fn announce(&mut self, index: usize, audience: &mut impl Audience) {
-        let phase = &mut self.connections[index].phase;
-        if matches!(phase, Phase::Dialling | Phase::Called) {
-            *phase = Phase::Open;
-            audience.connected(index);
-        }
-    }
-
-    /// Most polls find nothing, and how soon the next one comes is part of a message's latency.
-    #[inline(always)]
-    fn poll(&mut self, port: u8, audience: &mut impl Audience) -> Result<()> {
-        let station = self.stations.at(port);
-        match station.poll(&mut self.batch)? {
-            0 => station.depot.as_mut().map_or(Ok(()), Depot::replenish),
-            count => self.take_batch(port, count, audience),
-        }
-    }
-
-    #[inline(never)]
-    fn take_batch(&mut self, port: u8, count: usize, audience: &mut impl Audience) -> Result<()> {
-        for position in 0..count {
-            let completion = self.batch[position];
-            let id = WorkId(completion.wr_id());
-            if id.serial() == 0 {
-                self.receive(port, id.place(), &completion, audience)?;
-            } else if let Some(&index) = self.owners.get(&id.serial()) {
-                self.freed = true;
-                if self.connections[index].channel == id.serial() {
-                    self.complete_message(index, id.place(), &completion);
-                } else {
-                    self.complete_access(index, id, &completion, audience);
+    #[cold]
+    fn take_notices(&mut self) -> Result<()> {
+        for notice in self.ports.mailbox.notices.take() {
+            match notice {
+                Notice::Port(port, part) => self.ports.add(port, part)?,
+                Notice::Messages(channel, messages) => self.take_queue_pair(channel, messages),
+                Notice::Ready { channel, generation } => {
+                    let is_current = |&index: &usize| {
+                        self.connections[index]
+                            .messages
+                            .queue_pair()
+                            .is_some_and(|pair| pair.generation == generation)
+                    };
+                    self.connections
+                        .of_channel(channel)
+                        .filter(is_current)
+                        .into_iter()
+                        .for_each(|index| self.ready(index));
                 }
+                Notice::Rail { channel, pair, queue } => self
+                    .on_channel(channel, |accesses, ports, index| {
+                        accesses.on_rail(ports, index, pair, queue)
+                    }),
+                Notice::NoRail { channel, pair, cause } => self
+                    .on_channel(channel, |accesses, ports, _| {
+                        accesses.on_no_rail(ports, pair, cause)
+                    }),
+                Notice::RailDown { channel, pair } => {
+                    self.on_channel(channel, |accesses, ports, _| {
+                        accesses.on_rail_down(ports, pair);
+                        Ok(())
+                    })
+                }
+                Notice::Closed(channel, cause) => {
+                    if let Some(index) = self.connections.of_channel(channel) {
+                        self.connections.end(self.ports, index, cause);
+                    }
+                }
+                Notice::Failed(cause) => return Err(cause),
             }
         }
         Ok(())
     }
 
-    #[inline]
-    fn receive(
+    fn take_queue_pair(&mut self, channel: u64, mut messages: Messages) {
+        if let Some(caller) = messages.caller.take() {
+            self.connections.insert(Connection::new(channel, Phase::Called, caller));
+        }
+        let Some(index) = self.connections.of_channel(channel) else {
+            // It may have taken receive buffers, so it ends as any other does.
+            let index = self.connections.insert(Connection::new(
+                channel,
+                Phase::Closed,
+                self.ports.host.info.clone(),
+            ));
+            self.connections[index].attach(self.ports, index, messages);
+            return self.connections.remove(self.ports, index);
+        };
+        let is_ready = messages.is_ready;
+        self.connections[index].attach(self.ports, index, messages);
+        if is_ready {
+            self.ready(index);
+        }
+    }
+
+    /// The peer can receive on a connection's queue pair for messages.
+    #[cold]
+    fn ready(&mut self, index: usize) {
+        self.connections[index].messages.ready();
+        self.connections.announce(index, self.events);
+        self.catch_up(index);
+    }
+
+    fn catch_up(&mut self, index: usize) {
+        if let connection @ Connection { phase: Phase::Open | Phase::Draining, .. } =
+            &mut self.connections[index]
+        {
+            let result = connection.catch_up(self.ports);
+            self.connections.conclude(self.ports, index, result);
+        }
+    }
+
+    fn on_channel(
         &mut self,
-        port: u8,
-        buffer: u16,
-        completion: &ibv_wc,
-        audience: &mut impl Audience,
-    ) -> Result<()> {
-        let mut listener = self.stations.at(port).listeners.get(&completion.qp_num).copied();
-        if listener.is_none() {
-            // The message may have overtaken the notice of its connection.
-            self.take_notices(audience)?;
-            listener = self.stations.at(port).listeners.get(&completion.qp_num).copied();
+        channel: u64,
+        action: impl FnOnce(&mut Accesses, &mut Ports, usize) -> Result<()>,
+    ) {
+        if let Some(index) = self.connections.of_channel(channel) {
+            self.on_accesses(index, |accesses, ports| action(accesses, ports, index));
         }
-        if let Some(index) = listener {
-            match completion.imm_data() {
-                Some(credit) => self.deliver(index, buffer, completion.len(), credit, audience),
-                None => self.end(index, self.broken(completion)),
-            }
-        }
-        self.stations.depot(port).recycle(buffer)
     }
 
     #[inline]
-    fn deliver(
+    fn on_accesses(
         &mut self,
         index: usize,
-        buffer: u16,
-        length: usize,
-        credit: u32,
-        audience: &mut impl Audience,
+        action: impl FnOnce(&mut Accesses, &mut Ports) -> Result<()>,
     ) {
-        self.announce(index, audience);
-        let Connection {
-            phase: Phase::Open | Phase::Ending(_), messenger: Some(messenger), ..
-        } = &mut self.connections[index]
+        let Some(connection) = self.connections.all.get_mut(index) else { return };
+        let result = action(&mut connection.accesses, self.ports);
+        self.connections.report(index, self.events);
+        result.unwrap_or_else(|cause| self.connections.end(self.ports, index, cause));
+    }
+
+    #[inline(never)]
+    fn take_batch(&mut self, port: u8, batch: &[ibv_wc]) -> Result<()> {
+        for (position, completion) in batch.iter().enumerate() {
+            let id = WorkId(completion.wr_id());
+            match id.purpose() {
+                Purpose::Receive => {
+                    if let Some(obstacle) = self.receive(port, completion)? {
+                        return self.overcome(port, obstacle, &batch[position..]);
+                    }
+                    continue;
+                }
+                Purpose::Message => self.complete_message(port, id, completion),
+                Purpose::Access | Purpose::GpuFlush => {
+                    let error = completion.error().map(|(status, _)| status);
+                    self.on_accesses(id.connection(), |accesses, ports| {
+                        accesses.on_completion(ports, id, error)
+                    });
+                }
+            }
+            self.ports.has_freed = true;
+        }
+        Ok(())
+    }
+
+    /// Delivers a message and recycles its buffer, unless something stands in its way.
+    #[inline]
+    fn receive(&mut self, port: u8, completion: &ibv_wc) -> Result<Option<Obstacle>> {
+        let buffer = WorkId(completion.wr_id()).place();
+        let Port { receivers, shared, .. } = self.ports.at(port);
+        let Some(receiver) = receivers.get_mut(&completion.qp_num) else {
+            return self.receive_stray(port, buffer);
+        };
+        let (connection, is_current) = (receiver.connection, !receiver.is_halted);
+        // A queue pair that has stopped would only give its own buffers back again.
+        let may_recycle = receiver.own.is_none() || is_current && completion.is_valid();
+        let receives =
+            receiver.own.as_mut().or(shared.as_mut()).expect("a queue pair has receive buffers");
+        if let (Some(index), Some(immediate)) = (connection, completion.imm_data()) {
+            self.connections.announce(index, self.events);
+            let Connection { messages, phase, .. } = &mut self.connections[index];
+            match messages.arrived(immediate, completion.len()) {
+                Arrival::Early => return Ok(Some(Obstacle::Earlier(index))),
+                Arrival::Next if !matches!(phase, Phase::Draining) => {
+                    // SAFETY: this is the buffer's completion, and it is recycled afterwards.
+                    self.events
+                        .message(index, unsafe { receives.message(buffer, completion.len()) });
+                }
+                Arrival::Next | Arrival::Nothing => {}
+            }
+        }
+        if may_recycle {
+            receives.recycle(buffer)?;
+        }
+        match connection {
+            Some(index) if completion.imm_data().is_none() && is_current => {
+                self.fail(index, completion)
+            }
+            // A message shows that the peer's end is connected, sooner than the side channel may.
+            Some(index) if is_current && !self.connections[index].messages.is_ready() => {
+                self.ready(index)
+            }
+            Some(index) if self.connections[index].messages.is_behind() => self.catch_up(index),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Takes a receive of a queue pair that is not known.
+    #[cold]
+    fn receive_stray(&mut self, port: u8, buffer: u16) -> Result<Option<Obstacle>> {
+        if self.ports.mailbox.notices.backlog() > 0 {
+            return Ok(Some(Obstacle::Notices));
+        }
+        self.ports
+            .at(port)
+            .shared
+            .as_mut()
+            .map_or(Ok(()), |shared| shared.recycle(buffer))
+            .map(|()| None)
+    }
+
+    /// Clears the way for the first of `rest`, and leaves them to the next poll.
+    #[cold]
+    fn overcome(&mut self, port: u8, obstacle: Obstacle, rest: &[ibv_wc]) -> Result<()> {
+        self.ports.at(port).completions.put_back(rest);
+        match obstacle {
+            Obstacle::Notices => self.take_notices(),
+            Obstacle::Earlier(index) => {
+                if !self.deliver_late(index)? && self.connections.all.contains(index) {
+                    self.connections[index].halt(self.ports);
+                    self.ports.forget(index);
+                    let cause =
+                        Error::new(ErrorKind::Closed, "a message was lost with its RDMA port");
+                    self.connections.end(self.ports, index, cause);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Delivers what has arrived at a connection's halted queue pairs. False says that there was nothing,
+    /// or that a message is missing among it.
+    fn deliver_late(&mut self, index: usize) -> Result<bool> {
+        let arrivals = self.ports.late_arrivals(index);
+        for (position, (port, completion)) in arrivals.iter().enumerate() {
+            if self.receive(*port, completion)?.is_some() {
+                // Their buffers are still to be recycled.
+                arrivals[position..]
+                    .iter()
+                    .for_each(|(port, rest)| self.ports.at(*port).completions.put_back(&[*rest]));
+                return Ok(false);
+            }
+        }
+        Ok(!arrivals.is_empty())
+    }
+
+    #[inline(never)]
+    fn complete_message(&mut self, port: u8, id: WorkId, completion: &ibv_wc) {
+        let index = id.connection();
+        let Some(connection) =
+            self.connections.all.get_mut(index).filter(|it| it.messages.has_posted(id))
         else {
             return;
         };
-        messenger.arrived(credit, length);
-        if length > 0 {
-            // SAFETY: this is the buffer's completion, and it is recycled afterwards.
-            audience.message(index, unsafe {
-                self.stations.depot(messenger.port).message(buffer, length)
-            });
-            self.pay(index);
-        }
-    }
-
-    #[inline]
-    fn pay(&mut self, index: usize) {
-        if let Connection { phase: Phase::Open, messenger: Some(messenger), .. } =
-            &mut self.connections[index]
-        {
-            match messenger.pay(self.stations.depot(messenger.port), &mut self.counts) {
-                Ok(paid) => self.starved |= !paid,
-                Err(error) => self.end(index, error),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn complete_message(&mut self, index: usize, place: u16, completion: &ibv_wc) {
         if !completion.is_valid() {
-            return self.end(index, self.broken(completion));
+            return self.fail(index, completion);
         }
-        let connection = &mut self.connections[index];
-        let Some(messenger) = &mut connection.messenger else { return };
-        messenger.completed(self.stations.depot(messenger.port), place);
-        if messenger.is_settled() && matches!(connection.phase, Phase::Draining) {
-            self.remove(index);
+        connection.messages.completed(self.ports.for_messages(port).0, id.place());
+        if connection.messages.is_behind() || matches!(connection.phase, Phase::Draining) {
+            self.catch_up(index);
         }
     }
 
-    #[inline(never)]
-    fn complete_access(
-        &mut self,
-        index: usize,
-        id: WorkId,
-        completion: &ibv_wc,
-        audience: &mut impl Audience,
-    ) {
-        let connection = &mut self.connections[index];
-        let serials =
-            connection.rails.iter().map(|rail| rail.track.as_ref().map(|track| track.serial));
-        let Some(rail) = { serials }.position(|serial| serial == Some(id.serial())) else { return };
-        let refusal = match completion.error() {
-            None => None,
-            Some((IBV_WC_RETRY_EXC_ERR, _)) if connection.rails[rail].may_repeat() => {
-                log::debug!("a queue pair has fallen silent, and its reads go to a new one");
-                return self.replace_track(index, rail);
+    /// Takes a completion of a connection's queue pair for messages that is not as it should be.
+    #[cold]
+    fn fail(&mut self, index: usize, completion: &ibv_wc) {
+        let result = match completion.error() {
+            Some((status, vendor_code)) => {
+                self.connections[index].on_error(self.ports, status, vendor_code)
             }
-            Some((
-                status @ (IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR),
-                _,
-            )) => Some(status),
-            Some(_) => return self.end(index, self.broken(completion)),
-        };
-        let station = self.stations.at(connection.rails[rail].pairing.local);
-        for _ in 0..connection.rails[rail].before(id.place()) + usize::from(refusal.is_none()) {
-            let (request, word) = connection.rails[rail].retire(station);
-            connection.succeeded(rail, &request, word, |access| audience.completed(access));
-        }
-        let Some(status) = refusal else { return self.pump(index, rail) };
-
-        let (request, _) = connection.rails[rail].retire(station);
-        self.replace_track(index, rail);
-        let reason = format!(
-            "the peer's NIC refused the access ({}): the key is wrong, or its memory is no longer registered",
-            self.host.api.describe(status)
-        );
-        let cause = Error::new(ErrorKind::Invalid, reason);
-        let ended = self.connections[index].failed(rail, &request, cause);
-        ended.into_iter().for_each(|access| audience.completed(access));
-    }
-
-    /// Has the agent make a new queue pair for a rail, whose posted requests wait for that.
-    #[cold]
-    fn replace_track(&mut self, index: usize, rail: usize) {
-        let Connection { rails, channel, .. } = &mut self.connections[index];
-        let pairing = rails[rail].pairing;
-        if let Some(serial) = rails[rail].derail(self.stations.at(pairing.local)) {
-            self.owners.remove(&serial);
-        }
-        self.mailbox.commands.put(Command::Rail { channel: *channel, pairing });
-    }
-
-    #[cold]
-    fn broken(&self, completion: &ibv_wc) -> Error {
-        let reason = match completion.error() {
-            None => "the peer sent a message with no credit count".into(),
-            Some((IBV_WC_RETRY_EXC_ERR, _)) => "the peer's NIC does not answer: the peer has died, or \
-                the fabric does not lead there (see UCX_NET_DEVICES, UCX_IB_GID_INDEX and UCX_RC_TIMEOUT)"
-                .into(),
-            Some((status, vendor)) => {
-                format!("a queue pair has failed: {} (vendor code {vendor:#x})", self.host.api.describe(status))
+            None => {
+                Err(Error::new(ErrorKind::Closed, "the peer sent a message with no credit count"))
             }
         };
-        Error::new(ErrorKind::Closed, reason)
-    }
-
-    #[cold]
-    fn report_end(&mut self, index: usize, audience: &mut impl Audience) -> Result<()> {
-        if let Some(port) =
-            self.connections[index].messenger.as_ref().map(|messenger| messenger.port)
-        {
-            self.stations.at(port).gather();
-            while self.stations.at(port).has_stash() {
-                self.poll(port, audience)?;
-            }
-        }
-        self.dismantle(index);
-        if let Phase::Ending(cause) =
-            mem::replace(&mut self.connections[index].phase, Phase::Closed)
-        {
-            audience.closed(index, &cause);
-        }
-        Ok(())
+        self.connections.conclude(self.ports, index, result);
     }
 
     #[cold]
     fn serve_starved(&mut self) {
-        let indexes: Vec<usize> = self.connections.iter().map(|(index, _)| index).collect();
-        for index in indexes {
-            self.pay(index);
-            (0..self.connections[index].rails.len()).for_each(|rail| self.pump(index, rail));
+        for index in self.connections.indexes() {
+            self.on_accesses(index, Accesses::post_all);
+            self.catch_up(index);
         }
     }
 
-    /// A queue pair's number may be reused, so it is kept until no completion can name it.
     #[cold]
-    fn destroy_halted(&mut self) {
-        self.halted.retain(|(since, messenger)| {
-            since.elapsed() < FLUSH_TIME || {
-                let station = self.stations.at(messenger.port);
-                station.gather();
-                station.has_stash()
-            }
-        });
+    fn report_end(&mut self, index: usize) -> Result<()> {
+        self.connections[index].halt(self.ports);
+        self.deliver_late(index)?;
+        self.connections.dismantle(self.ports, index);
+        if let Phase::Ending(cause) =
+            mem::replace(&mut self.connections[index].phase, Phase::Closed)
+        {
+            self.events.closed(index, &cause);
+        }
+        Ok(())
     }
 }

@@ -1,45 +1,42 @@
-//! Accesses on the stand-in for libibverbs, where an acknowledged write is not yet in memory.
+//! Accesses on the simulated libibverbs, where an acknowledged write is not yet in memory.
 
-use std::io;
 use std::os::fd::AsFd;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ucs::memory::{MemoryInfo, MemoryType};
 use uct::plugin::{Interface, RemoteAccess};
 use uct::{
     Access, ConnectionId, Direction, Dmabuf, ErrorKind, Piece, Posted, RegisterRequest,
-    RemoteAtomic, Result, Rights, Span, Token,
+    RemoteAtomic, Result, Rights, Token,
 };
 
 use super::harness::{Worker, until};
 use crate::memory::Registration;
+use crate::memory::tests::Pages;
 
 /// Registered bytes.
 struct Memory {
-    bytes: Box<[AtomicU8]>,
+    pages: Pages,
     handle: u64,
     key: Vec<u8>,
 }
 
 impl Memory {
     fn new(owner: &Worker, memory_type: MemoryType, rights: Rights, content: &[u8]) -> Self {
-        let bytes: Box<[AtomicU8]> = content.iter().copied().map(AtomicU8::new).collect();
-        let span = Span { address: bytes.as_ptr().expose_provenance(), length: bytes.len() };
-        let (info, input) =
-            (MemoryInfo::new(memory_type, span.address, span.length, 0), io::stdin());
+        let pages = Pages::new(content);
+        let (span, info) =
+            (pages.span, MemoryInfo::new(memory_type, pages.span.address, content.len(), 0));
         let mut request = RegisterRequest::new(&info, span);
         request.rights = rights;
-        request.dmabuf = Some(Dmabuf { descriptor: input.as_fd(), offset: span.address as u64 });
+        request.dmabuf = Some(Dmabuf { descriptor: pages.file.as_fd(), offset: 0 });
         // SAFETY: the bytes outlive the registration.
         let registration = unsafe { Registration::new(&owner.host, &request) }.unwrap();
         let mut key = Vec::new();
-        registration.write_key(owner.host.id, rights, &mut key);
-        Self { bytes, handle: registration.into_handle(), key }
+        registration.write_key(owner.host.info.id, rights, &mut key);
+        Self { pages, handle: registration.into_handle(), key }
     }
 
     fn at(&self, offset: usize) -> u64 {
-        (self.bytes.as_ptr().addr() + offset) as u64
+        (self.pages.span.address + offset) as u64
     }
 
     fn deregister(&mut self) {
@@ -50,7 +47,7 @@ impl Memory {
     }
 
     fn content(&self) -> Vec<u8> {
-        self.bytes.iter().map(|byte| byte.load(Relaxed)).collect()
+        self.pages.content()
     }
 }
 
@@ -68,7 +65,8 @@ struct Pair {
 
 impl Pair {
     fn new(settings: &[(&str, &str)]) -> Self {
-        let [mut near, far] = [(); 2].map(|()| Worker::open(settings));
+        let [mut near, far] = Worker::pair(settings);
+        far.host.simulated.hold_writes(true);
         let connection = near.connect(&far.interface.address()).unwrap();
         Self { near, far, connection }
     }
@@ -106,7 +104,7 @@ impl Pair {
 
 #[test]
 fn a_put_is_in_memory_when_it_completes_on_one_rail_or_two_whatever_the_rights_and_ordering() {
-    for ordering in ["auto", "yes"] {
+    for ordering in ["no", "yes"] {
         let mut pair = Pair::new(&[("IB_PCI_RELAXED_ORDERING", ordering)]);
         for rights in [Rights::WRITE, Rights::READ | Rights::WRITE] {
             for length in [8, 5000, 3 << 20] {
@@ -142,11 +140,11 @@ fn a_burst_of_short_puts_shares_two_flushes() {
     let (from, to) = (pair.source(808), pair.target(Rights::WRITE, 808));
     pair.put(&from, &to, 800, 8);
     pair.outcomes(1);
-    let earlier = pair.near.interface.counts.requests;
+    let earlier = pair.near.interface.ports.counts.requests;
     (0..100).for_each(|index| pair.put(&from, &to, 8 * index, 8));
     assert_eq!(pair.outcomes(100), vec![Ok(()); 100]);
     assert_eq!(to.content(), from.content());
-    assert_eq!(pair.near.interface.counts.requests - earlier, 102);
+    assert_eq!(pair.near.interface.ports.counts.requests - earlier, 102);
 }
 
 #[test]

@@ -57,8 +57,10 @@ pub(super) struct Backing {
 
 impl Backing {
     pub(super) fn private(length: usize) -> Result<Self> {
+        // Only shared pages can be mapped again, as the importer of a dma-buf does.
+        let flags = MapFlags::SHARED | MapFlags::NORESERVE;
         // SAFETY: the kernel picks free addresses.
-        let address = unsafe { mm::mmap_anonymous(null_mut(), length, READ_WRITE, PRIVATE) };
+        let address = unsafe { mm::mmap_anonymous(null_mut(), length, READ_WRITE, flags) };
         let pages = Pages::adopt(address.map_err(|_| OUT_OF_MEMORY)? as usize, length);
         Ok(Self { pages, file: None })
     }

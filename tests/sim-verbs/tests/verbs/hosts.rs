@@ -1,20 +1,11 @@
 //! The made-up hosts and their sysfs trees.
 
-use std::process::Command;
-
 use crate::fixture::*;
 
 #[test]
-fn the_program_makes_every_kind() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_made-up-hosts"));
-    let output =
-        command.arg(folder.path()).args(Kind::ALL.map(|kind| kind.to_string())).output().unwrap();
-    let paths = String::from_utf8(output.stdout).unwrap();
-    assert_eq!(
-        paths.lines().map(|path| Host::at(path.as_ref()).kind()).collect::<Vec<_>>(),
-        Kind::ALL
-    );
+fn every_kind_can_be_made_and_found_again() {
+    let (_folder, fabric) = fabric();
+    assert_eq!(Kind::ALL.map(|kind| Host::at(fabric.add_host(kind).sysfs()).kind()), Kind::ALL);
 }
 
 #[test]

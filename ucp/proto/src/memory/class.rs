@@ -26,6 +26,8 @@ bitflags::bitflags! {
         const NEVER_EXPORTABLE = 1 << 7;
         /// Its owner's `memcpy` calls may return early, so only the owner knows when an access is safe.
         const ASYNC_MEMOPS = 1 << 8;
+        /// It has come with a NIC's keys.
+        const KEYED = 1 << 9;
     }
 }
 

@@ -10,6 +10,8 @@ mod pipeline;
 mod receiver;
 mod sender;
 
-pub use pipeline::{Fill, PIPELINE_DEPTH, Pipeline, Ready};
+pub use pipeline::{
+    Fill, PIPELINE_DEPTH, Pipeline, Ready, SHORTEST_REGISTERED_PIECE, registered_piece,
+};
 pub use receiver::{Outcome, Part, Receive, ReceiveId, Receiver, SEAM, Sink, ats};
 pub use sender::{Acknowledged, Rtr, SendId, Sender, atp};

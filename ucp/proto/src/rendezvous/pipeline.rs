@@ -1,5 +1,5 @@
-//! The sender's half of staging: a source is copied into buffers piece by piece, and each is handed
-//! on while the next are being filled.
+//! The sender's half of the protocols that offer a message in pieces. Each is copied into a buffer or
+//! registered where it lies, and is handed on while the next are being prepared.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,6 +15,18 @@ pub const PIPELINE_DEPTH: usize = 8;
 
 /// A shorter piece would cost more to start than it gains in overlap.
 const SHORTEST_PIECE: usize = 512 << 10;
+
+/// The same for registering.
+pub const SHORTEST_REGISTERED_PIECE: usize = 2 << 20;
+const LONGEST_REGISTERED_PIECE: usize = 16 << 20;
+
+/// The length of the pieces in which `length` bytes are best registered.
+pub fn registered_piece(length: usize) -> usize {
+    length
+        .div_ceil(PIPELINE_DEPTH)
+        .next_multiple_of(4096)
+        .clamp(SHORTEST_REGISTERED_PIECE, LONGEST_REGISTERED_PIECE)
+}
 
 /// The next piece to copy into a buffer.
 pub struct Fill<'a, L> {
@@ -65,6 +77,12 @@ impl<L, B> Pipeline<L, B> {
         self.sources.push_back((source, rtr));
     }
 
+    /// Queues what `rtr` asks of `source`, which is to be registered where it lies.
+    pub fn push_in_place(&mut self, source: L, mut rtr: Rtr) {
+        rtr.piece = rtr.piece.min(registered_piece(rtr.range.len()));
+        self.sources.push_back((source, rtr));
+    }
+
     /// The source that is to get a buffer now, if one is allowed.
     pub fn peek(&self) -> Option<&L> {
         self.sources.front().filter(|_| self.in_use < PIPELINE_DEPTH).map(|(source, _)| source)
@@ -112,16 +130,15 @@ impl<L, B> Pipeline<L, B> {
         self.filled.entry(number).and_modify(|(_, is_lent)| *is_lent = true);
     }
 
-    pub fn on_unstaged(&mut self, number: u64) -> Result<()> {
-        if !matches!(self.filled.get(&number), Some((_, true))) {
-            return Err(Error::violation("it freed a staging buffer that it did not hold"));
-        }
-        self.free(number);
-        Ok(())
+    /// Takes back a buffer that the peer has read.
+    pub fn on_unstaged(&mut self, number: u64) -> Result<B> {
+        let is_lent = matches!(self.filled.get(&number), Some((_, true)));
+        let buffer = if is_lent { self.free(number) } else { None };
+        buffer.ok_or_else(|| Error::violation("it freed a staging buffer that it did not hold"))
     }
 
-    pub fn free(&mut self, number: u64) {
-        self.in_use -= usize::from(self.filled.remove(&number).is_some());
+    pub fn free(&mut self, number: u64) -> Option<B> {
+        self.filled.remove(&number).map(|(buffer, _)| buffer).inspect(|_| self.in_use -= 1)
     }
 
     /// The sources that are not fully staged, and the buffers that may still be read.

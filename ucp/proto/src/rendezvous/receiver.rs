@@ -109,6 +109,10 @@ impl<L> Receive<L> {
         }
     }
 
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
     pub fn has_all_pieces(&self) -> bool {
         matches!(self.phase, Phase::Pieces { arrived, .. } if arrived == self.part.length)
     }
@@ -201,8 +205,13 @@ impl<L> Receiver<L> {
         let receive = &self.receives[id];
         let yields_gpu = self.yields_gpu(receive.part.source.gpu, receive.sink.gpu);
         let receive = &mut self.receives[id];
-        let source = receive.part.source.class.without(Traits::LENDABLE);
-        let excluded = receive.failed.union(self.blocked);
+        let mut source = receive.part.source.class.without(Traits::LENDABLE);
+        let mut excluded = receive.failed.union(self.blocked);
+        if !receive.part.source.keys.is_empty() {
+            source = source.with(Traits::KEYED);
+        } else if lanes.registrar(source).is_some() {
+            excluded = excluded.with(Protocol::ZeroCopyGet);
+        }
         let situation =
             Situation { yields_gpu, excluded, ..Situation::new(source, receive.sink.class) };
         let length = receive.part.length;

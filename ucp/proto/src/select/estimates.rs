@@ -1,11 +1,11 @@
 //! What each protocol would cost, or why it cannot serve.
 
-use ucs::attributes::{Capabilities, Cost};
+use ucs::attributes::{Attributes, Capabilities, Cost};
 use ucs::span::Direction;
 
-use super::{Estimate, Inputs, MEMCPY, Protocol, Proximity, Scheme, Side, Way};
+use super::{Estimate, Inputs, MEMCPY, Protocol, Proximity, Scheme, Side, Situation, Way};
 use crate::memory::{Class, Traits};
-use crate::rendezvous::{PIPELINE_DEPTH, SEAM};
+use crate::rendezvous::{PIPELINE_DEPTH, SEAM, SHORTEST_REGISTERED_PIECE};
 
 type Answer = Result<Estimate, String>;
 
@@ -18,11 +18,13 @@ pub(super) fn of(protocol: Protocol, inputs: &Inputs<'_>) -> Answer {
         Protocol::ZeroCopyGet => one_sided(inputs, Way::Access, Side::Receiver),
         Protocol::ZeroCopyPut => one_sided(inputs, Way::Access, Side::Sender),
         Protocol::Split => split(inputs),
-        Protocol::SharedStaging | Protocol::WireStaging if on_host => {
+        Protocol::ZeroCopyPipeline => pipeline(inputs),
+        Protocol::SharedStaging | Protocol::WireStaging | Protocol::RdmaStaging if on_host => {
             Err("host memory needs no staging".into())
         }
         Protocol::SharedStaging => shared_staging(inputs),
         Protocol::WireStaging => wire_staging(inputs),
+        Protocol::RdmaStaging => rdma_staging(inputs),
         Protocol::ZeroCopyStream | Protocol::CopiedStream if !on_host => {
             Err("it reaches only host memory".into())
         }
@@ -80,18 +82,70 @@ fn access(inputs: &Inputs<'_>, actor: Side, own: Class, other: Class) -> Answer 
         let own_is_ready = inputs.policy.keep_registrations
             && attributes.can(Capabilities::KEEP_REGISTRATIONS)
             && own.has(Traits::KEEPABLE);
-        // A region or an announced message has its keys already. A sink that is lent gets new ones.
+        // A region has its keys already, and a message gets them as it is announced. A sink that is
+        // lent gets new ones.
         let other_is_ready = inputs.situation.one_sided || actor == Side::Receiver;
         if !other_is_ready && !other.is_host() {
             return Err(
                 "a put into a GPU ends with a read, and the sender may not read the buffer".into(),
             );
         }
-        for _ in [own_is_ready, other_is_ready].into_iter().filter(|ready| !ready) {
+        // Host memory is copied or registered piece by piece, while the pieces before are under way.
+        let is_overlapped = own.is_host() && attributes.max_unregistered > 0;
+        estimate = match own_is_ready {
+            true => estimate,
+            false if is_overlapped => estimate.alongside(pinning(attributes)),
+            false => estimate.then(attributes.register),
+        };
+        if !other_is_ready {
             estimate = estimate.then(attributes.register);
+        } else if !inputs.situation.one_sided && other.is_host() && !other.has(Traits::KEYED) {
+            estimate = estimate.then(pinning(attributes));
         }
     }
     inputs.zero_copy(estimate)
+}
+
+/// The part of registering that grows with the length.
+fn pinning(lane: &Attributes) -> Cost {
+    Cost { overhead: 0.0, ..lane.register }
+}
+
+fn pipeline(inputs: &Inputs<'_>) -> Answer {
+    let Situation { source, sink, .. } = inputs.situation;
+    if !source.is_host() || source.has(Traits::KEYED) {
+        return Err("it pays only for host memory that has yet to be registered".into());
+    }
+    let lane = inputs.lanes.registrar(source).ok_or("no transport registers the source")?;
+    if inputs.lanes.mapper(source).is_ok() {
+        return Err("memory that can be mapped is not registered".into());
+    }
+    let get = access(inputs, Side::Receiver, sink, source.with(Traits::KEYED))?;
+    let shortest = get.shortest.max(2 * SHORTEST_REGISTERED_PIECE);
+    Ok(Estimate { shortest, ..get }
+        .alongside(pinning(&lane.attributes))
+        .delayed(inputs.negotiation(4)))
+}
+
+fn rdma_staging(inputs: &Inputs<'_>) -> Answer {
+    let lane =
+        inputs.lanes.registrar(Class::LIBRARY).ok_or("no transport registers a staging buffer")?;
+    if lane.attributes.can(Capabilities::FORBID_STAGING) {
+        return Err(format!("the settings of {} forbid staging", lane.name));
+    }
+    let mut get = Estimate::new(lane.attributes.access, &lane.name);
+    if inputs.situation.source.is_host() {
+        get = get.then(lane.attributes.register);
+    }
+    Ok(pipelined(inputs, get))
+}
+
+/// Staging, in which `between` takes the pieces from the one side's buffers to the other's.
+fn pipelined(inputs: &Inputs<'_>, between: Estimate) -> Estimate {
+    let mut estimate = inputs.with_device_copies(between, Estimate::alongside);
+    // Filling and draining the pipeline costs about one piece in its depth.
+    estimate.cost.bandwidth *= 1.0 - 1.0 / PIPELINE_DEPTH as f64;
+    estimate.delayed(inputs.negotiation(4))
 }
 
 fn mapped_copy(inputs: &Inputs<'_>, actor: Side, own: Class, other: Class) -> Answer {
@@ -159,10 +213,7 @@ fn shared_staging(inputs: &Inputs<'_>) -> Answer {
     let mapper = inputs.lanes.mapper(Class::LIBRARY)?;
     let on_cpu = inputs.situation.source.is_host() || inputs.situation.sink.is_host();
     let through_host = Estimate::new(if on_cpu { MEMCPY } else { Cost::FREE }, &mapper.name);
-    let mut estimate = inputs.with_device_copies(through_host, Estimate::alongside);
-    // Filling and draining the pipeline costs about one piece in its depth.
-    estimate.cost.bandwidth *= 1.0 - 1.0 / PIPELINE_DEPTH as f64;
-    Ok(estimate.delayed(inputs.negotiation(4)))
+    Ok(pipelined(inputs, through_host))
 }
 
 fn wire_staging(inputs: &Inputs<'_>) -> Answer {

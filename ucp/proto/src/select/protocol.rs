@@ -30,6 +30,10 @@ pub enum Protocol {
     ZeroCopyStream,
     /// The message lane carries copies.
     CopiedStream,
+    /// The sender registers the source piece by piece, and the receiver reads each while it does the next.
+    ZeroCopyPipeline,
+    /// Device memory is staged at either end, and the receiver reads the sender's buffers with a get.
+    RdmaStaging,
 }
 
 /// A family of rendezvous protocols that `UCX_RNDV_SCHEME` can ask for.
@@ -50,7 +54,7 @@ pub enum Way {
 }
 
 impl Protocol {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Eager,
         Self::MappedGet,
         Self::MappedPut,
@@ -61,6 +65,8 @@ impl Protocol {
         Self::WireStaging,
         Self::ZeroCopyStream,
         Self::CopiedStream,
+        Self::ZeroCopyPipeline,
+        Self::RdmaStaging,
     ];
 
     pub fn rendezvous() -> impl Iterator<Item = Self> {
@@ -85,16 +91,18 @@ impl Protocol {
             Self::WireStaging => "wire staging",
             Self::ZeroCopyStream => "zero-copy stream",
             Self::CopiedStream => "copied stream",
+            Self::ZeroCopyPipeline => "zero-copy pipeline",
+            Self::RdmaStaging => "RDMA staging",
         }
     }
 
     pub fn scheme(self) -> Option<Scheme> {
         match self {
             Self::Eager => None,
-            Self::MappedGet | Self::ZeroCopyGet => Some(Scheme::Get),
+            Self::MappedGet | Self::ZeroCopyGet | Self::ZeroCopyPipeline => Some(Scheme::Get),
             Self::MappedPut | Self::ZeroCopyPut | Self::ZeroCopyStream => Some(Scheme::Put),
             Self::Split => Some(Scheme::Split),
-            Self::SharedStaging | Self::WireStaging => Some(Scheme::Staging),
+            Self::SharedStaging | Self::WireStaging | Self::RdmaStaging => Some(Scheme::Staging),
             Self::CopiedStream => Some(Scheme::Fragments),
         }
     }
@@ -102,6 +110,15 @@ impl Protocol {
     /// Whether the bytes go straight from source to sink.
     pub fn is_direct(self) -> bool {
         matches!(self.scheme(), Some(Scheme::Get | Scheme::Put | Scheme::Split))
+    }
+
+    /// If the sender offers pieces, which the receiver reads: how that reaches them.
+    pub fn reads_pieces(self) -> Option<Way> {
+        match self {
+            Self::SharedStaging => Some(Way::Mapping),
+            Self::ZeroCopyPipeline | Self::RdmaStaging => Some(Way::Access),
+            _ => None,
+        }
     }
 
     /// If one side moves all the bytes by itself: how it reaches the other, and which way it copies.

@@ -8,7 +8,7 @@ use ucs::memory::MemoryType;
 
 use super::{Frame, Reader};
 use crate::Result;
-use crate::memory::{Class, Run, RunList, Traits};
+use crate::memory::{Class, RunList, Traits};
 
 /// Memory in a peer.
 #[derive(Clone, Debug)]
@@ -29,14 +29,10 @@ impl Remote {
         Self { class, gpu, list, keys: Box::default() }
     }
 
-    /// Adds keys, each with a name. `name_of` says which covers a run, and that becomes its owner.
-    pub fn set_keys<'a>(
-        &mut self,
-        keys: impl Iterator<Item = (u64, &'a [u8])>,
-        name_of: impl Fn(Run) -> u64,
-    ) {
-        self.list = self.list.iter().map(|run| Run { owner: name_of(run), ..run }).collect();
-        self.keys = keys.flat_map(key_entry).collect();
+    /// Adds keys, each with a name. In `list`, which has the same bytes, each run's owner is the name of
+    /// the key that covers it.
+    pub fn set_keys<'a>(&mut self, list: RunList, keys: impl Iterator<Item = (u64, &'a [u8])>) {
+        (self.list, self.keys) = (list, keys.flat_map(key_entry).collect());
     }
 
     pub fn key(&self, owner: u64) -> Option<&[u8]> {

@@ -228,7 +228,7 @@ impl Transfer {
                 }
                 rtr => self.pipeline.push((), rtr, PIECE),
             },
-            Kind::Unstaged => self.pipeline.on_unstaged(header.word).unwrap(),
+            Kind::Unstaged => drop(self.pipeline.on_unstaged(header.word).unwrap()),
             Kind::Ats => {
                 let ats = self.sender.on_ats(&header, Reader(&body)).unwrap();
                 self.send_error = self.send_error.take().or(ats.outcome.err());
@@ -266,7 +266,7 @@ impl Transfer {
             if is_shared && error.is_none() {
                 self.pipeline.lend(piece.number)
             } else {
-                self.pipeline.free(piece.number)
+                drop(self.pipeline.free(piece.number))
             }
             self.wires[1].push_back(error.map_or(frame, |error| atp(piece.receive, Some(&error))));
         }

@@ -136,7 +136,7 @@ fn keys_cover_exactly_their_runs_and_are_never_kept() {
     for rights in [Rights::READ, Rights::WRITE] {
         let made = register(&memory, 0..memory.len(), rights).unwrap();
         let covered = |run| {
-            let (_, key) = made.iter().find(|(name, _)| *name == made.name(run)).unwrap();
+            let key = made.named(made.label([run].into_iter()).single_run().unwrap().owner);
             (key.span().address - PAGE, key.span().length)
         };
         let covered: Vec<_> = memory.list.iter().map(covered).collect();

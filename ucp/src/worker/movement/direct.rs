@@ -6,11 +6,12 @@ use ucp_proto::memory::pair_by_owners;
 use ucp_proto::select::Way;
 use ucp_proto::wire::Remote;
 use ucs::error::{Error, ErrorKind, Result};
-use uct::{Capabilities, Direction, Rights};
+use uct::{Capabilities, Direction};
 
-use super::{exports, keys, local};
-use crate::memory::{CopyJob, Extents, Pieces, Registrations, Runs};
-use crate::transport::{CpuCopy, Job, Post, Route, SLICE};
+use super::local_plan::LocalPlan;
+use super::{exports, local};
+use crate::memory::{CopyJob, Pieces, Registrations, Runs};
+use crate::transport::{CpuCopy, Job, Local, Post, Route, SLICE};
 use crate::worker::state::{AccessLane, Connection, Owner, Services, Step};
 
 /// Each side comes with the offset at which its `length` bytes start.
@@ -107,7 +108,7 @@ impl Move<'_> {
             if uses_cpu {
                 return cx.operations.copy_by_cpu(CpuCopy::remote(route, direction, pieces, step));
             }
-            let posts = vec![Post { pieces, registration: 0, key: Vec::new() }];
+            let posts = vec![Post { pieces, local: Local::Handle(0), key: Vec::new() }];
             let job = Job::Access { direction, posts, _registrations: Registrations::default() };
             cx.operations.post(&mut cx.interfaces, route, job, step);
         }
@@ -119,20 +120,17 @@ impl Move<'_> {
             direction, local: (local, local_at), remote: (remote, remote_at), length, ..
         } = *self;
         let (here, there) = (local_at..local_at + length, remote_at..remote_at + length);
-        let extents = Extents::new(local, here.clone(), Rights::empty());
         let lane = &cx.interfaces[route.interface].transport;
-        let registrations = keys::register(&cx.resources, lane, local, extents)?;
+        let plan = LocalPlan::new(&cx.resources, lane, local, here)?;
         let remote_keys: FxHashMap<u64, &[u8]> = remote.each_key().collect();
         let post = |((own, theirs), pieces)| {
-            let (registration, key) =
-                (registrations.of(own)?.handle(), remote_keys.get(&theirs)?.to_vec());
-            Some(Post { pieces, registration, key })
+            Some(Post { pieces, local: plan.local(own), key: remote_keys.get(&theirs)?.to_vec() })
         };
-        let groups = pair_by_owners(local.list.slice(here), remote.list.slice(there), direction);
+        let groups = pair_by_owners(plan.list.iter(), remote.list.slice(there), direction);
         let posts = groups.into_iter().map(post).collect::<Option<_>>();
         let posts = posts
             .ok_or_else(|| Error::new(ErrorKind::Failed, "the peer gave no key for its memory"))?;
-        Ok(Job::Access { direction, posts, _registrations: registrations })
+        Ok(Job::Access { direction, posts, _registrations: plan.registrations })
     }
 }
 
@@ -145,8 +143,11 @@ fn count_copy(conn: &mut Connection, step: Step) -> Step {
 
 /// Has the peer's NIC confirm that each key of `remote` lives.
 pub(crate) fn check_keys(cx: &mut Services, conn: &mut Connection, remote: &Remote, step: Step) {
-    let check =
-        |(_, key): (u64, &[u8])| Post { pieces: Pieces::new(), registration: 0, key: key.to_vec() };
+    let check = |(_, key): (u64, &[u8])| Post {
+        pieces: Pieces::new(),
+        local: Local::Handle(0),
+        key: key.to_vec(),
+    };
     let posts = remote.each_key().map(check).collect();
     let job =
         Job::Access { direction: Direction::Get, posts, _registrations: Registrations::default() };

@@ -8,3 +8,4 @@ pub(super) mod exports;
 pub(crate) mod gates;
 pub(super) mod keys;
 pub(super) mod local;
+pub(crate) mod local_plan;

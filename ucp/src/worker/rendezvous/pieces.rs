@@ -1,7 +1,8 @@
 //! The receiver's side of the protocols that move a message in pieces: copied in messages, as bulk
-//! payloads, or through the sender's staging buffers. A receive that has moved on to another protocol
+//! payloads, or read from where the sender has them ready. A receive that has moved on to another protocol
 //! ignores the pieces that are still under way.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ucp_proto::rendezvous::ReceiveId;
@@ -12,9 +13,9 @@ use ucs::volatile::VolatileSlice;
 use uct::{Direction, Span};
 
 use super::receive;
-use crate::memory::{CopyJob, Runs};
+use crate::memory::{CopyJob, Runs, Slot};
 use crate::worker::movement::direct::Move;
-use crate::worker::movement::local;
+use crate::worker::movement::{keys, local};
 use crate::worker::state::{Connection, Gathered, Next, Services, Step};
 
 /// Accounts for a piece that has reached the sink, or has failed to.
@@ -124,27 +125,77 @@ pub(crate) fn upload(cx: &mut Services, conn: &mut Connection, id: ReceiveId, ga
     unsafe { local::copy(cx, job, step) };
 }
 
-/// Empties a staging buffer of the sender's.
+/// Reads a piece that the sender has made ready.
 pub(crate) fn on_staged(
     cx: &mut Services,
     conn: &mut Connection,
     id: ReceiveId,
     mut body: Reader<'_>,
 ) -> Result<()> {
-    let (number, buffer) = (body.value::<u64>()?, Remote::read(body)?);
+    let (number, piece) = (body.value::<u64>()?, Remote::read(body)?);
     let Some(receive) = conn.receiver.get(id) else {
         conn.post(cx, Frame::new(Kind::Unstaged, number));
         return Ok(());
     };
-    let length = buffer.list.len();
+    let way = receive.protocol().reads_pieces();
+    let (way, length) =
+        (way.ok_or_else(|| Error::violation("a piece that was not asked for"))?, piece.list.len());
     let (offset, sink) = (receive.on_piece(length)?, Arc::clone(&receive.local.sink));
-    let next = Next::Unstage { receive: id, length, number };
-    let step = Step::new(conn.key, cx.requests.hold(receive.local.hold.id()), next);
-    let (way, direction) = (Way::Mapping, Direction::Get);
-    // SAFETY: the step holds the sink, and the peer has offered its buffer.
+    let hold = cx.requests.hold(receive.local.hold.id());
+    let detour = if way == Way::Access {
+        buffer_for(cx, conn, &sink, offset..offset + length)
+    } else {
+        Ok(None)
+    };
+    let (staged, unstage) = (
+        detour.as_ref().ok().and_then(Option::as_ref).map(|buffer| buffer.runs(length)),
+        Next::Unstage { receive: id, length, number },
+    );
+    let next = match detour {
+        Ok(None) => unstage,
+        Ok(Some(buffer)) => Next::Fetched {
+            receive: id,
+            number,
+            gathered: Box::new(Gathered { buffer, offset, length }),
+        },
+        Err(error) => {
+            cx.operations.finish(Step::new(conn.key, hold, unstage), Err(error));
+            cx.is_unsettled = true;
+            return Ok(());
+        }
+    };
+    let (local, step) = (
+        staged.as_ref().map_or((&*sink, offset), |staged| (staged, 0)),
+        Step::new(conn.key, hold, next),
+    );
+    // SAFETY: the step holds the sink and keeps the buffer, and the peer has offered its piece.
     unsafe {
-        Move { way, direction, local: (&sink, offset), remote: (&buffer, 0), length }
+        Move { way, direction: Direction::Get, local, remote: (&piece, 0), length }
             .start(cx, conn, step)
     };
     Ok(())
+}
+
+/// A staging buffer for `range` of a sink, if the NIC cannot write that itself.
+fn buffer_for(
+    cx: &Services,
+    conn: &Connection,
+    sink: &Runs,
+    range: Range<usize>,
+) -> Result<Option<Slot>> {
+    let length = range.len();
+    match conn.lanes.registrar(sink.class).map(|lane| (lane, &*cx.resources)) {
+        _ if sink.class.is_host() => return Ok(None),
+        Some((lane, resources)) => match keys::for_local_use(resources, lane, sink, range) {
+            Ok(_) => return Ok(None),
+            Err(error) if !keys::may_stage(resources, lane) => return Err(error),
+            Err(_) => {}
+        },
+        None => {}
+    }
+    let buffer = local::staging_buffer(cx, sink.class)?;
+    if buffer.span().length < length {
+        return Err(Error::violation("a piece longer than was asked for"));
+    }
+    Ok(Some(buffer))
 }

@@ -80,6 +80,7 @@ fn attempt(cx: &mut Services, conn: &mut Connection, id: ReceiveId, cause: Optio
         _ => {
             let piece = match protocol {
                 Protocol::SharedStaging => usize::MAX,
+                _ if sink.is_host() && protocol.reads_pieces().is_some() => usize::MAX,
                 _ if sink.is_host() => LONGEST_BULK,
                 _ => cx.config().fragment(sink.memory_type),
             };

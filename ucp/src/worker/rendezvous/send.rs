@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ucp_proto::limits::MOST_PIECES;
 use ucp_proto::message::Envelope;
 use ucp_proto::rendezvous::{Rtr, atp};
-use ucp_proto::select::Protocol;
+use ucp_proto::select::{Protocol, Way};
 use ucp_proto::wire::{Channel, Header, Reader};
 use ucs::error::{Error, ErrorKind, Result};
 use uct::Rights;
@@ -15,7 +15,7 @@ use crate::memory::{ClaimWord, Runs, Traits};
 use crate::request::{Hold, RequestId, Stage};
 use crate::worker::movement::direct::Move;
 use crate::worker::movement::{exports, keys};
-use crate::worker::state::{Announced, Connection, Data, Next, Outgoing, Services, Staged, Step};
+use crate::worker::state::{Announced, Connection, Data, Next, Outgoing, Services, Step};
 
 /// Sends the RTS for the memory of a request.
 pub(crate) fn announce(
@@ -89,10 +89,9 @@ fn serve(
         let step = Step::new(conn.key, cx.requests.hold(id), Next::Written(rtr.receive));
         // SAFETY: the step holds the source, and the peer has lent the sink.
         unsafe { Move { way, direction, local, remote: (sink, 0), length }.start(cx, conn, step) };
-    } else if rtr.protocol == Protocol::SharedStaging || !source.class.is_host() {
-        let buffer_size = cx.config().fragment(source.class.memory_type);
-        conn.pipeline.push(Staged { hold: cx.requests.hold(id), source }, rtr, buffer_size);
-        staging::fill(cx, conn);
+    } else if rtr.protocol.reads_pieces().is_some() || !source.class.is_host() {
+        let hold = cx.requests.hold(id);
+        staging::start(cx, conn, (hold, source), rtr);
     } else {
         let bulk = (rtr.protocol != Protocol::CopiedStream).then_some(rtr.piece);
         let data = Data { receive: rtr.receive, source, range: rtr.range, bulk };
@@ -115,7 +114,15 @@ pub(crate) fn on_ats(
     let ats = conn.sender.on_ats(header, body)?;
     match ats.outcome {
         Ok(Protocol::Eager) => {}
-        Ok(protocol) => conn.tally.sent(protocol, ats.is_last.into(), ats.length),
+        Ok(protocol) => {
+            conn.tally.sent(protocol, ats.is_last.into(), ats.length);
+            // As between containers, whose GPUs a NIC reaches though IPC does not.
+            if conn.sender.get(ats.send).is_some_and(|it| {
+                !it.source.class.is_host() && conn.lanes.mapper(it.source.class).is_ok()
+            }) {
+                conn.cannot_map = !matches!(protocol.one_sided(), Some((Way::Mapping, _)));
+            }
+        }
         Err(error) => {
             if let Some(announced) = conn.sender.get(ats.send) {
                 cx.requests[&announced.hold].fail(error);

@@ -2,27 +2,57 @@
 //!
 //! Over shared memory the owner exports the region and a lease word, which the initiator holds during
 //! each access, so a dead key is refused and memory is not freed in mid-copy. Over RDMA it gives the
-//! NIC's keys, which die with the region.
+//! NIC's keys, which die with the region. A region's own key usually holds those, and then the owner is
+//! not asked.
 
 use std::sync::{Arc, Weak};
 
 use ucp_proto::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use ucs::error::{Error, ErrorKind, Result};
+use uct::Span;
 
-use crate::memory::{Access, Exposed, Extents, LeaseWord, RemoteKey, Runs, Targets, Traits};
+use crate::memory::{Access, Exposed, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
+use crate::resources::Resources;
 use crate::worker::movement::{exports, keys};
 use crate::worker::state::{Connection, Grant, Services, Task};
 
 /// Says whether it is settled how to reach `targets`, and asks their owner if not.
+#[inline]
 pub(crate) fn inquire(cx: &mut Services, conn: &mut Connection, targets: &Targets) -> bool {
+    targets.single().is_some_and(|(region, _)| conn.grants.get(region).is_some())
+        || ask(cx, conn, targets)
+}
+
+#[inline(never)]
+fn ask(cx: &mut Services, conn: &mut Connection, targets: &Targets) -> bool {
     let (lanes, class) = (&conn.lanes, targets.class());
     if (lanes.leases().is_err() || !lanes.reaches(class)) && lanes.registrar(class).is_none() {
         return true;
     }
-    let mut questions = Vec::new();
-    let is_settled = conn.grants.inquire(&targets.regions(), &mut questions);
+    let (regions, mut questions) = (targets.regions(), Vec::new());
+    if lanes.registrar(class).is_some() && lanes.leases().is_err() {
+        conn.grants.adopt(regions.len(), |known| {
+            targets
+                .keys()
+                .filter(|key| !known.knows(key.parts().0))
+                .filter_map(held_grant)
+                .collect()
+        });
+    }
+    let is_settled = conn.grants.inquire(&regions, &mut questions);
     questions.into_iter().for_each(|question| conn.post(cx, question));
     is_settled
+}
+
+/// The grant that a key holds, with its region.
+fn held_grant(key: &RemoteKey) -> Option<(u64, Arc<Grant>)> {
+    let (region, class, nic) = key.parts();
+    (!nic.bytes().is_empty()).then(|| {
+        let mut remote = Remote::new(class.without(Traits::EXPORTABLE), 0, RunList::default());
+        let list = RunList::single(1, Span { address: nic.address, length: key.len() });
+        remote.set_keys(list, [(1, nic.bytes())].into_iter());
+        (region, Arc::new(Grant::by_keys(remote, key.access())))
+    })
 }
 
 pub(crate) fn on_resolve(cx: &mut Services, conn: &mut Connection, region: u64) {
@@ -54,23 +84,15 @@ fn grant(cx: &mut Services, conn: &mut Connection, region: u64) -> Result<(heads
             exports::share(cx, conn, runs, 0..runs.len()),
         ));
     };
-    // A NIC's put into a GPU ends with a read, so with no right to that it goes by messages.
-    if access == Access::Write && !runs.class.is_host() {
+    if exposed.nic_rights().is_empty() {
         return Err(refused());
     }
     let mut remote = Remote::new(runs.class.without(Traits::EXPORTABLE), 0, runs.list.clone());
-    let register = || {
-        keys::register(
-            &cx.resources,
-            lane,
-            runs,
-            Extents::new(runs, 0..runs.len(), access.rights()),
-        )
-    };
-    let domain = cx.resources.memory.domains.of(lane);
-    exposed.with_registrations(domain, register, |registrations| {
-        registrations.add_keys_to(&mut remote)
-    })?;
+    let Resources { memory, regions, .. } = &*cx.resources;
+    let shown = regions.with_registrations(memory, (&exposed, memory.domains.of(lane)), |made| {
+        made.add_keys_to(&mut remote)
+    });
+    shown.map_err(|error| keys::explain_failure(&cx.resources, lane, runs, error))?;
     conn.keyed.insert(region, Arc::downgrade(&exposed));
     Ok((heads::Grant { word: heads::SharedWord::default(), access: access as u64 }, remote))
 }
@@ -101,8 +123,7 @@ fn take_up(
 ) -> Option<Grant> {
     let access = Access::from_code(head.access)?;
     if head.word.stamp == 0 {
-        let remote = remote.with_unique_owners();
-        return Some(Grant { remote, access, word: None, mapped: None, _mappings: [None, None] });
+        return Some(Grant::by_keys(remote, access));
     }
     let (address, word_mapping) = exports::map_shared_word(cx, conn, &head.word).ok()?;
     let is_one_run = remote.class.is_host() && remote.list.count() == 1;

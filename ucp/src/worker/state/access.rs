@@ -23,6 +23,17 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
+    /// For a region that `remote` has a NIC's keys for.
+    pub fn by_keys(remote: Remote, access: Access) -> Self {
+        Self {
+            remote: remote.with_unique_owners(),
+            access,
+            word: None,
+            mapped: None,
+            _mappings: [None, None],
+        }
+    }
+
     /// Starts an access, which ends with [`Grant::leave`].
     #[inline]
     pub fn enter(&self, needed: Access) -> Result<()> {

@@ -19,8 +19,10 @@ use uct::{Capabilities, Link};
 use super::parked::Parked;
 use super::pending::PendingQueue;
 use super::questions::Questions;
-use super::{Announced, Grant, Outgoing, Question, Receiving, Services, Staged, Task};
-use crate::memory::{Allocation, Class, Exposed, Lease, Slot};
+use super::{
+    Announced, Grant, KeyedBuffer, Outgoing, Piece, Question, Receiving, Services, Staged, Task,
+};
+use crate::memory::{Allocation, Class, Exposed, Lease};
 use crate::request::Hold;
 use crate::transport::{Imports, Route};
 
@@ -52,7 +54,11 @@ pub(crate) struct Connection {
     pub access: AccessLane,
     pub sender: Sender<Announced>,
     pub receiver: Receiver<Receiving>,
-    pub pipeline: Pipeline<Staged, Slot>,
+    pub pipeline: Pipeline<Staged, Piece>,
+    /// The staging buffers that the peer has keys for, and that are not in use.
+    pub keyed_buffers: Vec<KeyedBuffer>,
+    /// Whether the latest GPU memory that the peer should have been able to map did not go that way.
+    pub cannot_map: bool,
     /// The copies in flight that touch the peer's memory.
     pub copies: usize,
     /// The peer's puts that go by rendezvous, and have not ended.
@@ -156,6 +162,8 @@ impl Connection {
                 theirs.answers_when_busy,
             ),
             pipeline: Pipeline::default(),
+            keyed_buffers: Vec::new(),
+            cannot_map: false,
             copies: 0,
             open_puts: 0,
             parked: Parked::default(),

@@ -24,4 +24,4 @@ pub(crate) use questions::Question;
 pub use services::{Carried, Conventions};
 pub(crate) use services::{Owner, Services, Task, Timer};
 pub(crate) use step::{Next, Resume, Step};
-pub(crate) use transfers::{Announced, Gathered, Receiving, Staged};
+pub(crate) use transfers::{Announced, Gathered, KeyedBuffer, Piece, PieceWay, Receiving, Staged};

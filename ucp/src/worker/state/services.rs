@@ -95,6 +95,8 @@ pub(crate) struct Services {
     pub tasks: VecDeque<Task>,
     /// The connections that have new frames to write.
     pub unwritten: VecDeque<PeerKey>,
+    /// The connections that have another piece to register, once the frames and posts before it have gone.
+    pub unregistered: VecDeque<PeerKey>,
     /// Counts whatever a waiter might care about.
     pub events: u64,
     /// Whether there may be work to do before the current call returns.
@@ -124,6 +126,7 @@ impl Services {
             deadlines: Deadlines::default(),
             tasks: VecDeque::new(),
             unwritten: VecDeque::new(),
+            unregistered: VecDeque::new(),
             events: 0,
             is_unsettled: false,
             needs_flush: false,

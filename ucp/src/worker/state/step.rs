@@ -1,9 +1,12 @@
 //! What follows when a send, a copy or another operation of a transport ends.
 
+use std::sync::Arc;
+
 use ucp_proto::endpoint::PeerKey;
 use ucp_proto::rendezvous::ReceiveId;
+use uct::{Direction, Registration};
 
-use super::{Attempt, Gathered, NicAtomic};
+use super::{Attempt, Gathered, NicAtomic, Piece};
 use crate::memory::Slot;
 use crate::request::{Hold, RequestId};
 use crate::transport::Owned;
@@ -37,6 +40,12 @@ pub(crate) enum Next {
         length: usize,
         number: u64,
     },
+    /// A piece of the peer's has reached a staging buffer on its way to a GPU, and is to be given back.
+    Fetched {
+        receive: ReceiveId,
+        number: u64,
+        gathered: Box<Gathered>,
+    },
     /// A bulk payload has reached a staging buffer, on its way to a GPU.
     Placed(ReceiveId, Box<Gathered>),
     /// An eager payload has reached a GPU from this buffer.
@@ -46,13 +55,20 @@ pub(crate) enum Next {
     /// A piece of a source has reached its staging buffer.
     Filled {
         number: u64,
-        buffer: Box<Slot>,
+        buffer: Box<Piece>,
     },
     /// A transport has sent the staging buffer with this number.
     PieceSent(u64),
     /// The peer's NIC has confirmed the keys that a put or get needs.
     KeysChecked(Box<Attempt>),
     Accessed(Box<Attempt>),
+    /// A put or get of one run that went straight to a NIC, with this offset in this region.
+    Posted {
+        direction: Direction,
+        region: u64,
+        offset: usize,
+        _registration: Option<Arc<Registration>>,
+    },
     Atomic(Box<NicAtomic>),
     /// The GPU work that a request waits for is done. There is no hold: a request that has not
     /// started can end however long that takes.

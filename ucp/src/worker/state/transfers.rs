@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ucp_proto::rendezvous::ReceiveId;
+use ucp_proto::wire::Remote;
 
 use crate::memory::{ClaimWord, Registrations, Runs, Slot};
 use crate::request::Hold;
@@ -46,8 +47,35 @@ pub(crate) struct Gathered {
     pub length: usize,
 }
 
-/// A source that goes through staging buffers.
+/// A source that goes in pieces.
 pub(crate) struct Staged {
     pub hold: Hold,
     pub source: Arc<Runs>,
+    pub way: PieceWay,
+}
+
+/// How the pieces of a source are made ready.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PieceWay {
+    Buffer,
+    KeyedBuffer,
+    InPlace,
+}
+
+/// Where a piece of a source is while the receiver takes it.
+pub(crate) enum Piece {
+    Buffer(Slot),
+    KeyedBuffer(KeyedBuffer),
+    /// The keys die before the hold goes. Without them it is a piece that could not be registered.
+    InPlace {
+        keys: Option<(Registrations, Remote)>,
+        hold: Hold,
+    },
+}
+
+/// A staging buffer that one peer's NIC may read. It has only ever held what was sent to that peer.
+pub(crate) struct KeyedBuffer {
+    pub _registrations: Registrations,
+    pub remote: Remote,
+    pub slot: Slot,
 }

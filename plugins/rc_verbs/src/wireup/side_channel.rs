@@ -13,32 +13,32 @@ use uct::{Error, ErrorKind, Result};
 use super::frame::Frame;
 use super::mac::{Mac, Tag};
 
-/// How long a frame may go unacknowledged before the line counts as cut.
-const PATIENCE_MILLISECONDS: u32 = 60_000;
+/// How long a frame may go unacknowledged before the side channel counts as cut.
+const TIMEOUT_MILLISECONDS: u32 = 60_000;
 
-pub struct Line {
+pub struct SideChannel {
     stream: TcpStream,
     unread: Vec<u8>,
     mac: Option<Mac>,
 }
 
-impl Line {
+impl SideChannel {
     /// Adds `stream` to the epoll set under `channel`. It is edge-triggered, so whoever is woken
     /// receives until there is nothing more.
     pub fn new(stream: TcpStream, poller: &OwnedFd, channel: u64) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
-        sockopt::set_tcp_user_timeout(&stream, PATIENCE_MILLISECONDS)?;
+        sockopt::set_tcp_user_timeout(&stream, TIMEOUT_MILLISECONDS)?;
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
         epoll::add(poller, &stream, EventData::new_u64(channel), interest)?;
         Ok(Self { stream, unread: Vec::new(), mac: None })
     }
 
-    pub fn dial(route: SocketAddr, poller: &OwnedFd, channel: u64) -> io::Result<Self> {
-        let family = if route.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    pub fn dial(address: SocketAddr, poller: &OwnedFd, channel: u64) -> io::Result<Self> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
-        match net::connect(&socket, &route) {
+        match net::connect(&socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => Self::new(socket.into(), poller, channel),
             Err(cause) => Err(cause.into()),
         }
@@ -94,13 +94,13 @@ impl Line {
         }
     }
 
-    /// Tells the peer why the line is about to end, if it still listens.
+    /// Tells the peer why the side channel is about to end, if it still listens.
     pub fn refuse(&mut self, cause: &Error) {
         let _ = self.send(&Frame::Refuse(cause.to_string()));
     }
 }
 
-impl Drop for Line {
+impl Drop for SideChannel {
     fn drop(&mut self) {
         // Closing alone would not tell the peer while a forked child has the descriptor.
         let _ = self.stream.shutdown(Shutdown::Both);

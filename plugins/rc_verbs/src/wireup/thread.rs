@@ -18,28 +18,29 @@ use uct::{Error, ErrorKind, Result};
 use super::callers::{Caller, Callers};
 use super::dial::Dial;
 use super::frame::Frame;
-use super::line::nonsense;
 use super::listeners::Listeners;
 use super::mac::Secret;
+use super::peer::Peer;
+use super::pool::Pool;
 use super::session::Session;
-use super::stock::Stock;
-use super::{Address, Card, Command, Limits, Mailbox, Notice};
+use super::side_channel::nonsense;
+use super::{Address, Command, Limits, Mailbox, Notice};
 use crate::host::{Host, random_bytes};
 
 /// Keys of the epoll set that are no channel.
 const COMMANDS: u64 = 0;
 const CALLERS: u64 = u64::MAX;
+const DEVICE_EVENTS: u64 = u64::MAX - 1;
 
 /// How soon accepting is tried again when there is no descriptor or no room for another caller.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The notices of a connection that a peer dials: `Joined`, `Ready` and `Closed`.
+/// The notices of a connection that a peer dials: `Messages`, `Ready` and `Closed`.
 const NOTICES_OF_A_CALL: usize = 3;
 
 /// Dropping it stops the thread. That hangs up every side channel, so a peer that waits for a queue
 /// pair gets an error.
-pub struct Agent {
-    pub card: Card,
+pub struct WireupThread {
     secret: Secret,
     listeners: RefCell<Listeners>,
     host: Arc<Host>,
@@ -47,28 +48,32 @@ pub struct Agent {
     thread: Option<JoinHandle<()>>,
 }
 
-impl Agent {
+impl WireupThread {
     pub fn start(host: &Arc<Host>, mailbox: &Arc<Mailbox>, limits: Limits) -> Result<Self> {
-        let (listeners, secret) = (Listeners::new(&host.options)?, Secret(random_bytes()?));
-        let mut exchange = Exchange {
+        let (listeners, secret) = (Listeners::new(host)?, Secret(random_bytes()?));
+        let mut event_loop = EventLoop {
             limits,
-            poller: poller(mailbox).map_err(|cause| Error::system("poll", cause))?,
+            poller: poller(host, mailbox).map_err(|cause| Error::system("poll", cause))?,
             listeners: Vec::new(),
             accept_again: None,
             callers: Callers::new(secret.clone(), limits),
             dials: FxHashMap::default(),
             sessions: FxHashMap::default(),
             unready: BTreeMap::new(),
-            stock: Stock::new(host, mailbox)?,
+            due: FxHashMap::default(),
+            pool: Pool::new(host, mailbox)?,
         };
+        let subscriber = Arc::downgrade(mailbox);
+        host.status.subscribe(move |change| {
+            subscriber.upgrade().map(|it| it.commands.put(Command::Port(change))).is_some()
+        });
         let thread = ucs::signals::spawn("ucxide-wireup", move || {
-            if let Err(cause) = exchange.run() {
-                exchange.notify(Notice::Failed(Error::system("wait for side channels", cause)));
+            if let Err(cause) = event_loop.run() {
+                event_loop.notify(Notice::Failed(Error::system("wait for side channels", cause)));
             }
         });
         let thread = thread.map_err(|cause| Error::system("start a thread", cause))?;
         Ok(Self {
-            card: Card::of(host),
             secret,
             listeners: RefCell::new(listeners),
             host: Arc::clone(host),
@@ -80,20 +85,20 @@ impl Agent {
     /// Listens on `ip`, or else wherever the settings allow, and gives the address that leads there.
     /// That is empty if it leads nowhere.
     pub fn listen(&self, ip: Option<IpAddr>) -> Vec<u8> {
-        let (mut listeners, options) = (self.listeners.borrow_mut(), &self.host.options);
+        let (mut listeners, host) = (self.listeners.borrow_mut(), &self.host);
         let serve = |listener| self.mailbox.commands.put(Command::Listen(listener));
-        let routes = match ip {
-            Some(ip) => listeners.at(ip, options, serve),
-            None => listeners.everywhere(options, serve),
+        let sockets = match ip {
+            Some(ip) => listeners.at(ip, host, serve),
+            None => listeners.everywhere(host, serve),
         };
-        let routes = routes.inspect_err(|error| log::warn!("rc_verbs takes no callers: {error}"));
-        routes.ok().filter(|routes| !routes.is_empty()).map_or(Vec::new(), |routes| {
-            Address { secret: self.secret.clone(), card: self.card.clone(), routes }.to_bytes()
+        let sockets = sockets.inspect_err(|error| log::warn!("rc_verbs takes no callers: {error}"));
+        sockets.ok().filter(|sockets| !sockets.is_empty()).map_or(Vec::new(), |sockets| {
+            Address { secret: self.secret.clone(), host: host.info.clone(), sockets }.to_bytes()
         })
     }
 }
 
-impl Drop for Agent {
+impl Drop for WireupThread {
     fn drop(&mut self) {
         self.mailbox.commands.put(Command::Stop);
         // A panic has been reported already, and has released all that the thread had.
@@ -101,14 +106,20 @@ impl Drop for Agent {
     }
 }
 
-fn poller(mailbox: &Mailbox) -> Result<OwnedFd, Errno> {
+fn poller(host: &Host, mailbox: &Mailbox) -> Result<OwnedFd, Errno> {
     let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    epoll::add(&poller, mailbox.commands.bell(), EventData::new_u64(COMMANDS), EventFlags::IN)?;
+    epoll::add(&poller, mailbox.commands.doorbell(), EventData::new_u64(COMMANDS), EventFlags::IN)?;
+    epoll::add(
+        &poller,
+        host.event_descriptor(),
+        EventData::new_u64(DEVICE_EVENTS),
+        EventFlags::IN,
+    )?;
     Ok(poller)
 }
 
 /// The thread's state. Each channel is among the callers, the dials or the sessions.
-struct Exchange {
+struct EventLoop {
     limits: Limits,
     poller: OwnedFd,
     listeners: Vec<TcpListener>,
@@ -118,10 +129,12 @@ struct Exchange {
     sessions: FxHashMap<u64, Session>,
     /// The deadlines of the sessions that await `Ready`, by channel and so the earliest first.
     unready: BTreeMap<u64, Instant>,
-    stock: Stock,
+    /// When the sessions that wait for a time are to be served.
+    due: FxHashMap<u64, Instant>,
+    pool: Pool,
 }
 
-impl Exchange {
+impl EventLoop {
     fn run(&mut self) -> Result<(), Errno> {
         let mut room = [MaybeUninit::uninit(); 64];
         loop {
@@ -132,14 +145,15 @@ impl Exchange {
                 Err(cause) => return Err(cause),
             };
             // The pool is filled only when nobody waits.
-            if ready.is_empty() && self.stock.wants_filling() {
-                self.stock.fill();
+            if ready.is_empty() && self.pool.wants_filling() {
+                self.pool.fill();
             }
             for event in ready {
                 match { event.data }.u64() {
                     COMMANDS if self.obey()? => {}
                     COMMANDS => return Ok(()),
                     CALLERS => self.accept(),
+                    DEVICE_EVENTS => self.pool.host.read_events(),
                     channel => self.attend(channel),
                 }
             }
@@ -148,12 +162,13 @@ impl Exchange {
     }
 
     fn sleep_limit(&self) -> Option<Duration> {
-        if self.stock.wants_filling() {
+        if self.pool.wants_filling() {
             return Some(Duration::ZERO);
         }
         let unready = self.unready.values().next().copied();
         let own = [self.callers.deadline(), unready, self.accept_again].into_iter().flatten();
-        let next = own.chain(self.dials.values().map(Dial::due)).min();
+        let next =
+            own.chain(self.dials.values().map(Dial::due)).chain(self.due.values().copied()).min();
         next.map(|time| time.saturating_duration_since(Instant::now()))
     }
 
@@ -169,16 +184,19 @@ impl Exchange {
         if self.accept_again.take_if(|time| *time <= now).is_some() {
             self.accept();
         }
-        let due = self.dials.iter().filter(|(_, dial)| dial.due() <= now);
-        for channel in due.map(|(&channel, _)| channel).collect::<Vec<_>>() {
+        let times = self.dials.iter().map(|(&channel, dial)| (channel, dial.due()));
+        let due = times
+            .chain(self.due.iter().map(|(&channel, &time)| (channel, time)))
+            .filter(|&(_, time)| time <= now);
+        for (channel, _) in due.collect::<Vec<_>>() {
             self.attend(channel);
         }
     }
 
     /// Carries out the interface's commands. False if it is time to stop.
     fn obey(&mut self) -> Result<bool, Errno> {
-        self.stock.mailbox.commands.silence();
-        let commands = self.stock.mailbox.commands.take();
+        self.pool.mailbox.commands.silence();
+        let commands = self.pool.mailbox.commands.take();
         if commands.iter().any(|command| matches!(command, Command::Stop)) {
             return Ok(false);
         }
@@ -189,26 +207,21 @@ impl Exchange {
                     epoll::add(&self.poller, &listener, EventData::new_u64(CALLERS), interest)?;
                     self.listeners.push(listener);
                 }
-                Command::Dial { channel, address, pairing } => {
-                    match Dial::new(channel, address, pairing, &mut self.stock) {
-                        Ok(dial) => drop(self.dials.insert(channel, dial)),
-                        Err(error) => self.end(channel, error),
+                Command::Dial { channel, address } => {
+                    drop(self.dials.insert(channel, Dial::new(channel, address)))
+                }
+                Command::Broken { channel, generation } => {
+                    self.serve(channel, |session, pool| session.on_broken(pool, generation))
+                }
+                Command::Rail { channel, pair, request } => {
+                    self.serve(channel, |session, pool| session.request_rail(pool, pair, request))
+                }
+                Command::Port(change) => {
+                    for channel in self.sessions.keys().copied().collect::<Vec<_>>() {
+                        self.serve(channel, |session, pool| session.on_own_port(pool, change));
                     }
                 }
-                Command::Rail { channel, pairing } => {
-                    if let Some(session) = self.sessions.get_mut(&channel)
-                        && let Err(error) = session.ask_for_rail(pairing, &mut self.stock)
-                    {
-                        self.end(channel, error);
-                    }
-                }
-                Command::Close { channel, cause } => {
-                    self.dials.remove(&channel);
-                    self.unready.remove(&channel);
-                    if let Some((mut session, cause)) = self.sessions.remove(&channel).zip(cause) {
-                        session.line.refuse(&cause);
-                    }
-                }
+                Command::Close { channel, cause } => self.remove(channel, cause.as_ref()),
                 Command::Stop => {}
             }
         }
@@ -231,7 +244,7 @@ impl Exchange {
                         break;
                     }
                 };
-                let channel = self.stock.mailbox.serial();
+                let channel = self.pool.mailbox.serial();
                 if let Err(error) = self.callers.admit(stream, &self.poller, channel) {
                     log::debug!("cannot challenge a caller: {error}");
                 }
@@ -241,67 +254,67 @@ impl Exchange {
 
     /// Takes a channel as far as it can go now.
     fn attend(&mut self, channel: u64) {
-        let advanced = self.greet(channel).and_then(|()| self.dial(channel));
-        if let Err(error) = advanced.and_then(|()| self.serve(channel)) {
-            self.end(channel, error);
+        self.greet(channel);
+        match self.dial(channel) {
+            Ok(()) => self.serve(channel, |_, _| Ok(())),
+            Err(error) => self.end(channel, error),
         }
     }
 
-    /// Answers a caller's `Hello`. The interface hears nothing of one that is turned away.
-    fn greet(&mut self, channel: u64) -> Result<()> {
-        let Some((Caller { mut line, since, .. }, frame)) = self.callers.advance(channel) else {
-            return Ok(());
+    /// Takes a caller's `Hello`. The interface hears nothing of one that is turned away.
+    fn greet(&mut self, channel: u64) {
+        let Some((Caller { mut side_channel, since, .. }, frame)) = self.callers.advance(channel)
+        else {
+            return;
         };
-        let Frame::Hello { card, pairing, end } = frame else {
-            line.refuse(&nonsense());
-            return Ok(());
-        };
-        // Queue pairs stay in their notices for as long as the worker is not called.
-        if self.stock.mailbox.notices.backlog() >= NOTICES_OF_A_CALL * self.limits.unready {
-            let reason = "too many connections wait for the worker to be called";
-            line.refuse(&Error::new(ErrorKind::Exhausted, reason));
-            return Ok(());
-        }
-        let mut session = Session::new(channel, line, card);
-        match session.accept(pairing.reversed(), end, &mut self.stock) {
-            Ok(end) => {
-                self.unready.insert(channel, since + self.limits.timeout);
-                self.sessions.entry(channel).or_insert(session).line.send(&Frame::Accept(end))?;
-            }
-            Err(cause) => session.line.refuse(&cause),
-        }
-        Ok(())
-    }
-
-    fn serve(&mut self, channel: u64) -> Result<()> {
-        let Some(session) = self.sessions.get_mut(&channel) else { return Ok(()) };
-        session.serve(&mut self.stock)?;
-        if !session.awaits_ready {
-            self.unready.remove(&channel);
-        }
-        Ok(())
+        let Frame::Hello(info) = frame else { return side_channel.refuse(&nonsense()) };
+        let peer = Peer::new(channel, side_channel, info);
+        self.sessions
+            .insert(channel, Session::accepted(peer, NOTICES_OF_A_CALL * self.limits.unready));
+        self.unready.insert(channel, since + self.limits.timeout);
     }
 
     fn dial(&mut self, channel: u64) -> Result<()> {
-        let Some(mut dial) = self.dials.remove(&channel) else { return Ok(()) };
-        match dial.advance(&self.poller)? {
-            None => drop(self.dials.insert(channel, dial)),
-            Some((line, end)) => {
-                drop(self.sessions.insert(channel, dial.finish(line, end, &self.stock)?))
-            }
+        let Some(dial) = self.dials.get_mut(&channel) else { return Ok(()) };
+        if let Some(peer) = dial.advance(&self.poller)? {
+            self.dials.remove(&channel);
+            self.sessions.insert(channel, Session::dialled(peer, &mut self.pool)?);
         }
         Ok(())
     }
 
-    fn end(&mut self, channel: u64, cause: Error) {
-        self.unready.remove(&channel);
-        if let Some(mut session) = self.sessions.remove(&channel) {
-            session.line.refuse(&cause);
+    /// Has a channel's session do `first`, and then all else that it can.
+    fn serve(&mut self, channel: u64, first: impl FnOnce(&mut Session, &mut Pool) -> Result<()>) {
+        let Some(session) = self.sessions.get_mut(&channel) else { return };
+        match first(session, &mut self.pool).and_then(|()| session.serve(&mut self.pool)) {
+            Ok(Some(time)) => drop(self.due.insert(channel, time)),
+            Ok(None) => drop(self.due.remove(&channel)),
+            Err(error) => return self.end(channel, error),
         }
-        self.notify(Notice::Closed(channel, cause));
+        if !session.awaits_ready() {
+            self.unready.remove(&channel);
+        }
+    }
+
+    fn end(&mut self, channel: u64, cause: Error) {
+        // The interface has not heard of a caller that was given no queue pair.
+        let is_known = self.sessions.get(&channel).is_none_or(Session::is_known);
+        self.remove(channel, Some(&cause));
+        if is_known {
+            self.notify(Notice::Closed(channel, cause));
+        }
+    }
+
+    fn remove(&mut self, channel: u64, cause: Option<&Error>) {
+        self.dials.remove(&channel);
+        self.unready.remove(&channel);
+        self.due.remove(&channel);
+        if let Some((mut session, cause)) = self.sessions.remove(&channel).zip(cause) {
+            session.peer.side_channel.refuse(cause);
+        }
     }
 
     fn notify(&self, notice: Notice) {
-        self.stock.mailbox.notices.put(notice);
+        self.pool.mailbox.notices.put(notice);
     }
 }
