@@ -188,6 +188,8 @@ typedef uint64_t UctCapabilities;
 // Runs atomics of 8 bytes on a peer's memory: `RemoteAccess::atomic`. They are atomic among
 // the peers that use one registration's key, but not with a CPU's.
 #define UctCapabilities_ATOMICS (uint64_t)(1 << 17)
+// A key that has died fits no later registration, so keys need not be called back from peers.
+#define UctCapabilities_UNIQUE_KEYS (uint64_t)(1 << 18)
 
 // The family of a piece of memory: host, CUDA, HIP, or one that a plugin brings.
 //
@@ -239,6 +241,9 @@ typedef struct UctAttributes {
   double turn;
   // How far it leads.
   UctReach reach;
+  // If it registers: the longest put or get of host memory that is better done with no local
+  // registration, for which the handle 0 then stands. With 0 here, every one needs a registration.
+  size_t max_unregistered;
 } UctAttributes;
 // Every messaging transport carries messages of this length.
 #define UctAttributes_LEAST_MESSAGE 1024

@@ -342,7 +342,7 @@ verbs! {
     }
 
     fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
-        context((*qp).context).lock().destroy_queue_pair((*qp).handle as usize);
+        context((*qp).context).lock_once_acknowledged(qp as usize).destroy_queue_pair((*qp).handle as usize);
         free(qp, Ok(()))
     }
 

@@ -134,8 +134,8 @@ fn a_target_that_makes_no_calls_is_served_by_the_service_thread_or_by_background
 }
 
 #[test]
-fn with_no_thread_an_access_waits_for_the_target_to_make_progress() {
-    Job::pair().set("UCX_SERVICE_THREAD", "n").sides(
+fn with_no_thread_an_access_that_no_nic_serves_waits_for_the_target_to_make_progress() {
+    Job::pair().set("UCX_SERVICE_THREAD", "n").set("UCX_ZCOPY_THRESH", "inf").sides(
         |rank| {
             let region = expose(rank, vec![0; SHORT].into(), Access::Write);
             rank.passive_barrier();

@@ -113,6 +113,10 @@ impl Completions {
         self.unacknowledged.insert(object, 0);
     }
 
+    pub fn is_acknowledged(&self, object: usize) -> bool {
+        self.unacknowledged.get(&object).is_none_or(|&count| count == 0)
+    }
+
     /// Drops the unread events of an object that is being destroyed.
     pub fn forget(&mut self, object: usize) {
         if self.unacknowledged.remove(&object) != Some(0) {

@@ -72,6 +72,19 @@ impl Context {
         self.attachment.doorbell().arrivals.get() != self.arrivals_seen.get()
     }
 
+    /// Gives a thread that has just read an event of `object` ample time to acknowledge it.
+    pub fn lock_once_acknowledged(&self, object: usize) -> MutexGuard<'_, Device> {
+        let start = std::time::Instant::now();
+        loop {
+            let device = self.lock();
+            if device.completions.is_acknowledged(object) || start.elapsed().as_secs() >= 30 {
+                return device;
+            }
+            drop(device);
+            std::thread::yield_now();
+        }
+    }
+
     pub fn lock_caught_up(&self) -> MutexGuard<'_, Device> {
         let mut device = self.lock();
         let arrivals = self.attachment.doorbell().arrivals.get();

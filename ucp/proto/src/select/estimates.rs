@@ -1,9 +1,9 @@
 //! What each protocol would cost, or why it cannot serve.
 
-use ucs::attributes::{Attributes, Capabilities, Cost};
+use ucs::attributes::{Capabilities, Cost};
 use ucs::span::Direction;
 
-use super::{Estimate, Inputs, MEMCPY, Protocol, Proximity, Scheme, Side, Situation, Way};
+use super::{Estimate, Inputs, MEMCPY, Protocol, Proximity, Scheme, Side, Way};
 use crate::memory::{Class, Traits};
 use crate::rendezvous::{PIPELINE_DEPTH, SEAM, SHORTEST_REGISTERED_PIECE};
 
@@ -94,37 +94,31 @@ fn access(inputs: &Inputs<'_>, actor: Side, own: Class, other: Class) -> Answer 
         let is_overlapped = own.is_host() && attributes.max_unregistered > 0;
         estimate = match own_is_ready {
             true => estimate,
-            false if is_overlapped => estimate.alongside(pinning(attributes)),
+            false if is_overlapped => {
+                estimate.alongside(Cost { overhead: 0.0, ..attributes.register })
+            }
             false => estimate.then(attributes.register),
         };
         if !other_is_ready {
             estimate = estimate.then(attributes.register);
-        } else if !inputs.situation.one_sided && other.is_host() && !other.has(Traits::KEYED) {
-            estimate = estimate.then(pinning(attributes));
         }
     }
     inputs.zero_copy(estimate)
 }
 
-/// The part of registering that grows with the length.
-fn pinning(lane: &Attributes) -> Cost {
-    Cost { overhead: 0.0, ..lane.register }
-}
-
+/// No other protocol's cost includes the keys that an announcement makes, which this one spares. So it
+/// costs what a get does, and takes over from that where it has two pieces.
 fn pipeline(inputs: &Inputs<'_>) -> Answer {
-    let Situation { source, sink, .. } = inputs.situation;
+    let source = inputs.situation.source;
     if !source.is_host() || source.has(Traits::KEYED) {
         return Err("it pays only for host memory that has yet to be registered".into());
     }
-    let lane = inputs.lanes.registrar(source).ok_or("no transport registers the source")?;
+    inputs.lanes.registrar(source).ok_or("no transport registers the source")?;
     if inputs.lanes.mapper(source).is_ok() {
         return Err("memory that can be mapped is not registered".into());
     }
-    let get = access(inputs, Side::Receiver, sink, source.with(Traits::KEYED))?;
-    let shortest = get.shortest.max(2 * SHORTEST_REGISTERED_PIECE);
-    Ok(Estimate { shortest, ..get }
-        .alongside(pinning(&lane.attributes))
-        .delayed(inputs.negotiation(4)))
+    let get = one_sided(inputs, Way::Access, Side::Receiver)?;
+    Ok(Estimate { shortest: get.shortest.max(2 * SHORTEST_REGISTERED_PIECE), ..get })
 }
 
 fn rdma_staging(inputs: &Inputs<'_>) -> Answer {

@@ -66,7 +66,10 @@ fn cheapest_rows(candidates: &[(Protocol, bool, Estimate)]) -> Vec<Row> {
         let seconds = |estimate: &Estimate| estimate.cost.seconds(from.saturating_add(1));
         let serving = candidates.iter().filter(|(.., estimate)| estimate.shortest <= from);
         let cheapest = serving.min_by(|first, second| {
-            first.1.cmp(&second.1).then(seconds(&first.2).total_cmp(&seconds(&second.2)))
+            let by_cost = seconds(&first.2).total_cmp(&seconds(&second.2));
+            // The pipeline takes over from the get whose cost it shares.
+            let yields = |protocol| protocol != Protocol::ZeroCopyPipeline;
+            first.1.cmp(&second.1).then(by_cost).then(yields(first.0).cmp(&yields(second.0)))
         });
         if let Some((protocol, _, estimate)) =
             cheapest.filter(|(id, ..)| rows.last().is_none_or(|row| row.protocol != *id))
