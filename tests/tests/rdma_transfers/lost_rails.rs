@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use ucxide::{Access, Endpoint, Error, ErrorKind, Memory, RemoteKey};
-use ucxide_tests::cuda::trial::{carry, expose, zeros};
+use ucxide_tests::cuda::trial::{carry, expose, warnings, zeros};
 use ucxide_tests::usage::status_kib;
 use ucxide_tests::{Rank, pattern};
 
@@ -16,9 +16,13 @@ use crate::{MIB, is_zero_copy, pair, shell};
 fn the_share_of_a_rail_that_either_side_cannot_make_goes_by_the_other() {
     let job = pair().set("UCX_NET_DEVICES", "rxe0,rxe1").set("UCX_RNDV_SCHEME", "get_zcopy");
     for short in [0, 1] {
-        job.clone().unconnected().run(|rank| {
+        job.clone().set("UCX_RNDV_THRESH", 1).unconnected().run(|rank| {
             limit_locked_memory(64 * MIB);
             rank.connect();
+            // Short messages take the first rail alone.
+            [0, 1]
+                .into_iter()
+                .for_each(|from| _ = carry(rank, from, 1, &mut zeros(rank, Memory::HEAP, 100)));
             let mut buffer = zeros(rank, Memory::HOST, MIB);
             if rank.index() == short {
                 // The buffer fits on both ports, and the second port's own pages do not.
@@ -29,7 +33,9 @@ fn the_share_of_a_rail_that_either_side_cannot_make_goes_by_the_other() {
             }
             let log = rank.log();
             let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
-            let names = |line: &str| line.contains("without rxe1:1") && line.contains("MEMLOCK");
+            let names = |line: &str| {
+                line.contains("without the path from rxe1:1") && line.contains("MEMLOCK")
+            };
             assert!(matches!(warnings[..], [line] if names(line)), "{log}");
             assert_eq!(rank.endpoint().counters().fallbacks, 0);
         });
@@ -57,7 +63,7 @@ fn pass(rank: &Rank, endpoint: &Endpoint, seed: u64) -> Result<(), Error> {
 
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
-fn a_link_that_goes_down_in_mid_stream_gives_an_error_and_a_new_connection_uses_the_other() {
+fn when_a_link_goes_down_in_mid_stream_the_other_carries_on_until_it_is_back() {
     let job = pair().set("UCX_RC_VERBS_WIREUP_DEVICES", "lo");
     let job = job.set("UCX_KEEPALIVE_INTERVAL", "inf").unconnected();
     for (spare, scheme) in [(2, "get_zcopy"), (3, "put_zcopy")] {
@@ -75,14 +81,24 @@ fn a_link_that_goes_down_in_mid_stream_gives_an_error_and_a_new_connection_uses_
                 pass(rank, rank.endpoint(), 0).unwrap();
                 assert!(packets_sent_by([&device])[0] >= MIB / 2 / 4096);
 
-                let error = thread::scope(|scope| {
+                thread::scope(|scope| {
                     scope.spawn(|| on_first("ip link set spare$n down"));
-                    (1..1000).find_map(|seed| pass(rank, rank.endpoint(), seed).err())
+                    (1..6).for_each(|seed| pass(rank, rank.endpoint(), seed).unwrap());
                 });
-                assert_eq!(error.as_ref().map(Error::kind), Some(ErrorKind::PeerLost), "{error:?}");
+                pass(rank, rank.endpoint(), 6).unwrap();
+                let warnings = warnings(rank);
+                assert!(
+                    matches!(warnings.len(), 1 | 2) && warnings[0].contains("transfers go on"),
+                    "{warnings:?}"
+                );
 
-                let endpoint = rank.worker().connect(&rank.addresses(rank.worker())[rank.peer()]);
-                pass(rank, &endpoint.unwrap(), 0).unwrap();
+                let before = packets_sent_by([&device])[0];
+                on_first("ip link set spare$n up");
+                let is_back = || packets_sent_by([&device])[0] >= before + MIB / 2 / 4096;
+                while rank.gather(&[is_back().into()])[0] == [0] {
+                    pass(rank, rank.endpoint(), 7).unwrap();
+                }
+                assert_eq!(rank.endpoint().counters().fallbacks, 0);
             });
     }
 }

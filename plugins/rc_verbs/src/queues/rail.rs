@@ -90,6 +90,8 @@ unsafe impl Send for Current {}
 
 pub struct Rail {
     pub pair: PortPair,
+    /// Whether its first queue pair has been asked for.
+    pub is_requested: bool,
     current: Option<Current>,
     pub waiting: VecDeque<Share>,
     /// Writes to host memory that are acknowledged, and await a flush.
@@ -102,6 +104,7 @@ impl Rail {
     pub fn new(pair: PortPair) -> Self {
         Self {
             pair,
+            is_requested: false,
             current: None,
             waiting: VecDeque::new(),
             unflushed: Vec::new(),

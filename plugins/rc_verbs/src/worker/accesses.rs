@@ -51,7 +51,7 @@ impl Accesses {
     #[inline]
     pub fn start(&mut self, ports: &mut Ports, access: Access, length: u64) -> Result<Result<()>> {
         let route = self.route(ports, ends(ports, &access))?;
-        let Self { pending, rails, routes, .. } = self;
+        let Self { pending, rails, routes, channel, .. } = self;
         let (route, entry) = (&routes[route].1[..], pending.accesses.vacant_entry());
         let (index, mut turns) = (entry.key(), route.iter().cycle());
         let access = entry.insert(access);
@@ -63,7 +63,9 @@ impl Accesses {
         });
         ports.counts.accesses += 1;
         let used = &route[..access.shares.min(route.len())];
-        Ok(used.iter().try_for_each(|&rail| post(ports, &mut rails[usize::from(rail)], pending)))
+        Ok(used
+            .iter()
+            .try_for_each(|&rail| post(ports, *channel, &mut rails[usize::from(rail)], pending)))
     }
 
     /// The place of a route that is not empty.
@@ -95,7 +97,7 @@ impl Accesses {
         if pairs.is_empty() && ends.is_flexible {
             pairs = from((0..ports.host.ports.len() as u8).collect());
         }
-        let route: Route = pairs.into_iter().map(|pair| self.rail(ports, pair) as u16).collect();
+        let route: Route = pairs.into_iter().map(|pair| self.rail(pair) as u16).collect();
         if self.routes.len() == MOST_ROUTES {
             self.routes.clear();
         }
@@ -129,10 +131,9 @@ impl Accesses {
         self.rails.iter().position(|rail| rail.pair == pair)
     }
 
-    /// The index of a rail, which the wire-up thread is asked to make if it is new.
-    fn rail(&mut self, ports: &Ports, pair: PortPair) -> usize {
+    /// The index of a rail. A new one gets its queue pair once it has something to carry.
+    fn rail(&mut self, pair: PortPair) -> usize {
         self.position(pair).unwrap_or_else(|| {
-            self.request(ports, pair, RailRequest::Open);
             self.rails.push(Rail::new(pair));
             self.failures.push(None);
             self.rails.len() - 1
@@ -145,7 +146,9 @@ impl Accesses {
 
     /// An error of this and the later methods ends the connection.
     pub fn post_all(&mut self, ports: &mut Ports) -> Result<()> {
-        self.rails.iter_mut().try_for_each(|rail| post(ports, rail, &mut self.pending))
+        self.rails
+            .iter_mut()
+            .try_for_each(|rail| post(ports, self.channel, rail, &mut self.pending))
     }
 
     pub fn on_rail(
@@ -160,7 +163,7 @@ impl Accesses {
             self.routes.clear();
         }
         self.rails[rail].attach(queue, ports.new_id(connection, Purpose::Access));
-        post(ports, &mut self.rails[rail], &mut self.pending)
+        post(ports, self.channel, &mut self.rails[rail], &mut self.pending)
     }
 
     /// Takes the shares of a rail that has failed to other rails. An access that has no other fails.
@@ -220,7 +223,7 @@ impl Accesses {
                 return Ok(());
             }
         }
-        post(ports, rail, &mut self.pending)
+        post(ports, self.channel, rail, &mut self.pending)
     }
 
     #[cold]
@@ -299,10 +302,16 @@ fn ends(ports: &Ports, access: &Access) -> Ends {
 }
 
 #[inline]
-fn post(ports: &mut Ports, rail: &mut Rail, pending: &mut Pending) -> Result<()> {
+fn post(ports: &mut Ports, channel: u64, rail: &mut Rail, pending: &mut Pending) -> Result<()> {
     if rail.is_connected() {
         let is_served = rail.post(&mut ports.for_rail(rail.pair.local, pending))?;
         ports.is_starved |= !is_served;
+    } else if !rail.waiting.is_empty() && !std::mem::replace(&mut rail.is_requested, true) {
+        ports.mailbox.commands.put(Command::Rail {
+            channel,
+            pair: rail.pair,
+            request: RailRequest::Open,
+        });
     }
     Ok(())
 }

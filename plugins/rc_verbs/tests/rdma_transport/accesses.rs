@@ -87,9 +87,13 @@ fn a_block_list_is_posted_in_chains_and_gathered_where_the_peer_side_is_whole() 
 #[test]
 #[ignore = "needs Soft-RoCE: run cargo xtask test"]
 fn what_lands_in_gpu_memory_is_followed_by_a_flush_on_each_rail() {
-    for direction in [Direction::Put, Direction::Get] {
-        assert_eq!(cost(&[], direction, MemoryType::CUDA, &[(0, 0, 8)]), [1, 2, 1]);
-        assert_eq!(cost(&[], direction, MemoryType::CUDA, &[(0, 0, 100_000)]), [2, 4, 2]);
+    // That of a get is posted by itself, once the get has completed.
+    for (direction, each) in [(Direction::Put, [1, 2, 1]), (Direction::Get, [2, 2, 2])] {
+        assert_eq!(cost(&[], direction, MemoryType::CUDA, &[(0, 0, 8)]), each);
+        assert_eq!(
+            cost(&[], direction, MemoryType::CUDA, &[(0, 0, 100_000)]),
+            each.map(|count| 2 * count)
+        );
     }
 }
 
