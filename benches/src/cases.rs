@@ -56,6 +56,7 @@ pub enum Group {
     Host,
     Gpu,
     Rdma,
+    RdmaInstructions,
 }
 
 /// A way between two processes.
@@ -86,7 +87,7 @@ pub const UPLOAD: Path = path("host to gpu", "sm,cuda", "host,cuda", tuning::IPC
 pub const DOWNLOAD: Path = path("gpu to host", "sm,cuda", "cuda,host", tuning::IPC);
 pub const NO_IPC: Path = path("gpu to gpu, no IPC,", "sm,cuda_copy", "cuda", tuning::STAGED);
 pub const TCP_GPU: Path = path("gpu to gpu, tcp,", "tcp,cuda_copy", "cuda", tuning::TCP);
-// UCX needs `ud_verbs` to set its connections up. We pass over the name.
+// UCX needs `ud_verbs` to set its connections up. Here that is another name for RDMA.
 pub const VERBS: Path = path("rc_verbs", "rc_verbs,ud_verbs", "host", &[]);
 
 /// What Ucxide is measured against.
@@ -235,5 +236,10 @@ pub fn lines(group: Group) -> Vec<Case> {
         Group::Rdma => {
             vec![case(VERBS, "tag_lat", 8, 4000, 1.0), case(VERBS, "tag_bw", MIB, 32, 1.0)]
         }
+        Group::RdmaInstructions => vec![
+            case(VERBS, "send_instructions", 8, 1, 1.0).on_heap(),
+            case(VERBS, "recv_instructions", 8, 1, 1.0).on_heap(),
+            case(VERBS, "put_instructions", 8, 1, 1.0).on_heap(),
+        ],
     }
 }

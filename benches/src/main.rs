@@ -43,6 +43,9 @@ struct Options {
     /// Run the rc_verbs lines instead, between these two ports
     #[arg(long, value_name = "PORT,PORT", conflicts_with = "gpu")]
     rdma: Option<String>,
+    /// Over rc_verbs, count the instructions of an operation in place of timing it
+    #[arg(long, requires = "rdma")]
+    instructions: bool,
     /// The least number of runs of each program. A noisy line of the table gets up to five times more
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -90,27 +93,40 @@ impl Bench {
 }
 
 fn main() -> Result<()> {
-    let Options { part, ucx, ucxide, gpu, rdma, rounds, untuned, distance, sweep, forced, words } =
-        Options::parse();
+    let Options {
+        part,
+        ucx,
+        ucxide,
+        gpu,
+        rdma,
+        instructions,
+        rounds,
+        untuned,
+        distance,
+        sweep,
+        forced,
+        words,
+    } = Options::parse();
     if let Some(Part::Traffic(options)) = part {
         return traffic::run(&options);
     }
     let (group, devices) = match rdma.as_deref() {
         Some(ports) => (
-            Group::Rdma,
+            if instructions { Group::RdmaInstructions } else { Group::Rdma },
             ports.split_once(',').context("--rdma takes two ports, as in rxe0:1,rxe1:1")?,
         ),
         None => (if gpu { Group::Gpu } else { Group::Host }, ("lo", "lo")),
     };
     let (this, libraries) = (env::current_exe()?, ucx.with_file_name("../lib"));
+    let is_traffic = matches!(group, Group::Host | Group::RdmaInstructions);
     let program = |program, subcommand: &[&OsStr], libraries| Perftest {
         program,
         subcommand: subcommand.iter().map(Into::into).collect(),
-        format: if group == Group::Host { &[] } else { &["-f", "-v"] },
+        format: if is_traffic { &[] } else { &["-f", "-v"] },
         libraries,
         devices: <[&str; 2]>::from(devices).map(String::from),
     };
-    let (ucx, ours) = if group == Group::Host {
+    let (ucx, ours) = if is_traffic {
         let libucp = libraries.join(LIBUCP);
         ensure!(
             libucp.exists(),

@@ -68,6 +68,7 @@ pub fn curves(group: Group) -> Vec<Curve> {
             curves_of(cases::UPLOAD, false, (50e-6, 30e9), ON_GPU),
             curves_of(cases::DOWNLOAD, false, (50e-6, 30e9), ON_GPU),
         ],
+        Group::RdmaInstructions => Vec::new(),
         Group::Rdma => vec![curves_of(cases::VERBS, false, (8e-6, 1e9), &[EAGER, GET, PUT])],
     };
     pairs.into_iter().flatten().collect()

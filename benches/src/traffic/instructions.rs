@@ -1,7 +1,7 @@
 //! The instructions that a message takes, as callgrind counts them.
 //!
 //! One thread plays both sides, so neither ever spins: a few messages are sent, and then received.
-//! Callgrind counts within one of the two functions, which leaves out writing and reading the bytes.
+//! Callgrind counts within one of the `counted` functions, which leaves out writing and reading the bytes.
 
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
@@ -14,11 +14,12 @@ use super::library::Library;
 
 /// The messages that are sent before they are received. They fit any library's ring.
 const BATCH: usize = 16;
-const BATCHES: usize = 2000;
-const WARM_UP: usize = 200;
+const BATCHES: usize = 500;
+const WARM_UP: usize = 50;
 
 pub const SENDING: &str = "counted_sends";
 pub const RECEIVING: &str = "counted_receives";
+pub const PUTTING: &str = "counted_puts";
 
 /// Runs this program with `arguments` under callgrind, and gives what `function` takes for a message.
 pub fn count(function: &str, arguments: &[OsString]) -> Result<f64> {
@@ -41,8 +42,8 @@ pub fn count(function: &str, arguments: &[OsString]) -> Result<f64> {
     Ok(total / (BATCH * BATCHES) as f64)
 }
 
-/// What runs under callgrind.
-pub fn play<L: Library>(mut sender: L, mut receiver: L, size: usize) -> Result<()> {
+/// What runs under callgrind. It ends with puts if `has_puts`, and else with messages.
+pub fn play<L: Library>(mut sender: L, mut receiver: L, size: usize, has_puts: bool) -> Result<()> {
     sender.connect(&receiver.address()?)?;
     receiver.connect(&sender.address()?)?;
     let buffers =
@@ -59,6 +60,13 @@ pub fn play<L: Library>(mut sender: L, mut receiver: L, size: usize) -> Result<(
         sinks.push(receiver.finish_receive(receive)?);
     }
     let (mut sends, mut receives) = (Vec::with_capacity(BATCH), Vec::with_capacity(BATCH));
+    if has_puts {
+        let (_region, _, key) = receiver.expose(receiver.allocate(BATCH * size)?)?;
+        let key = sender.unpack(&key)?;
+        put_all(&sender, &key, size, &mut sources, &mut sends)?;
+        return (0..BATCHES)
+            .try_for_each(|_| counted_puts(&sender, &key, size, &mut sources, &mut sends));
+    }
     for number in 0..BATCHES {
         sources.iter_mut().for_each(|source| write(L::bytes(source), number));
         counted_sends(&sender, &mut sources, &mut sends)?;
@@ -83,6 +91,35 @@ fn counted_sends<L: Library>(
         buffers.push(library.finish_send(send)?);
     }
     Ok(())
+}
+
+/// It includes the flush that shows them to have arrived, and so is for a target that need not be called.
+#[inline(never)]
+fn counted_puts<L: Library>(
+    library: &L,
+    key: &L::Key,
+    size: usize,
+    buffers: &mut Vec<L::Buffer>,
+    puts: &mut Vec<L::Send>,
+) -> Result<()> {
+    put_all(library, key, size, buffers, puts)
+}
+
+#[inline(always)]
+fn put_all<L: Library>(
+    library: &L,
+    key: &L::Key,
+    size: usize,
+    buffers: &mut Vec<L::Buffer>,
+    puts: &mut Vec<L::Send>,
+) -> Result<()> {
+    while let Some(buffer) = buffers.pop() {
+        puts.push(library.start_put(buffer, key, buffers.len() * size)?);
+    }
+    for put in puts.drain(..) {
+        buffers.push(library.finish_send(put)?);
+    }
+    library.flush()
 }
 
 #[inline(never)]

@@ -87,6 +87,7 @@ enum Workload {
     Beside,
     SendInstructions,
     RecvInstructions,
+    PutInstructions,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -108,7 +109,13 @@ fn run_on<L: Library>(
     tests: &[Test],
 ) -> Result<()> {
     if let Some(line) = options.counted {
-        return instructions::play(open()?, open()?, tests.get(line).context("no such line")?.size);
+        let test = tests.get(line).context("no such line")?;
+        return instructions::play(
+            open()?,
+            open()?,
+            test.size,
+            matches!(test.workload, Workload::PutInstructions),
+        );
     }
     let (control, mut library) = (Control::open(options.server, options.port)?, open()?);
     control.tell(&library.address()?)?;
@@ -133,6 +140,7 @@ fn run_on<L: Library>(
             Workload::Beside => side.beside(),
             Workload::SendInstructions => counted(instructions::SENDING),
             Workload::RecvInstructions => counted(instructions::RECEIVING),
+            Workload::PutInstructions => counted(instructions::PUTTING),
         }?;
         control.meet(&library)?;
         writeln!(stdout(), "{RESULT}{cost},{size}")?;

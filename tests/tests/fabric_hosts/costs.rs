@@ -1,6 +1,6 @@
 //! What operations cost once they have been done before, in counts that hold on any card.
 
-use ucxide::{Access, Atomic, Blocks, Memory, Region, RemoteKey};
+use ucxide::{Access, Atomic, Blocks, Foreign, Memory, Region, RemoteKey};
 use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
 use ucxide_tests::hosts::{Counts, Host, Kind};
 use ucxide_tests::{Job, Rank, pattern};
@@ -230,5 +230,51 @@ fn each_protocol_crosses_the_network_no_more_often_than_ucx_does() {
         if rank.index() == 0 {
             assert_eq!(measured.map(Option::unwrap), [2, 4, 4, 2, 2, 2, 2]);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated libibverbs: run cargo xtask test"]
+fn a_long_heap_buffer_that_cannot_be_registered_is_copied_after_one_try() {
+    quiet_pair(Kind::VirtualFunction).run(|rank| {
+        let mut buffer = zeros(rank, Memory::HEAP, 16 * MIB);
+        let (region, key) = expose(rank, zeros(rank, Memory::HOST, 16 * MIB));
+        rank.endpoint().put(&[0; 8], &key).unwrap();
+        rank.barrier();
+        ["ibv_reg_mr", "ibv_reg_mr_iova2"]
+            .into_iter()
+            .for_each(|verb| Host::current().refuse(verb, None, libc::ENOMEM));
+        assert_eq!(carry(rank, 0, 1, &mut buffer), "copied stream");
+        let put = cost(|| rank.endpoint().put(&buffer, &key).unwrap());
+        rank.barrier();
+        pattern::check(1, &contents(&region));
+        assert!(put.writes >= 1024, "{put:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated libibverbs: run cargo xtask test"]
+fn a_list_over_overlapping_regions_finds_a_registration_for_each_block() {
+    quiet_pair(Kind::VirtualFunction).run(|rank| {
+        let (bytes, (target, key)) =
+            (pattern::bytes(1, 20_000), expose(rank, zeros(rank, Memory::HOST, 1500)));
+        // Which of two regions with one start is found first depends on their random ids.
+        for _ in 0..16 {
+            let regions = [(0, 20_000), (0, 10_000), (5000, 1000)].map(|(start, length)| {
+                // SAFETY: the bytes outlive the regions, and nothing writes them.
+                let buffer = unsafe {
+                    rank.context()
+                        .adopt(Foreign::new(bytes[start..].as_ptr().cast_mut(), length).read_only())
+                };
+                rank.context().register(buffer.unwrap(), Access::Local).unwrap()
+            });
+            let mut list = Blocks::new();
+            [5500, 15_000, 7000]
+                .into_iter()
+                .for_each(|at| _ = list.push(&regions[0], at, 500).unwrap());
+            rank.endpoint().put(&list, &key).unwrap();
+        }
+        rank.barrier();
+        assert!(contents(&target) == [5500, 15_000, 7000].map(|at| &bytes[at..][..500]).concat());
     });
 }

@@ -1,6 +1,8 @@
 //! Ports and cables that fail, and come back.
 
 use std::collections::VecDeque;
+use std::thread;
+use std::time::Duration;
 
 use ucxide::{Access, Atomic, ErrorKind, Memory, RemoteKey};
 use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
@@ -108,12 +110,12 @@ fn a_connection_outlives_a_new_address_of_its_only_port_and_new_ones_use_that() 
 fn the_only_port_may_be_down_for_as_long_as_its_nic_retries() {
     pair(Kind::VirtualFunction).set("UCX_RC_TIMEOUT", "1s").run(|rank| {
         let host = Host::current();
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             traffic(rank, 6, |number| {
                 if number == 2 {
                     host.set_link("mlx5_0", false);
                     scope.spawn(|| {
-                        std::thread::sleep(std::time::Duration::from_millis(200));
+                        thread::sleep(Duration::from_millis(200));
                         host.set_link("mlx5_0", true);
                     });
                 }
@@ -155,5 +157,74 @@ fn an_atomic_whose_path_fails_is_not_done_twice() {
             assert_eq!(add().unwrap(), 1);
         }
         rank.barrier();
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated libibverbs: run cargo xtask test"]
+fn atomics_wait_out_a_short_flap_of_their_port() {
+    pair(Kind::Plain).set("UCX_RC_TIMEOUT", "1s").run(|rank| {
+        let word =
+            rank.context().register(zeros(rank, Memory::HOST, 8), Access::NicAtomics).unwrap();
+        let key = RemoteKey::from_bytes(&rank.exchange(&word.key().to_bytes())).unwrap();
+        let add = || rank.endpoint().fetch_atomic(Atomic::Add(1u64), &key).unwrap();
+        assert_eq!(add(), 0);
+        rank.barrier();
+        let host = Host::current();
+        if rank.index() == 0 {
+            host.set_link("mlx5_0", false);
+        }
+        rank.barrier();
+        thread::sleep(Duration::from_millis(200));
+        match rank.index() {
+            0 => {
+                thread::sleep(Duration::from_millis(200));
+                host.set_link("mlx5_0", true);
+            }
+            _ => assert_eq!(add(), 1),
+        }
+        rank.barrier();
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated libibverbs: run cargo xtask test"]
+fn messages_leave_the_management_port_once_infiniband_works_again() {
+    let job = pair(Kind::Dgx).set("UCX_NET_DEVICES", "mlx5_0,mlx5_bond_0").unconnected();
+    job.run(|rank| {
+        let host = Host::current();
+        host.set_cable("mlx5_0", false);
+        rank.connect();
+        host.set_cable("mlx5_0", true);
+        let mut buffer = zeros(rank, Memory::HOST, 8 * KIB);
+        while rank.gather(&[(host.bytes_carried("mlx5_0") > 64 * KIB as u64).into()])[0] == [0] {
+            carry(rank, 0, 1, &mut buffer);
+        }
+        assert!(host.bytes_carried("mlx5_bond_0") > 0);
+    });
+}
+
+#[test]
+#[ignore = "needs the simulated libibverbs: run cargo xtask test"]
+fn a_peer_that_has_fallen_silent_leaves_send_buffers_for_the_others() {
+    let job = Job::new(3).on(Kind::VirtualFunction).set("UCX_RC_TIMEOUT", "inf");
+    job.set("UCX_KEEPALIVE_INTERVAL", "inf").set("UCX_RNDV_THRESH", 1).run(|rank| {
+        if rank.index() == 2 {
+            Host::current().set_cable("mlx5_0", false);
+        }
+        rank.barrier();
+        match rank.index() {
+            0 => {
+                // Each announcement has this header, and so takes a send buffer.
+                let start = |to| rank.endpoint_to(to).start_send_active(1, &[0; 1000], vec![1; 8]);
+                let _stalled: Vec<_> = (0..250).map(|_| start(2)).collect();
+                start(1).wait().unwrap();
+                rank.endpoint_to(2).abort();
+            }
+            1 => _ = rank.endpoint_to(0).recv_active(1).unwrap().recv(&mut [0; 8]).unwrap(),
+            _ => {}
+        }
+        rank.barrier();
+        Host::current().set_cable("mlx5_0", true);
     });
 }

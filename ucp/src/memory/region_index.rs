@@ -117,7 +117,11 @@ impl RegionIndex {
                     None => {
                         let part = self.find(domain, rest.start, rights)?;
                         let Range { start, end } = part.span.range();
-                        parts.insert(start, part);
+                        // Regions may overlap, and one that lies within another is of no use.
+                        parts
+                            .extract_if(start..end, |_, other| other.span.range().end <= end)
+                            .for_each(drop);
+                        parts.entry(start).or_insert(part);
                         end
                     }
                 };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use ucp_proto::rendezvous::PIPELINE_DEPTH;
 use uct::{
     Access, Direction, Interface, Posted, RegisterRequest, Registration, RemoteAtomic, Span, Token,
 };
@@ -67,6 +68,14 @@ impl Job {
                 interface.atomic(route.connection, atomic, key, fetched.as_ptr(), token)
             }),
         }
+    }
+
+    /// Whether post number `index` is to wait until fewer than `outstanding` are under way. Registering
+    /// further ahead would only keep the worker from feeding the NIC.
+    pub(super) fn must_wait(&self, index: usize, outstanding: usize) -> bool {
+        let Self::Access { posts, .. } = self else { return false };
+        outstanding >= PIPELINE_DEPTH / 2
+            && matches!(posts.get(index), Some(Post { local: Local::Heap(_), .. }))
     }
 
     /// Notes that post number `index` has ended.

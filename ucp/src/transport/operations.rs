@@ -218,6 +218,9 @@ impl<N: Owned> Operations<N> {
     fn post_job<O: Copy>(&mut self, interfaces: &mut Interfaces<O>, key: usize) {
         let (Site::Connection(route), Kind::Job(posting)) = &mut self.pending[key] else { return };
         while posting.error.is_none() {
+            if posting.job.must_wait(posting.made, posting.outstanding) {
+                return self.refused.push(key);
+            }
             let token = Token((posting.made as u64) << 32 | (key as u64 + 1));
             let posted = interfaces[route.interface].get().and_then(|interface| {
                 // SAFETY: whoever queued the job has vouched for it.

@@ -130,8 +130,8 @@ fn candidates(own: &HostInfo, peer: &HostInfo) -> Vec<Candidate> {
 
 /// The pairs to try for a connection's messages, the best first.
 pub fn for_messages(own: &HostInfo, peer: &HostInfo) -> Vec<Candidate> {
-    /// Enough for the preferred port of each side with all of the other's, and for each rail.
-    const MOST_OF_A_GRADE: usize = 48;
+    /// With eight ports on each side, enough for each preferred one with all of the other's, and each rail.
+    const MOST_OF_A_GRADE: usize = 24;
     let mut candidates = candidates(own, peer);
     candidates.sort_by_key(|&Candidate { grade, affinity, pair }| {
         let merits =

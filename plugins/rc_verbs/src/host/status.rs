@@ -76,8 +76,10 @@ impl Status {
         paths.insert((local, remote), mtu);
     }
 
-    pub fn forget_path(&self, local: u8, remote: PortAddress) {
-        self.paths.lock().remove(&(local, remote));
+    /// Forgets the paths from the port `local`, if one is given, and those to `remote`. When a path fails,
+    /// either end may be to blame.
+    pub fn forget_paths(&self, local: Option<u8>, remote: PortAddress) {
+        self.paths.lock().retain(|&(from, to), _| Some(from) != local && to != remote);
     }
 
     /// Says that a rail is lost. One loss touches many connections, so until a rail has come back only

@@ -65,6 +65,12 @@ impl Registration {
             Some(rails) => rails.ports,
             None => Arc::clone(&host.rails),
         };
+        let address = host.port(rails[0]).state.address;
+        if on_device && address.affinity(&address).is_none() {
+            return unsupported(
+                "a limited member of a partition cannot reach itself, as a GPU's flush has to",
+            );
+        }
         let is_hidden = !request.rights.is_empty() && host.api().knows_iova();
         let mut made = Self {
             span: request.span,
@@ -183,6 +189,13 @@ impl Registration {
             Some(region) => Ok(region.local_key),
             None => self.extend(host, port),
         }
+    }
+
+    /// Whether it is host memory that would hold up the worker for seconds if it were registered on another
+    /// port. Bounce buffers serve there instead.
+    #[inline]
+    pub fn is_too_long_to_extend(&self) -> bool {
+        self.span.length > 16 << 30 && self.gpu.is_none()
     }
 
     #[cold]

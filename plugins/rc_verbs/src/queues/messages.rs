@@ -64,6 +64,8 @@ struct Current {
     /// The oldest first, which has the place `first_place` in the send queue.
     posted: VecDeque<Sent>,
     first_place: u16,
+    /// How many of those have a send buffer.
+    buffers_held: usize,
     /// By place, the bytes of the inline messages.
     inline: Box<[[u8; MOST_INLINE]; DEPTH]>,
     /// How many messages have gone since the last signalled one, and at how many the next is.
@@ -123,6 +125,7 @@ impl MessageQueue {
             id,
             posted: VecDeque::with_capacity(DEPTH),
             first_place: 0,
+            buffers_held: 0,
             inline: vec![[0; MOST_INLINE]; DEPTH].try_into().expect("it has that length"),
             unsignalled: 0,
             // A full send queue must hold a signalled request, or it would never drain.
@@ -198,7 +201,10 @@ impl MessageQueue {
                 (None, ibv_sge { addr, length: length as u32, lkey: 0 }, Flags::IBV_SEND_INLINE)
             } else {
                 assert!(length <= MAX_MESSAGE);
-                let Some((buffer, entry)) = buffers.take(length) else { return Ok(Posted::Busy) };
+                let Some((buffer, entry)) = buffers.take(length, current.buffers_held) else {
+                    return self.seal(buffers, counts).map(|()| Posted::Busy);
+                };
+                current.buffers_held += 1;
                 counts.copied += 1;
                 (Some(buffer), entry, Flags(0))
             };
@@ -298,7 +304,10 @@ impl MessageQueue {
         let Some(current) = &mut self.current else { return };
         let count =
             place.wrapping_sub(mem::replace(&mut current.first_place, place.wrapping_add(1)));
-        current.posted.drain(..=usize::from(count)).for_each(|sent| buffers.release(sent.buffer));
+        for Sent { buffer, .. } in current.posted.drain(..=usize::from(count)) {
+            current.buffers_held -= usize::from(buffer.is_some());
+            buffers.release(buffer);
+        }
         self.failures = 0;
     }
 

@@ -17,7 +17,7 @@ use ibverbs_sys::{
     ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr, ibv_sge,
     ibv_wr_opcode::IBV_WR_RDMA_READ,
 };
-use uct::{Error, Result};
+use uct::{Error, ErrorKind, Result};
 
 use super::bounce::Bounce;
 use super::gpu_flush::GpuFlush;
@@ -92,6 +92,7 @@ pub struct Rail {
     pub pair: PortPair,
     /// Whether its first queue pair has been asked for.
     pub is_requested: bool,
+    pub carries_atomics: bool,
     current: Option<Current>,
     pub waiting: VecDeque<Share>,
     /// Writes to host memory that are acknowledged, and await a flush.
@@ -105,6 +106,7 @@ impl Rail {
         Self {
             pair,
             is_requested: false,
+            carries_atomics: false,
             current: None,
             waiting: VecDeque::new(),
             unflushed: Vec::new(),
@@ -423,6 +425,8 @@ impl Current {
             ) {
                 Ok(flush) => place.insert(flush),
                 Err(cause) => {
+                    let cause =
+                        Error::new(ErrorKind::Failed, format!("cannot flush the GPU: {cause}"));
                     landed.drain(..).for_each(|share| cx.pending.fail(share, cause.clone()));
                     return Ok(true);
                 }

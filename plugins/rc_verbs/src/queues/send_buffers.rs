@@ -30,10 +30,12 @@ impl SendBuffers {
         })
     }
 
-    /// A free buffer of [`MAX_MESSAGE`] bytes, of which `length` are named to the device.
+    /// A free buffer of [`MAX_MESSAGE`] bytes, of which `length` are named to the device. A
+    /// connection that has `held` as many as are free gets none, so a stalled peer leaves some to the others.
     #[inline]
-    pub fn take(&mut self, length: usize) -> Option<(u16, ibv_sge)> {
-        let buffer = self.free.pop()?;
+    pub fn take(&mut self, length: usize, held: usize) -> Option<(u16, ibv_sge)> {
+        let has_share = held < self.free.len();
+        let buffer = self.free.pop_if(|_| has_share)?;
         Some((buffer, self.memory.entry(usize::from(buffer) * MAX_MESSAGE, length)))
     }
 

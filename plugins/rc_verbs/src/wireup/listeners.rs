@@ -80,7 +80,7 @@ impl Listeners {
     }
 }
 
-/// The host's addresses that the settings allow. Loopback is first, and those of the RDMA ports are
+/// The host's addresses that the settings allow. Loopback is first, and those of the fastest RDMA ports are
 /// last, since a side channel should outlive a rail.
 fn allowed(host: &Host) -> Result<Vec<IpAddr>> {
     let mut found =
@@ -91,12 +91,13 @@ fn allowed(host: &Host) -> Result<Vec<IpAddr>> {
             && host.options.wireup_devices.allows(&device.name, None)
             && !matches!(device.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local())
     });
-    let is_rail = |name: &String| {
-        name.starts_with("ib")
-            || host.ports.iter().any(|port| port.state.network_device.as_ref() == Some(name))
+    let rail_rate = |name: &String| {
+        let port = host.ports.iter().find(|port| port.state.network_device.as_ref() == Some(name));
+        // IPoIB devices have such names.
+        port.or(name.starts_with("ib").then(|| &host.ports[0])).map_or(0, |port| port.rate as u32)
     };
     found.sort_by_key(|device| {
-        (!device.is_loopback(), is_rail(&device.name), device.ip().is_ipv6())
+        (!device.is_loopback(), rail_rate(&device.name), device.ip().is_ipv6())
     });
     Ok(found.iter().map(if_addrs::Interface::ip).collect())
 }

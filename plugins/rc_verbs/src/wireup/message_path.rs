@@ -1,7 +1,7 @@
 //! Gives a connection its queue pair for messages, and another whenever that fails.
 //!
 //! The side that dialled decides. It searches for the best pair of ports that works: at first, when
-//! either side's queue pair has failed, when one of its ports goes down, and when a port comes back
+//! either side's queue pair has failed, when one of its ports goes down, and now and then
 //! while a slower pair is in use. Unless the queue pair has failed, it stays if the search finds nothing.
 
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use ibverbs_sys::ibv_mtu;
 use uct::{Error, ErrorKind, Result};
 
+use super::backoff::Backoff;
 use super::frame::{Frame, Name, Role};
 use super::peer::Peer;
 use super::pool::Pool;
@@ -17,7 +18,7 @@ use super::probes::Probes;
 use super::search::Search;
 use super::side_channel::nonsense;
 use super::{Messages, Notice};
-use crate::fabric::{self, PortPair};
+use crate::fabric::{self, Candidate, PortPair};
 use crate::queues::{MessageQueuePair, QueuePairInfo, Unconnected};
 
 /// How long a probe may be unanswered before others join it.
@@ -56,6 +57,9 @@ pub struct MessagePath {
     pub generation: u32,
     health: Health,
     searching: Option<Searching>,
+    /// When to search again, while there may be something better.
+    search_at: Option<Instant>,
+    backoff: Backoff,
 }
 
 /// The other parts of the session.
@@ -67,7 +71,15 @@ pub struct Context<'a> {
 
 impl MessagePath {
     pub fn new(is_dialler: bool) -> Self {
-        Self { is_dialler, pair: None, generation: 0, health: Health::Broken, searching: None }
+        Self {
+            is_dialler,
+            pair: None,
+            generation: 0,
+            health: Health::Broken,
+            searching: None,
+            search_at: None,
+            backoff: Backoff::default(),
+        }
     }
 
     pub fn is_dialler(&self) -> bool {
@@ -79,14 +91,8 @@ impl MessagePath {
         if let Some(searching) = &mut self.searching {
             searching.is_stale = true;
         } else if self.is_dialler {
-            let mut candidates = fabric::for_messages(&cx.pool.host.info, &cx.peer.info);
-            if self.health == Health::Good {
-                let current = candidates
-                    .iter()
-                    .find(|candidate| Some(candidate.pair) == self.pair)
-                    .map(|it| it.grade);
-                candidates.retain(|candidate| Some(candidate.grade) < current);
-            }
+            let candidates = self.candidates(cx);
+            self.search_at = None;
             // A queue pair that has failed has had all the patience there is.
             let search = Search::new(candidates, |_| self.pair.is_none());
             let (working, failures) = Default::default();
@@ -101,6 +107,23 @@ impl MessagePath {
             self.widen(cx)?;
         }
         Ok(())
+    }
+
+    /// The pairs that would be better than what there is.
+    fn candidates(&self, cx: &Context<'_>) -> Vec<Candidate> {
+        let mut candidates = fabric::for_messages(&cx.pool.host.info, &cx.peer.info);
+        if self.health == Health::Good {
+            let current = candidates
+                .iter()
+                .find(|candidate| Some(candidate.pair) == self.pair)
+                .map(|it| it.grade);
+            candidates.retain(|candidate| Some(candidate.grade) < current);
+        }
+        candidates
+    }
+
+    fn plan_next_search(&mut self, cx: &Context<'_>) {
+        self.search_at = (!self.candidates(cx).is_empty()).then(|| self.backoff.next());
     }
 
     fn widen(&mut self, cx: &mut Context<'_>) -> Result<()> {
@@ -120,7 +143,10 @@ impl MessagePath {
         match self.health {
             _ if is_stale => self.search(cx),
             Health::Broken => Err(self.no_path(&failures)),
-            Health::Good | Health::Doubtful => Ok(()),
+            Health::Good | Health::Doubtful => {
+                self.plan_next_search(cx);
+                Ok(())
+            }
         }
     }
 
@@ -144,10 +170,13 @@ impl MessagePath {
         Error::new(kind, format!("{what} ({tried}); see {settings}"))
     }
 
-    /// Widens the search if that is due, and says when it next may be.
+    /// Starts or widens a search if that is due, and says when it next may be.
     pub fn keep_time(&mut self, cx: &mut Context<'_>) -> Result<Option<Instant>> {
+        if self.search_at.is_some_and(|time| time <= Instant::now()) {
+            self.search(cx)?;
+        }
         let Some(Searching { search, widen_at, requested: None, .. }) = &mut self.searching else {
-            return Ok(None);
+            return Ok(self.search_at);
         };
         // A peer that is slow to make its ends says nothing about the path.
         if search.can_widen() && search.running().all(|pair| cx.probes.is_posted(pair)) {
@@ -217,6 +246,7 @@ impl MessagePath {
             return self.go_on(cx);
         }
         cx.peer.send(&Frame::Ready(self.generation))?;
+        self.plan_next_search(cx);
         match self.searching.take().is_some_and(|searching| searching.is_stale) {
             true => self.on_port_changed(cx, |_| false),
             false => Ok(()),
@@ -289,7 +319,7 @@ impl MessagePath {
             return Ok(());
         };
         self.health = Health::Broken;
-        cx.pool.host.status.forget_path(pair.local, cx.peer.info.port(pair.remote).address);
+        cx.pool.host.status.forget_paths(Some(pair.local), cx.peer.info.port(pair.remote).address);
         if self.is_dialler { self.search(cx) } else { cx.peer.send(&Frame::Broken(generation)) }
     }
 
@@ -304,6 +334,7 @@ impl MessagePath {
         }) {
             self.health = self.health.max(Health::Doubtful);
         }
+        self.backoff = Backoff::default();
         self.search(cx)
     }
 }

@@ -12,6 +12,7 @@
 //! whenever that fails, and it makes `rails` on demand. Queue pairs come from the `pool`.
 
 mod address;
+mod backoff;
 mod callers;
 mod dial;
 mod frame;

@@ -1,11 +1,12 @@
 //! Makes the queue pairs of a connection's rails as the worker asks, and brings back those that fail.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ibverbs_sys::ibv_mtu;
 use rustc_hash::FxHashMap;
 use uct::{Error, ErrorKind, Result};
 
+use super::backoff::Backoff;
 use super::frame::{Frame, Name, Role};
 use super::message_path::Context;
 use super::side_channel::nonsense;
@@ -13,9 +14,9 @@ use super::{Notice, RailRequest};
 use crate::fabric::PortPair;
 use crate::queues::{QueuePairInfo, RailQueuePair, Unconnected};
 
-/// A rail that has worked is tried again after the first of these, and then ever less often.
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(64);
+/// A rail that has worked is tried again for ever. Another is tried this often after one of its ports has
+/// come up.
+const TRIES_AFTER_PORT_UP: u32 = 5;
 
 enum Stage {
     /// The peer is destroying the other end of its last queue pair.
@@ -33,7 +34,8 @@ struct RailState {
     has_worked: bool,
     /// Whether it has been reported as lost, and is not back.
     is_lost: bool,
-    retry_after: Duration,
+    has_seen_port_up: bool,
+    backoff: Backoff,
 }
 
 #[derive(Default)]
@@ -51,7 +53,8 @@ impl Rails {
             stage: Stage::Failed { retry_at: None },
             has_worked: false,
             is_lost: false,
-            retry_after: FIRST_RETRY,
+            has_seen_port_up: false,
+            backoff: Backoff::default(),
         };
         let rail = self.0.entry(pair).or_insert_with(new);
         match (request, &rail.stage) {
@@ -71,7 +74,10 @@ impl Rails {
             return Err(nonsense());
         };
         if request != RailRequest::Replace {
-            cx.pool.host.status.forget_path(pair.local, cx.peer.info.port(pair.remote).address);
+            cx.pool
+                .host
+                .status
+                .forget_paths(Some(pair.local), cx.peer.info.port(pair.remote).address);
         }
         if request == RailRequest::GiveUp {
             rail.fail(
@@ -148,7 +154,10 @@ impl Rails {
     ) -> Result<()> {
         for (&pair, rail) in self.0.iter_mut().filter(|(pair, _)| touched(**pair)) {
             match rail.stage {
-                Stage::Failed { .. } if is_up => rail.probe(cx, pair, false)?,
+                Stage::Failed { .. } if is_up => {
+                    (rail.has_seen_port_up, rail.backoff) = (true, Backoff::default());
+                    rail.probe(cx, pair, false)?;
+                }
                 Stage::Up if !is_up => {
                     cx.pool.mailbox.notices.put(Notice::RailDown { channel: cx.peer.channel, pair })
                 }
@@ -189,9 +198,9 @@ impl RailState {
             host.status
                 .report_loss(&format!("transfers go on without the path from {ports}: {cause}"));
         }
-        self.stage =
-            Stage::Failed { retry_at: self.has_worked.then(|| Instant::now() + self.retry_after) };
-        self.retry_after = LAST_RETRY.min(2 * self.retry_after);
+        let is_worth_trying =
+            self.has_worked || self.has_seen_port_up && self.backoff.tries < TRIES_AFTER_PORT_UP;
+        self.stage = Stage::Failed { retry_at: is_worth_trying.then(|| self.backoff.next()) };
         let cause =
             Error::new(ErrorKind::Failed, format!("there is no path from {ports}: {cause}"));
         cx.pool.mailbox.notices.put(Notice::NoRail { channel: cx.peer.channel, pair, cause });

@@ -1,15 +1,16 @@
 //! The order in which pairs of ports are tried for a connection's messages.
 //!
 //! The best is tried alone at first, since it nearly always works. If it fails or is slow, the next two
-//! join it, and then all that are as fast. Slower pairs are tried only once those have all failed. Since
+//! join it, and then four at a time. Slower pairs are tried only once those have all failed. Since
 //! probes are hasty, the best pair gets a last and patient one before the search gives up.
 
 use std::collections::VecDeque;
 
 use crate::fabric::{Candidate, PortPair};
 
-/// How many pairs join the search at each step.
-const WIDTHS: [usize; 3] = [1, 2, usize::MAX];
+/// How many pairs join the search at each step. On RoCE, connecting a queue pair to an address that does
+/// not answer holds up the wire-up threads for a second.
+const WIDTHS: [usize; 3] = [1, 2, 4];
 
 pub struct Search {
     untried: VecDeque<Candidate>,

@@ -171,8 +171,7 @@ impl Session {
             Frame::Port(PortChange { port, is_up }) => {
                 *self.peer.is_down.get_mut(usize::from(port)).ok_or_else(nonsense)? = !is_up;
                 let address = self.peer.info.port(port).address;
-                (0..pool.host.ports.len() as u8)
-                    .for_each(|local| pool.host.status.forget_path(local, address));
+                pool.host.status.forget_paths(None, address);
                 self.on_port(pool, |pair| pair.remote == port, is_up)
             }
             _ => Err(nonsense()),

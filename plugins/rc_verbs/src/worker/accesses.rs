@@ -8,7 +8,7 @@ use uct::{Error, ErrorKind, Result};
 
 use super::ports::Ports;
 use crate::fabric::{self, HostInfo, PortPair, PortSet};
-use crate::queues::{Access, Operation, Pending, Purpose, Rail, RailQueuePair, Share, WorkId};
+use crate::queues::{Access, Operation, Pending, Purpose, Rail, RailQueuePair, WorkId};
 use crate::settings::MOST_RAILS;
 use crate::wireup::{Command, RailRequest};
 
@@ -49,10 +49,23 @@ impl Accesses {
 
     /// Queues an access of `length` bytes. The outer error refuses it, and the inner ends the connection.
     #[inline]
-    pub fn start(&mut self, ports: &mut Ports, access: Access, length: u64) -> Result<Result<()>> {
+    pub fn start(
+        &mut self,
+        ports: &mut Ports,
+        mut access: Access,
+        length: u64,
+    ) -> Result<Result<()>> {
         let route = self.route(ports, ends(ports, &access))?;
         let Self { pending, rails, routes, channel, .. } = self;
         let (route, entry) = (&routes[route].1[..], pending.accesses.vacant_entry());
+        if let Some(local) = access.local()
+            && local.is_too_long_to_extend()
+            && route.iter().any(|&rail| !local.ports.contains(rails[usize::from(rail)].pair.local))
+        {
+            access.registration = 0;
+        }
+        rails[usize::from(route[0])].carries_atomics |=
+            matches!(access.operation, Operation::Atomic(_));
         let (index, mut turns) = (entry.key(), route.iter().cycle());
         let access = entry.insert(access);
         access.cut(index, length, route.len(), |share| {
@@ -185,21 +198,27 @@ impl Accesses {
         self.post_all(ports)
     }
 
-    /// Leaves a rail whose port has gone down. Atomics that are under way cannot be done again, so they
-    /// are given the time that the NIC gives the port to come back.
+    /// Leaves a rail whose port has gone down. Atomics cannot be done again or by another NIC, so a rail
+    /// that carries them is given the time that its NIC gives the port to come back.
     pub fn on_rail_down(&mut self, ports: &mut Ports, pair: PortPair) {
         let may_leave =
-            |&rail: &usize| self.rails[rail].is_connected() && self.posted_atomics(rail).is_empty();
+            |&rail: &usize| self.rails[rail].is_connected() && !self.rails[rail].carries_atomics;
         if let Some(rail) = self.position(pair).filter(may_leave) {
             self.stop(ports, rail, RailRequest::Recheck);
         }
     }
 
-    fn posted_atomics(&self, rail: usize) -> Vec<Share> {
-        let is_atomic = |share: &Share| {
-            matches!(self.pending.accesses[share.access].operation, Operation::Atomic(_))
-        };
-        self.rails[rail].posted().filter(is_atomic).collect()
+    fn fail_posted_atomics(&mut self, rail: usize, what: &str) {
+        for share in self.rails[rail].posted() {
+            if let access @ Access { operation: Operation::Atomic(_), .. } =
+                &mut self.pending.accesses[share.access]
+            {
+                let reason = format!(
+                    "its queue pair failed during an atomic, which may or may not have taken effect: {what}"
+                );
+                access.outcome = Err(Error::new(ErrorKind::Failed, reason));
+            }
+        }
     }
 
     /// Takes the completion of a request, with its error if it has one.
@@ -249,6 +268,10 @@ impl Accesses {
             // The requests before a refused one have been carried out, and those after it have not.
             rail.retire_before(&mut ports.for_rail(rail.pair.local, &mut self.pending), id.place());
             let refused = rail.posted().next();
+            // An atomic may pass a read, though.
+            if !refused.is_some_and(|share| self.pending.accesses[share.access].writes()) {
+                self.fail_posted_atomics(index, &what);
+            }
             refused
                 .into_iter()
                 .for_each(|share| self.pending.accesses[share.access].outcome = Err(cause.clone()));
@@ -261,13 +284,7 @@ impl Accesses {
         } else {
             RailRequest::GiveUp
         };
-        for share in self.posted_atomics(index) {
-            let reason = format!(
-                "the path failed during an atomic, which may or may not have taken effect: {what}"
-            );
-            self.pending.accesses[share.access].outcome =
-                Err(Error::new(ErrorKind::Failed, reason));
-        }
+        self.fail_posted_atomics(index, &what);
         self.stop(ports, index, request);
     }
 

@@ -75,7 +75,9 @@ fn copy_into(cx: &mut Services, conn: &mut Connection, buffer: Piece) {
         Step::new(conn.key, hold, Next::Filled { number: piece.number, buffer: Box::new(buffer) });
     // SAFETY: the step holds the source and keeps the buffer.
     unsafe { local::copy(cx, CopyJob { destination: (&destination, 0), source, length }, step) };
-    release_finished(cx, conn);
+    if let Some(staged) = conn.pipeline.pop_finished() {
+        cx.requests.release(staged.hold);
+    }
 }
 
 /// Offers one piece. The next is registered once this one's frame has gone, so that the receiver is at
@@ -86,16 +88,16 @@ fn register_in_place(cx: &mut Services, conn: &mut Connection) {
         (piece.number, &piece.source.source, cx.requests.hold(piece.source.hold.id()));
     let keys = registrar(&conn.lanes).and_then(|lane| read_keys(cx, lane, source, piece.range));
     let (keys, result) = keys.map_or_else(|error| (None, Err(error)), |keys| (Some(keys), Ok(())));
-    release_finished(cx, conn);
+    // After an error the receiver ignores the other pieces.
+    let ended = if result.is_ok() {
+        conn.pipeline.pop_finished()
+    } else {
+        conn.pipeline.pop_failed().map(|(staged, _)| staged)
+    };
+    ended.into_iter().for_each(|staged| cx.requests.release(staged.hold));
     hand_on_ready(cx, conn, number, Piece::InPlace { keys, hold }, result);
     cx.unregistered.push_back(conn.key);
     cx.is_unsettled = true;
-}
-
-fn release_finished(cx: &mut Services, conn: &mut Connection) {
-    if let Some(staged) = conn.pipeline.pop_finished() {
-        cx.requests.release(staged.hold);
-    }
 }
 
 /// The receiver names the protocol, and may name one that is not open to it.
