@@ -125,6 +125,8 @@ fn main() -> Result<()> {
         format: if is_traffic { &[] } else { &["-f", "-v"] },
         libraries,
         devices: <[&str; 2]>::from(devices).map(String::from),
+        // Callgrind is slow in an emulated guest.
+        slowdown: if instructions { 6 } else { 1 },
     };
     let (ucx, ours) = if is_traffic {
         let libucp = libraries.join(LIBUCP);

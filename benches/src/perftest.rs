@@ -30,6 +30,8 @@ pub struct Perftest {
     pub libraries: Option<PathBuf>,
     /// The values of `UCX_NET_DEVICES` for the server and the client.
     pub devices: [String; 2],
+    /// How many times the usual limit a test may take.
+    pub slowdown: usize,
 }
 
 /// Tests that one pair of processes runs in a row.
@@ -87,7 +89,7 @@ impl Perftest {
         loop {
             thread::sleep(POLL);
             let client = start(1, &[&["127.0.0.1"], self.format].concat(), File::create(&log)?)?;
-            let (status, copy_threads) = watch(client, &server, batch.tests.len())?;
+            let (status, copy_threads) = watch(client, &server, batch.tests.len() * self.slowdown)?;
             let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
             let figures = read(&text, batch.figure);
             if status.success() && figures.len() == batch.tests.len() {

@@ -16,7 +16,7 @@ use crate::request::{Hold, Notification, cancelled};
 use crate::worker::messages::send::Short;
 use crate::worker::messages::{delivery, receive, streams};
 use crate::worker::movement::gates;
-use crate::worker::rma::{atomics, grants, initiator};
+use crate::worker::rma::{atomics, grants, initiator, single_run};
 use crate::worker::state::{Connection, Inbox, Job, Peer, Peers, Resume, Services};
 use crate::worker::{Worker, closing, order};
 
@@ -311,7 +311,42 @@ impl Core {
             return Ok(Started::Done(0));
         }
         outline(move || {
-            self.access_in_turn(endpoint, data, Job::Access(direction, targets), target)
+            let is_plain = data.1.is_none() && target.notification().is_none();
+            match is_plain
+                .then(|| self.post_to_nic(endpoint, direction, data.0, &targets))
+                .flatten()
+            {
+                Some(id) => Ok(Started::Running(id)),
+                None => {
+                    self.access_in_turn(endpoint, data, Job::Access(direction, targets), target)
+                }
+            }
+        })
+    }
+
+    /// Starts an access of one run on a NIC, if nothing is ahead of it.
+    #[inline(always)]
+    fn post_to_nic(
+        &mut self,
+        endpoint: &PeerRef,
+        direction: Direction,
+        layout: Layout,
+        targets: &Targets,
+    ) -> Option<RequestId> {
+        self.settled(|Worker { cx, peers, .. }| {
+            let Peer { connection: Some(conn), order, .. } = peers.get_mut(endpoint.key)? else {
+                return None;
+            };
+            let may_start = order.is_clear() && order.may_ask() && cx.requests.has_room();
+            let started =
+                may_start.then(|| single_run::post(cx, conn, layout, direction, targets))??;
+            let (hold, mut position) = (cx.requests.insert(layout), order.enter(Role::Access));
+            let id = hold.id();
+            order.on_access_started(&mut position);
+            cx.requests[id].sequel().position = Some((endpoint.key, position));
+            started.track(cx, conn, hold);
+            peers.unfinished += 1;
+            Some(id)
         })
     }
 

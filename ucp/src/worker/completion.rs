@@ -9,7 +9,7 @@ use ucs::error::{ErrorKind, Result};
 
 use super::messages::{delivery, sequence, streams};
 use super::rendezvous::{pieces, receive, staging};
-use super::rma::{atomics, initiator, target};
+use super::rma::{atomics, initiator, single_run, target};
 use super::state::{Connection, Inbox, Next, Peers, Resume, Services, Step, Task, gone};
 use super::{closing, order};
 use crate::request::{Hold, Mode, RequestId, Then};
@@ -61,7 +61,7 @@ fn end_step(
         }
         (Next::Posted { direction, region, offset, _registration }, Some(hold), conn) => {
             drop(_registration);
-            initiator::end_posted(cx, conn, hold, (direction, region, offset), result)
+            single_run::end(cx, conn, hold, (direction, region, offset), result)
         }
         (Next::Atomic(by_nic), Some(hold), conn) => {
             atomics::on_fetched(cx, conn, hold, by_nic, result)

@@ -26,7 +26,7 @@ use uct::{Error, Result};
 pub use self::nic::{Nic, PAGE};
 pub use self::placement::Placement;
 pub use self::status::{PortChange, Status};
-use crate::fabric::{self, HostInfo, MOST_PORTS, Port, PortInfo, Surveyor};
+use crate::fabric::{self, HostInfo, MOST_PORTS, Port, PortInfo, PortSet, Surveyor};
 use crate::settings::Options;
 use crate::verbs::{Api, DeviceList};
 
@@ -45,6 +45,7 @@ pub struct Host {
     pub ports: Vec<Port>,
     /// The ports that carry host memory. There is at least one, and the first is preferred for messages.
     pub rails: Arc<[u8]>,
+    pub rail_set: PortSet,
     pub status: Status,
     pub topology: Topology,
     sysfs: PathBuf,
@@ -81,6 +82,7 @@ impl Host {
             },
             status: Status::new(&ports),
             topology: Topology::at(&sysfs),
+            rail_set: rails.iter().copied().collect(),
             rails: rails.into(),
             nics: Mutex::default(),
             gpus: Mutex::default(),

@@ -11,7 +11,8 @@ pub struct Counts {
     /// The transport's own empty messages.
     pub credits: u64,
     pub accesses: u64,
-    /// Calls that post to a send queue, each of which rings a doorbell.
+    /// The calls that post requests of accesses, each of which rings a doorbell, and those requests.
+    /// A message is one of each.
     pub posts: u64,
     pub requests: u64,
     pub signalled: u64,
@@ -20,6 +21,8 @@ pub struct Counts {
 impl fmt::Display for Counts {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { messages, copied, credits, accesses, posts, requests, signalled } = self;
+        let [posts, requests] = [posts, requests].map(|count| count + messages + credits);
+
         write!(
             formatter,
             "messages={messages} copied={copied} credits={credits} accesses={accesses} \

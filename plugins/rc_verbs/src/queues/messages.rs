@@ -8,8 +8,8 @@
 //! are sent again, and the receiver drops the ones that it has had.
 
 use std::collections::VecDeque;
+use std::ptr;
 use std::sync::Arc;
-use std::{mem, ptr};
 
 use ibverbs_sys::{ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr, ibv_sge, ibv_wr_opcode};
 use ucs::volatile::VolatileSlice;
@@ -44,6 +44,7 @@ struct Sent {
     length: u16,
     /// Absent if it went inline.
     buffer: Option<u16>,
+    inline: [u8; MOST_INLINE],
 }
 
 /// What a message that has arrived turns out to be.
@@ -61,19 +62,27 @@ pub enum Arrival {
 struct Current {
     pair: MessageQueuePair,
     id: WorkId,
-    /// The oldest first, which has the place `first_place` in the send queue.
-    posted: VecDeque<Sent>,
+    /// By place. Those from `first_place` to before `next_place` are in the send queue.
+    posted: Box<[Sent; DEPTH]>,
     first_place: u16,
+    next_place: u16,
     /// How many of those have a send buffer.
     buffers_held: usize,
-    /// By place, the bytes of the inline messages.
-    inline: Box<[[u8; MOST_INLINE]; DEPTH]>,
-    /// How many messages have gone since the last signalled one, and at how many the next is.
-    unsignalled: usize,
-    signal_period: usize,
+    /// The place of the next message that is to be signalled, and the distance to the one after it.
+    signal_place: u16,
+    signal_period: u16,
+    /// The longest message that goes inline, and the most that may be posted. The last place in the
+    /// send queue is kept for [`MessageQueue::seal`].
+    most_inline: usize,
+    most_posted: u16,
     /// Whether the peer's end is known to be connected.
     is_ready: bool,
+    /// The request that is filled in for each message.
+    request: ibv_send_wr,
 }
+
+// SAFETY: the pointers in the request are used only during the call that sets them.
+unsafe impl Send for Current {}
 
 #[derive(Default)]
 pub struct MessageQueue {
@@ -121,17 +130,25 @@ impl MessageQueue {
             // The latest credit may have been lost.
             self.told = self.taken.wrapping_sub(pair.own_window);
         }
+        let Capacity { depth, inline, .. } = pair.queue.capacity;
+        // A full send queue must hold a signalled request, or it would never drain.
+        let signal_period = SIGNAL_PERIOD.min(depth / 2) as u16;
         self.current = Some(Current {
-            id,
-            posted: VecDeque::with_capacity(DEPTH),
-            first_place: 0,
-            buffers_held: 0,
-            inline: vec![[0; MOST_INLINE]; DEPTH].try_into().expect("it has that length"),
-            unsignalled: 0,
-            // A full send queue must hold a signalled request, or it would never drain.
-            signal_period: SIGNAL_PERIOD.min(pair.queue.capacity.depth / 2),
-            is_ready: false,
             pair,
+            id,
+            posted: Box::new([Sent { length: 0, buffer: None, inline: [0; MOST_INLINE] }; DEPTH]),
+            first_place: 0,
+            next_place: 0,
+            buffers_held: 0,
+            signal_place: signal_period - 1,
+            signal_period,
+            most_inline: inline.min(MOST_INLINE),
+            most_posted: depth as u16 - 1,
+            is_ready: false,
+            request: ibv_send_wr {
+                opcode: ibv_wr_opcode::IBV_WR_SEND_WITH_IMM,
+                ..Default::default()
+            },
         });
     }
 
@@ -143,22 +160,19 @@ impl MessageQueue {
 
     /// Stops the queue pair, and keeps its messages for the next. `buffers` are those of its port.
     pub fn detach(&mut self, buffers: &mut SendBuffers) {
-        let Some(Current { pair, posted, first_place, inline, .. }) = self.current.take() else {
-            return;
-        };
-        pair.queue.halt();
+        let Some(current) = self.current.take() else { return };
+        current.pair.queue.halt();
         self.is_open = false;
-        for (index, &Sent { length, buffer }) in posted.iter().enumerate().rev() {
-            let (length, place) = (usize::from(length), usize::from(first_place) + index);
-            if length > 0 {
-                let bytes = buffer.map_or_else(
-                    || &inline[place % DEPTH][..length],
-                    |it| buffers.contents(it, length),
-                );
+        for age in (0..current.in_flight()).rev() {
+            let Sent { length, buffer, inline } =
+                &current.posted[slot(current.first_place.wrapping_add(age))];
+            if let length @ 1.. = usize::from(*length) {
+                let bytes =
+                    buffer.map_or_else(|| &inline[..length], |it| buffers.contents(it, length));
                 self.resends.push_front(bytes.to_vec());
                 self.sent = self.sent.wrapping_sub(1);
             }
-            buffers.release(buffer);
+            buffers.release(*buffer);
         }
     }
 
@@ -193,21 +207,20 @@ impl MessageQueue {
         let has_room =
             |it: &&mut Current| ahead < it.pair.peer_window.into() && it.has_room(buffers);
         let Some(current) = self.current.as_mut().filter(has_room) else { return Ok(Posted::Busy) };
-        let (buffer, entry, flags) =
-            if length <= current.pair.queue.capacity.inline.min(MOST_INLINE) {
-                let addr = current.inline[usize::from(current.next_place()) % DEPTH]
-                    .as_mut_ptr()
-                    .expose_provenance() as u64;
-                (None, ibv_sge { addr, length: length as u32, lkey: 0 }, Flags::IBV_SEND_INLINE)
-            } else {
-                assert!(length <= MAX_MESSAGE);
-                let Some((buffer, entry)) = buffers.take(length, current.buffers_held) else {
-                    return self.seal(buffers, counts).map(|()| Posted::Busy);
-                };
-                current.buffers_held += 1;
-                counts.copied += 1;
-                (Some(buffer), entry, Flags(0))
+        let (buffer, entry, flags) = if length <= current.most_inline {
+            let addr =
+                current.posted[slot(current.next_place)].inline.as_mut_ptr().expose_provenance()
+                    as u64;
+            (None, ibv_sge { addr, length: length as u32, lkey: 0 }, Flags::IBV_SEND_INLINE)
+        } else {
+            assert!(length <= MAX_MESSAGE);
+            let Some((buffer, entry)) = buffers.take(length, current.buffers_held) else {
+                return self.seal(buffers, counts).map(|()| Posted::Busy);
             };
+            current.buffers_held += 1;
+            counts.copied += 1;
+            (Some(buffer), entry, Flags(0))
+        };
         // SAFETY: the entry has room for both parts, and no other message uses it.
         unsafe {
             let start = ptr::with_exposed_provenance_mut::<u8>(entry.addr as usize);
@@ -280,7 +293,7 @@ impl MessageQueue {
 
     /// Sees to it that a completion will tell when all that was posted has arrived.
     pub fn seal(&mut self, buffers: &mut SendBuffers, counts: &mut Counts) -> Result<()> {
-        match self.current.as_ref().is_some_and(|current| current.unsignalled > 0) {
+        match self.current.as_ref().is_some_and(|current| current.has_unsignalled()) {
             true => self.post_credit(buffers, counts, Flags::IBV_SEND_SIGNALED),
             false => Ok(()),
         }
@@ -302,10 +315,10 @@ impl MessageQueue {
     /// The message at `place` has arrived, and so have those before it.
     pub fn completed(&mut self, buffers: &mut SendBuffers, place: u16) {
         let Some(current) = &mut self.current else { return };
-        let count =
-            place.wrapping_sub(mem::replace(&mut current.first_place, place.wrapping_add(1)));
-        for Sent { buffer, .. } in current.posted.drain(..=usize::from(count)) {
+        while current.first_place != place.wrapping_add(1) {
+            let buffer = current.posted[slot(current.first_place)].buffer;
             current.buffers_held -= usize::from(buffer.is_some());
+            current.first_place = current.first_place.wrapping_add(1);
             buffers.release(buffer);
         }
         self.failures = 0;
@@ -314,20 +327,29 @@ impl MessageQueue {
     /// Whether all that was sent is known to have arrived.
     pub fn is_settled(&self) -> bool {
         self.resends.is_empty()
-            && self.current.as_ref().is_none_or(|current| current.posted.is_empty())
+            && self.current.as_ref().is_none_or(|current| current.in_flight() == 0)
     }
+}
+
+#[inline(always)]
+fn slot(place: u16) -> usize {
+    usize::from(place) % DEPTH
 }
 
 impl Current {
     #[inline(always)]
-    fn next_place(&self) -> u16 {
-        self.first_place.wrapping_add(self.posted.len() as u16)
+    fn in_flight(&self) -> u16 {
+        self.next_place.wrapping_sub(self.first_place)
     }
 
-    /// The last place in the send queue is kept for [`MessageQueue::seal`].
     #[inline(always)]
     fn has_room(&self, buffers: &SendBuffers) -> bool {
-        self.posted.len() + 1 < self.pair.queue.capacity.depth && buffers.room > 0
+        self.in_flight() < self.most_posted && buffers.room > 0
+    }
+
+    /// Whether the last message that was posted asks for no completion.
+    fn has_unsignalled(&self) -> bool {
+        self.signal_place.wrapping_sub(self.next_place) != self.signal_period - 1
     }
 
     #[inline(always)]
@@ -339,31 +361,23 @@ impl Current {
         immediate: u32,
         mut flags: Flags,
     ) -> Result<()> {
-        self.unsignalled += 1;
-        if self.unsignalled >= self.signal_period
-            || buffers.is_low()
-            || flags == Flags::IBV_SEND_SIGNALED
-        {
+        let place = self.next_place;
+        if place == self.signal_place || buffers.is_low() || flags == Flags::IBV_SEND_SIGNALED {
             flags |= Flags::IBV_SEND_SIGNALED;
-            self.unsignalled = 0;
+            self.signal_place = place.wrapping_add(self.signal_period);
             counts.signalled += 1;
         }
-        let mut request = ibv_send_wr {
-            wr_id: self.id.at(self.next_place()),
-            sg_list: &raw mut entry,
-            // To some devices an entry of length 0 means 2 GiB.
-            num_sge: (entry.length > 0).into(),
-            opcode: ibv_wr_opcode::IBV_WR_SEND_WITH_IMM,
-            send_flags: flags.0,
-            ..Default::default()
-        };
-        request.__bindgen_anon_1.imm_data = immediate;
         // Noted first: a failure ends the connection, and `detach` then gives the buffer back.
-        self.posted.push_back(Sent { length: entry.length as u16, buffer });
+        let sent = &mut self.posted[slot(place)];
+        (sent.length, sent.buffer, self.next_place) =
+            (entry.length as u16, buffer, place.wrapping_add(1));
         buffers.room -= 1;
-        counts.posts += 1;
-        counts.requests += 1;
+        let request = &mut self.request;
+        // To some devices an entry of length 0 means 2 GiB.
+        (request.sg_list, request.num_sge) = (&raw mut entry, (entry.length > 0).into());
+        (request.wr_id, request.send_flags) = (self.id.at(place), flags.0);
+        request.__bindgen_anon_1.imm_data = immediate;
         // SAFETY: inline bytes are copied by the call, and a send buffer is held until it has gone.
-        unsafe { self.pair.queue.post(std::slice::from_mut(&mut request)) }
+        unsafe { self.pair.queue.post(std::slice::from_mut(request)) }
     }
 }

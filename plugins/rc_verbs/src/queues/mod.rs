@@ -4,7 +4,7 @@
 //! Queue pairs are connected along a `path`. Each port in use has its `completions`, and a `budget`
 //! that keeps them from overflowing. A connection's `messages` take `send_buffers` and `receives`. An
 //! `access` is cut into shares, which a `rail` posts, through `bounce` buffers where the memory is
-//! not registered. A `gpu_flush` follows reads into a GPU.
+//! not registered. `short_puts` skip most of that, and a `gpu_flush` follows reads into a GPU.
 
 mod access;
 mod bounce;
@@ -18,6 +18,7 @@ mod rail;
 mod receives;
 mod requests;
 mod send_buffers;
+mod short_puts;
 
 pub use access::{Access, Operation, Pending, Run, Share};
 pub use bounce::BounceBuffers;
@@ -29,6 +30,7 @@ pub use path::{QueuePairInfo, Unconnected};
 pub use rail::{Rail, RailContext, RailQueuePair};
 pub use receives::{Receives, Slab};
 pub use send_buffers::SendBuffers;
+pub use short_puts::ShortPut;
 
 /// What a work request is for.
 #[derive(Clone, Copy, PartialEq, Eq)]

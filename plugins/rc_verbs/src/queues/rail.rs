@@ -15,13 +15,14 @@ use std::sync::Arc;
 
 use ibverbs_sys::{
     ibv_access_flags, ibv_send_flags as Flags, ibv_send_wr, ibv_sge,
-    ibv_wr_opcode::IBV_WR_RDMA_READ,
+    ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE},
 };
 use uct::{Error, ErrorKind, Result};
 
 use super::bounce::Bounce;
 use super::gpu_flush::GpuFlush;
 use super::requests::{self, Cursor, Entries, Local};
+use super::short_puts::{ShortPut, ShortPuts};
 use super::{BounceBuffers, Counts, Operation, Pending, Purpose, QueuePairInfo, Share, WorkId};
 use crate::fabric::PortPair;
 use crate::host::Host;
@@ -70,6 +71,7 @@ struct Current {
     id: WorkId,
     limits: Limits,
     posted: VecDeque<Posted>,
+    short_puts: ShortPuts,
     /// The places of the oldest request that is not known to be complete, and of the next.
     first_place: u16,
     next_place: u16,
@@ -155,6 +157,7 @@ impl Rail {
             pair,
             id,
             posted: VecDeque::with_capacity(DEPTH),
+            short_puts: ShortPuts::default(),
             first_place: 0,
             next_place: 0,
             cursor: None,
@@ -167,8 +170,24 @@ impl Rail {
         });
     }
 
+    /// Makes accesses of its short puts, so that they are among the posted shares or await a flush.
+    pub fn expand_short_puts(&mut self, pending: &mut Pending) {
+        let Some(Current { short_puts, posted, first_place, .. }) = &mut self.current else {
+            return;
+        };
+        let (acknowledged, others) = short_puts.take(*first_place, pending);
+        self.unflushed.extend(acknowledged);
+        posted.extend(others.into_iter().map(|(place, share)| Posted {
+            share: Some(share),
+            bounce: None,
+            end: place.wrapping_add(1),
+        }));
+        posted.make_contiguous().sort_by_key(|posted| posted.end.wrapping_sub(*first_place));
+    }
+
     /// Destroys the queue pair. What was posted waits again.
     pub fn detach(&mut self, cx: &mut RailContext<'_>) {
+        self.expand_short_puts(cx.pending);
         let Some(mut current) = self.current.take() else { return };
         let flushing =
             current.gpu_flush.as_mut().map(|flush| mem::take(&mut flush.batch)).unwrap_or_default();
@@ -217,6 +236,44 @@ impl Rail {
         Ok(is_flushed)
     }
 
+    /// Posts `put` if it fits inline, nothing waits, and there is room for it and a flush. It says whether
+    /// it did.
+    #[inline(always)]
+    pub fn post_short(&mut self, cx: &mut RailContext<'_>, put: ShortPut) -> Result<bool> {
+        let Some(current) = self.current.as_mut().filter(|_| self.waiting.is_empty()) else {
+            return Ok(false);
+        };
+        let Capacity { depth, inline, .. } = current.pair.queue.capacity;
+        if put.run.length > inline as u64
+            || current.cursor.is_some()
+            || current.in_flight() + 2 > depth
+            || *cx.room < 2
+        {
+            return Ok(false);
+        }
+        let (request, place) = (&mut current.chain.0[0], current.next_place);
+        let entry = ibv_sge { addr: put.run.local, length: put.run.length as u32, lkey: 0 };
+        requests::single(
+            IBV_WR_RDMA_WRITE,
+            entry,
+            (put.run.remote, put.key.key.get()),
+            request,
+            &mut current.chain.1[0],
+        );
+        (request.wr_id, request.send_flags) = (current.id.at(place), Flags::IBV_SEND_INLINE.0);
+        current.short_puts.push(place, put);
+        (current.next_place, current.is_flush_owed) = (place.wrapping_add(1), true);
+        if current.flushes == 0 {
+            current.describe_flush(1);
+            return current.post_chain(cx, 2).map(|()| true);
+        }
+        // It needs no completion of its own, since that of the flush under way brings the next.
+        *cx.room -= 1;
+        (cx.counts.posts, cx.counts.requests) = (cx.counts.posts + 1, cx.counts.requests + 1);
+        // SAFETY: the bytes are copied by the call.
+        unsafe { current.pair.queue.post(&mut current.chain.0[..1]) }.map(|()| true)
+    }
+
     /// Takes the completion of the request at `place`, which stands for those before it.
     #[inline]
     pub fn completed(&mut self, cx: &mut RailContext<'_>, place: u16) {
@@ -236,6 +293,7 @@ impl Rail {
         {
             let Some(share) = posted.share else {
                 current.flushes -= 1;
+                current.short_puts.flushed(posted.end, cx.pending);
                 self.unflushed.drain(..).for_each(|share| cx.pending.finish(share));
                 continue;
             };

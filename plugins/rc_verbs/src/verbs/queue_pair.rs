@@ -43,8 +43,12 @@ pub struct Path {
     pub retry_count: u8,
 }
 
+type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> i32;
+
 pub struct QueuePair {
     raw: NonNull<ibv_qp>,
+    /// The provider's function, kept at hand.
+    post_send: PostSend,
     completions: Arc<CompletionQueue>,
     _receives: Option<Arc<SharedReceiveQueue>>,
     pub number: u32,
@@ -95,6 +99,7 @@ impl QueuePair {
             .map_err(|cause| adapter.failure("create a queue pair", cause))?;
         Ok(Self {
             raw,
+            post_send: adapter.operations().post_send.expect("every provider sends"),
             completions: Arc::clone(completions),
             _receives: receives.cloned(),
             // SAFETY: it was just made.
@@ -155,11 +160,16 @@ impl QueuePair {
             request.next = next;
             ptr::from_mut(request)
         });
-        let adapter = &self.completions.adapter;
-        let post = adapter.operations().post_send.expect("every provider sends");
         // SAFETY: by this function's contract.
-        status(unsafe { post(self.raw.as_ptr(), first, &mut ptr::null_mut()) })
-            .map_err(|cause| adapter.failure("post a work request", cause))
+        match unsafe { (self.post_send)(self.raw.as_ptr(), first, &mut ptr::null_mut()) } {
+            0 => Ok(()),
+            code => self.refusal(code),
+        }
+    }
+
+    #[cold]
+    fn refusal(&self, code: i32) -> Result<()> {
+        status(code).map_err(|cause| self.adapter().failure("post a work request", cause))
     }
 
     /// Posts at least one request to its own receive queue, as one chain.

@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use ibverbs_sys::ibv_wc_status::{self, *};
 use smallvec::SmallVec;
-use uct::{Error, ErrorKind, Result};
+use uct::{Error, ErrorKind, Result, Token};
 
 use super::ports::Ports;
 use crate::fabric::{self, HostInfo, PortPair, PortSet};
-use crate::queues::{Access, Operation, Pending, Purpose, Rail, RailQueuePair, WorkId};
+use crate::memory::PortKey;
+use crate::queues::{
+    Access, Operation, Pending, Purpose, Rail, RailQueuePair, Run, ShortPut, WorkId,
+};
 use crate::settings::MOST_RAILS;
 use crate::wireup::{Command, RailRequest};
 
@@ -79,6 +82,40 @@ impl Accesses {
         Ok(used
             .iter()
             .try_for_each(|&rail| post(ports, *channel, &mut rails[usize::from(rail)], pending)))
+    }
+
+    /// Posts a put of one run of host memory into host memory if that takes no [`Access`], and says whether
+    /// it did. An error ends the connection.
+    #[inline(always)]
+    pub fn post_short(
+        &mut self,
+        ports: &mut Ports,
+        token: Token,
+        run: Run,
+        keys: &[PortKey],
+    ) -> Result<bool> {
+        let ends = Ends {
+            local: ports.host.rail_set,
+            is_flexible: true,
+            remote: keys.iter().map(|key| key.port).collect(),
+        };
+        let route = self
+            .routes
+            .iter()
+            .find(|(known, _)| *known == ends)
+            .and_then(|(_, route)| route.first());
+        let Some(rail) = route.map(|&rail| &mut self.rails[usize::from(rail)]) else {
+            return Ok(false);
+        };
+        let Some(&key) =
+            keys.iter().find(|key| key.port == rail.pair.remote).filter(|_| rail.is_connected())
+        else {
+            return Ok(false);
+        };
+        rail.post_short(
+            &mut ports.for_rail(rail.pair.local, &mut self.pending),
+            ShortPut { token, run, key },
+        )
     }
 
     /// The place of a route that is not empty.
@@ -267,6 +304,7 @@ impl Accesses {
         if let Some(cause) = cause {
             // The requests before a refused one have been carried out, and those after it have not.
             rail.retire_before(&mut ports.for_rail(rail.pair.local, &mut self.pending), id.place());
+            rail.expand_short_puts(&mut self.pending);
             let refused = rail.posted().next();
             // An atomic may pass a read, though.
             if !refused.is_some_and(|share| self.pending.accesses[share.access].writes()) {
@@ -310,9 +348,7 @@ impl Accesses {
 #[inline]
 fn ends(ports: &Ports, access: &Access) -> Ends {
     Ends {
-        local: access
-            .local()
-            .map_or_else(|| ports.host.rails.iter().copied().collect(), |local| local.ports),
+        local: access.local().map_or(ports.host.rail_set, |local| local.ports),
         is_flexible: access.local_gpu().is_none(),
         remote: access.remote_keys.iter().map(|key| key.port).collect(),
     }

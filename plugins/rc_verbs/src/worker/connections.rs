@@ -120,9 +120,10 @@ impl Connections {
     /// Reports a connection's accesses that have ended.
     #[inline]
     pub fn report(&mut self, index: usize, events: &mut impl EventSink) {
-        let ended =
-            self.all.get_mut(index).map(|connection| connection.accesses.pending.ended.drain(..));
-        ended.into_iter().flatten().for_each(|(token, outcome)| events.completed(token, outcome));
+        let Some(connection) = self.all.get_mut(index) else { return };
+        for (token, outcome) in connection.accesses.pending.ended.drain(..) {
+            events.completed(token, outcome);
+        }
     }
 }
 

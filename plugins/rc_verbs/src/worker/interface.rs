@@ -90,6 +90,90 @@ impl VerbsInterface {
         sent.inspect_err(|error| self.connections.end(&mut self.ports, index, error.clone()))
     }
 
+    /// Posts a put of one piece of host memory if it is short and nothing is in its way, and says whether it
+    /// did. Whatever is wrong with one is left to the general path to report.
+    #[inline(always)]
+    fn put_short(
+        &mut self,
+        connection: ConnectionId,
+        piece: Piece,
+        key: &[u8],
+        token: Token,
+    ) -> bool {
+        let index = connection.0 as usize;
+        let Some(Connection { phase: Phase::Open, accesses, .. }) =
+            self.connections.all.get_mut(index)
+        else {
+            return false;
+        };
+        let Ok(key) = Key::parse(key, accesses.peer.id, accesses.peer.ports.len(), Rights::WRITE)
+        else {
+            return false;
+        };
+        if piece.length == 0
+            || key.on_device()
+            || key.check_bounds(piece.destination, piece.length).is_err()
+        {
+            return false;
+        }
+        let run =
+            Run { local: piece.source, remote: key.iova(piece.destination), length: piece.length };
+        accesses.post_short(&mut self.ports, token, run, key.ports).unwrap_or_else(|cause| {
+            self.connections.end(&mut self.ports, index, cause);
+            true
+        })
+    }
+
+    /// # Safety
+    /// As for [`RemoteAccess::access`].
+    #[inline(never)]
+    unsafe fn put_or_get(
+        &mut self,
+        connection: ConnectionId,
+        access: &uct::Access<'_>,
+        token: Token,
+    ) -> Result<Posted> {
+        let is_put = access.direction == Direction::Put;
+        if access.pieces.iter().all(|piece| piece.length == 0) {
+            if is_put || !access.pieces.is_empty() || access.key.is_empty() {
+                return Ok(Posted::Done);
+            }
+            // A NIC checks no key for an empty read.
+            return self.start(
+                (connection, token),
+                (Operation::CheckKey, 0),
+                (access.key, Rights::READ),
+                |key, runs| {
+                    runs.push(Run { local: 0, remote: key.iova(key.start()), length: 1 });
+                    Ok(())
+                },
+            );
+        }
+        let (operation, right) =
+            if is_put { (Operation::Put, Rights::WRITE) } else { (Operation::Get, Rights::READ) };
+        // SAFETY: the caller keeps the registration while the access is pending.
+        let registration = unsafe { Registration::borrow(access.registration) };
+        self.start(
+            (connection, token),
+            (operation, access.registration),
+            (access.key, right),
+            |key, runs| {
+                for &Piece { destination, source, length } in
+                    access.pieces.iter().filter(|piece| piece.length > 0)
+                {
+                    let (local, remote) =
+                        if is_put { (source, destination) } else { (destination, source) };
+                    key.check_bounds(remote, length)?;
+                    registration.map_or(Ok(()), |registration| {
+                        registration.check_use(local, length, !is_put)
+                    })?;
+                    runs.push(Run { local, remote: key.iova(remote), length });
+                }
+                Ok(())
+            },
+        )
+    }
+
     /// Starts an access with the peer's `key`, which must give `right`. `describe` lists its runs.
     #[inline(always)]
     fn start(
@@ -237,45 +321,14 @@ unsafe impl RemoteAccess for VerbsInterface {
         access: &uct::Access<'_>,
         token: Token,
     ) -> Result<Posted> {
-        let is_put = access.direction == Direction::Put;
-        if access.pieces.iter().all(|piece| piece.length == 0) {
-            if is_put || !access.pieces.is_empty() || access.key.is_empty() {
-                return Ok(Posted::Done);
-            }
-            // A NIC checks no key for an empty read.
-            return self.start(
-                (connection, token),
-                (Operation::CheckKey, 0),
-                (access.key, Rights::READ),
-                |key, runs| {
-                    runs.push(Run { local: 0, remote: key.iova(key.start()), length: 1 });
-                    Ok(())
-                },
-            );
+        if let (Direction::Put, &[piece], 0) =
+            (access.direction, access.pieces, access.registration)
+            && self.put_short(connection, piece, access.key, token)
+        {
+            return Ok(Posted::Pending);
         }
-        let (operation, right) =
-            if is_put { (Operation::Put, Rights::WRITE) } else { (Operation::Get, Rights::READ) };
-        // SAFETY: the caller keeps the registration while the access is pending.
-        let registration = unsafe { Registration::borrow(access.registration) };
-        self.start(
-            (connection, token),
-            (operation, access.registration),
-            (access.key, right),
-            |key, runs| {
-                for &Piece { destination, source, length } in
-                    access.pieces.iter().filter(|piece| piece.length > 0)
-                {
-                    let (local, remote) =
-                        if is_put { (source, destination) } else { (destination, source) };
-                    key.check_bounds(remote, length)?;
-                    registration.map_or(Ok(()), |registration| {
-                        registration.check_use(local, length, !is_put)
-                    })?;
-                    runs.push(Run { local, remote: key.iova(remote), length });
-                }
-                Ok(())
-            },
-        )
+        // SAFETY: the contract is the same.
+        unsafe { self.put_or_get(connection, access, token) }
     }
 
     unsafe fn atomic(

@@ -92,7 +92,8 @@ impl Pair {
         let (destination, source) = (to.at(offset), from.at(offset));
         let pieces = &[Piece { destination, source, length: length as u64 }];
         let mut access = Access::new(Direction::Put, pieces);
-        (access.registration, access.key) = (from.handle, &to.key);
+        // Short ones go with no registration, as the protocol layer sends them.
+        (access.registration, access.key) = (if length > 8 { from.handle } else { 0 }, &to.key);
         self.start(&access);
     }
 
@@ -154,6 +155,9 @@ fn puts_to_a_gpu_and_to_the_host_are_in_memory_though_one_among_them_is_refused(
     let gpu = Memory::new(&pair.far, MemoryType::CUDA, Rights::READ | Rights::WRITE, &[0; 32]);
     let mut dead = pair.target(Rights::WRITE, 32);
     dead.deregister();
+    // With the rail there, the short puts are posted at once.
+    pair.put(&from, &host, 0, 8);
+    pair.outcomes(1);
     for offset in [0, 8, 16, 24] {
         pair.put(&from, &host, offset, 8);
         pair.put(&from, &gpu, offset, 8);

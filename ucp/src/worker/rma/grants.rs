@@ -9,9 +9,10 @@ use std::sync::{Arc, Weak};
 
 use ucp_proto::wire::{Frame, Header, Kind, Reader, Remote, heads};
 use ucs::error::{Error, ErrorKind, Result};
+use ucs::settings::Limit;
 use uct::Span;
 
-use crate::memory::{Access, Exposed, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
+use crate::memory::{Access, Class, Exposed, LeaseWord, RemoteKey, RunList, Runs, Targets, Traits};
 use crate::resources::Resources;
 use crate::worker::movement::{exports, keys};
 use crate::worker::state::{Connection, Grant, Services, Task};
@@ -31,11 +32,12 @@ fn ask(cx: &mut Services, conn: &mut Connection, targets: &Targets) -> bool {
     }
     let (regions, mut questions) = (targets.regions(), Vec::new());
     if lanes.registrar(class).is_some() && lanes.leases().is_err() {
+        let is_usual = is_usual(cx, conn, class);
         conn.grants.adopt(regions.len(), |known| {
             targets
                 .keys()
                 .filter(|key| !known.knows(key.parts().0))
-                .filter_map(held_grant)
+                .filter_map(|key| held_grant(key, is_usual))
                 .collect()
         });
     }
@@ -44,14 +46,20 @@ fn ask(cx: &mut Services, conn: &mut Connection, targets: &Targets) -> bool {
     is_settled
 }
 
+/// As for [`Grant::by_keys`], with a region of `class`.
+fn is_usual(cx: &Services, conn: &Connection, class: Class) -> bool {
+    cx.resources.policy.zero_copy_threshold == Limit::Auto
+        && conn.lanes.registrar(class).is_some_and(|lane| Arc::ptr_eq(lane, &conn.lanes.message))
+}
+
 /// The grant that a key holds, with its region.
-fn held_grant(key: &RemoteKey) -> Option<(u64, Arc<Grant>)> {
+fn held_grant(key: &RemoteKey, is_usual: bool) -> Option<(u64, Arc<Grant>)> {
     let (region, class, nic) = key.parts();
     (!nic.bytes().is_empty()).then(|| {
         let mut remote = Remote::new(class.without(Traits::EXPORTABLE), 0, RunList::default());
         let list = RunList::single(1, Span { address: nic.address, length: key.len() });
         remote.set_keys(list, [(1, nic.bytes())].into_iter());
-        (region, Arc::new(Grant::by_keys(remote, key.access())))
+        (region, Arc::new(Grant::by_keys(remote, key.access(), is_usual)))
     })
 }
 
@@ -123,7 +131,8 @@ fn take_up(
 ) -> Option<Grant> {
     let access = Access::from_code(head.access)?;
     if head.word.stamp == 0 {
-        return Some(Grant::by_keys(remote, access));
+        let is_usual = is_usual(cx, conn, remote.class);
+        return Some(Grant::by_keys(remote, access, is_usual));
     }
     let (address, word_mapping) = exports::map_shared_word(cx, conn, &head.word).ok()?;
     let is_one_run = remote.class.is_host() && remote.list.count() == 1;
@@ -136,6 +145,7 @@ fn take_up(
         // SAFETY: the word is aligned, and the grant keeps its mapping.
         word: Some(unsafe { LeaseWord::new(address, head.word.stamp) }),
         mapped: data.as_ref().and_then(|data| data.list.single_run()).map(|run| run.span),
+        nic: None,
         _mappings: [Some(word_mapping), data],
     })
 }

@@ -8,18 +8,20 @@ use ucp_proto::message::Envelope;
 use ucp_proto::select::{Protocol, ProtocolSet, Situation, Way};
 use ucp_proto::wire::{Channel, Frame, Kind, Remote};
 use ucs::error::{Error, Result};
-use ucs::settings::Limit;
-use uct::{Direction, Posted, Span};
+
+use uct::{Direction, Span};
+
+use super::single_run;
 
 use crate::memory::{Access, Class, Layout, RemoteKey, RunList, Targets, Traits};
 use crate::request::{Hold, Notification, Then};
-use crate::transport::{SLICE, Site};
+use crate::transport::SLICE;
 use crate::worker::messages::send;
 use crate::worker::movement::direct::{self, Move};
 use crate::worker::movement::exports::class_of;
-use crate::worker::movement::local_plan::ALWAYS_COPIED;
+
 use crate::worker::state::{
-    AccessLane, Attempt, Connection, Entered, Grant, Next, Question, Services, Step, gone,
+    Attempt, Connection, Entered, Grant, Next, Question, Services, Step, gone,
 };
 
 #[inline(always)]
@@ -68,7 +70,13 @@ pub(crate) fn copy_now(
 }
 
 #[inline]
-fn count(conn: &mut Connection, protocol: Protocol, direction: Direction, length: usize) {
+
+pub(super) fn count(
+    conn: &mut Connection,
+    protocol: Protocol,
+    direction: Direction,
+    length: usize,
+) {
     match direction {
         Direction::Put => conn.tally.sent(protocol, 1, length),
         Direction::Get => conn.tally.received(protocol, 1, length),
@@ -85,119 +93,16 @@ pub(crate) fn start(
 ) {
     match targets.list().len() {
         0 => cx.requests.release(hold),
-        _ => {
-            if let Err(hold) = post_now(cx, conn, hold, direction, &targets) {
-                attempt(
-                    cx,
-                    conn,
-                    hold,
-                    (direction, targets),
-                    ProtocolSet::all_but_one_sided(direction),
-                )
-            }
-        }
-    }
-}
-
-fn nic_protocol(direction: Direction) -> Protocol {
-    if direction == Direction::Put { Protocol::ZeroCopyPut } else { Protocol::ZeroCopyGet }
-}
-
-/// Gives an access to the NIC with no allocation, if each side is one run, and the local one is host
-/// memory that needs no new registration. Otherwise it gives the hold back.
-#[inline]
-fn post_now(
-    cx: &mut Services,
-    conn: &mut Connection,
-    hold: Hold,
-    direction: Direction,
-    targets: &Targets,
-) -> Result<(), Hold> {
-    let (layout, token) = (cx.requests[&hold].layout, cx.operations.next_token());
-    let mut post = || {
-        let ((region, span), local, route) =
-            (targets.single()?, layout.host_span()?, conn.routes.message);
-        let grant = conn.grants.get(region).filter(|grant| grant.word.is_none())?;
-        let (run, (_, key)) = (grant.remote.list.single_run()?, grant.remote.each_key().next()?);
-        let is_usual = cx.resources.policy.zero_copy_threshold == Limit::Auto
-            && matches!(conn.access, AccessLane::Tried(Ok(access)) if access == route)
-            && conn.lanes.access_to(grant.remote.class).is_ok();
-        let remote = run.span.address
-            + bounded(span.address, span.length, run.span.length, "region")
-                .ok()
-                .filter(|_| is_usual)?
-                .start;
-        let entry = &mut cx.interfaces[route.interface];
-        let may_copy = local.length <= entry.transport.attributes.max_unregistered;
-        let registration = match may_copy && local.length <= ALWAYS_COPIED {
-            true => None,
-            false => cx.resources.regions.index.covering(&entry.domain, local),
-        };
-        if registration.is_none()
-            && !(may_copy && (local.length <= ALWAYS_COPIED || layout.class() == Class::HEAP))
-        {
-            return None;
-        }
-        let (source, destination) = if direction == Direction::Put {
-            (local.address, remote)
-        } else {
-            (remote, local.address)
-        };
-        let pieces = [uct::Piece {
-            destination: destination as u64,
-            source: source as u64,
-            length: local.length as u64,
-        }];
-        let mut access = uct::Access::new(direction, &pieces);
-        (access.registration, access.key) =
-            (registration.as_ref().map_or(0, |it| it.handle()), key);
-        // SAFETY: the step will hold the request and keep the registration, and the peer has granted the rest.
-        let posted =
-            unsafe { entry.interface.as_mut()?.access(route.connection, &access, token) }.ok()?;
-        let next =
-            Next::Posted { direction, region, offset: span.address, _registration: registration };
-        (posted != Posted::Busy).then_some((posted, next))
-    };
-    let Some((posted, next)) = post() else { return Err(hold) };
-    let step = Step::new(conn.key, hold, next);
-    match posted {
-        Posted::Pending => cx.operations.await_token(
-            &mut cx.interfaces,
-            Site::Connection(conn.routes.message),
-            step,
-        ),
-        _ => cx.operations.finish(step, Ok(())),
-    }
-    Ok(())
-}
-
-/// Ends an access that [`post_now`] has started. After an error it goes by messages.
-#[inline]
-pub(crate) fn end_posted(
-    cx: &mut Services,
-    conn: Option<&mut Connection>,
-    hold: Hold,
-    (direction, region, offset): (Direction, u64, usize),
-    result: Result<()>,
-) {
-    let (protocol, length) = (nic_protocol(direction), cx.requests[&hold].layout.len());
-    match (conn, result) {
-        (Some(conn), Ok(())) => {
-            count(conn, protocol, direction, length);
-            cx.requests.release(hold);
-        }
-        (Some(conn), Err(error)) => {
-            conn.fall_back(protocol, &error);
-            conn.grants.doubt(region);
-            by_messages(
+        _ => match single_run::post(cx, conn, cx.requests[&hold].layout, direction, &targets) {
+            Some(posted) => posted.track(cx, conn, hold),
+            None => attempt(
                 cx,
                 conn,
                 hold,
-                direction,
-                &RunList::single(region, Span { address: offset, length }),
-            );
-        }
-        (None, result) => cx.requests.release_with(hold, result.and(Err(gone()))),
+                (direction, targets),
+                ProtocolSet::all_but_one_sided(direction),
+            ),
+        },
     }
 }
 
@@ -319,7 +224,7 @@ pub(crate) fn end(
     }
 }
 
-fn by_messages(
+pub(super) fn by_messages(
     cx: &mut Services,
     conn: &mut Connection,
     hold: Hold,

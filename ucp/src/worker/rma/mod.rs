@@ -6,4 +6,5 @@
 pub(crate) mod atomics;
 pub(crate) mod grants;
 pub(crate) mod initiator;
+pub(crate) mod single_run;
 pub(super) mod target;

@@ -19,17 +19,29 @@ pub(crate) struct Grant {
     pub word: Option<LeaseWord>,
     /// The region as mapped here, if it is one run of host memory.
     pub mapped: Option<Span>,
+    pub nic: Option<NicRun>,
     pub _mappings: [Option<Runs>; 2],
 }
 
+/// A region that is one run, with the NIC's key for it.
+pub(crate) struct NicRun {
+    pub span: Span,
+    pub key: Box<[u8]>,
+}
+
 impl Grant {
-    /// For a region that `remote` has a NIC's keys for.
-    pub fn by_keys(remote: Remote, access: Access) -> Self {
+    /// For a region that `remote` has a NIC's keys for. It `is_usual` if the NIC is that of the message
+    /// lane, and is to carry accesses of every length.
+    pub fn by_keys(remote: Remote, access: Access, is_usual: bool) -> Self {
+        let run = remote.list.single_run().filter(|_| is_usual);
+        let nic =
+            run.and_then(|run| Some(NicRun { span: run.span, key: remote.key(run.owner)?.into() }));
         Self {
             remote: remote.with_unique_owners(),
             access,
             word: None,
             mapped: None,
+            nic,
             _mappings: [None, None],
         }
     }
