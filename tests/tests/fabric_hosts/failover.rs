@@ -54,7 +54,9 @@ fn transfers_finish_on_the_other_rail_with_one_warning_and_the_first_is_used_aga
         pair(Kind::Plain).run(|rank| {
             let host = Host::current();
             traffic(rank, 12, |number| {
-                (number == 5).then(|| set(&host, device, false)).unwrap_or(())
+                if number == 5 {
+                    set(&host, device, false);
+                }
             });
             assert_one_warning(rank, &["transfers go on"]);
             assert_eq!(rank.endpoint().counters().fallbacks, 0);
@@ -96,7 +98,9 @@ fn a_connection_outlives_a_new_address_of_its_only_port_and_new_ones_use_that() 
     for kind in [Kind::Pod, Kind::VirtualFunction, Kind::NoSharedReceiveQueue] {
         pair(kind).run(|rank| {
             traffic(rank, 8, |number| {
-                (number == 3).then(|| Host::current().renumber("mlx5_0")).unwrap_or(())
+                if number == 3 {
+                    Host::current().renumber("mlx5_0");
+                }
             });
             let worker = rank.context().worker().unwrap();
             worker.connect(&rank.addresses(&worker)[rank.peer()]).unwrap().flush().unwrap();

@@ -69,7 +69,6 @@ pub(crate) fn explain_failure(
 }
 
 /// Whether GPU memory that `lane` cannot reach may be staged instead.
-
 pub(crate) fn may_stage(resources: &Resources, lane: &Transport) -> bool {
     !lane.attributes.can(Capabilities::FORBID_STAGING) && !resources.config.strict_paths
 }

@@ -70,7 +70,6 @@ pub(crate) fn copy_now(
 }
 
 #[inline]
-
 pub(super) fn count(
     conn: &mut Connection,
     protocol: Protocol,
