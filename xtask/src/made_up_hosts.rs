@@ -19,6 +19,9 @@ const HOSTS: [&str; 7] = [
     "flapping",
 ];
 
+/// A link that goes down gives a warning, and loses what a process sends just before it exits with its worker open.
+const NEED_STEADY_LINKS: [&str; 2] = ["in_silence", "leaves_straight_after"];
+
 pub fn run_all(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()> {
     let mut runs = Vec::new();
     for suite in suites.iter().filter(|suite| suite.needs == Needs::SimulatedVerbs) {
@@ -40,6 +43,9 @@ pub fn run_all(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()>
         command
             .env("UCXIDE_TEST_MAX_SIZE", (5 << 20).to_string())
             .env("UCXIDE_TEST_MAX_COUNT", "1000");
+        if hosts == "flapping" {
+            command.args(NEED_STEADY_LINKS.into_iter().flat_map(|name| ["--skip", name]));
+        }
         runs.push((format!("{} on made-up hosts: {hosts}", suite.name), command));
     }
     for (name, mut command) in runs {

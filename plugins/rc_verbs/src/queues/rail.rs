@@ -429,6 +429,7 @@ impl Current {
         };
         let (request, entries) = (&mut self.chain.0[index], &mut self.chain.1[index]);
         let access = &pending.accesses[share.access];
+        let is_atomic = matches!(access.operation, Operation::Atomic(_));
         let is_last = if cursor.rest.length > 0 {
             cursor.next(access.operation, &access.runs, self.limits, request, entries);
             cursor.rest.length == 0 && !(access.writes() && access.is_remote_on_gpu)
@@ -446,6 +447,11 @@ impl Current {
                 true => self.is_flush_owed = true,
                 false => request.send_flags |= Flags::IBV_SEND_SIGNALED.0,
             }
+        }
+        // An atomic may pass a get. If that were then refused, nothing would tell whether to repeat the atomic.
+        let is_get = |share: Share| !pending.accesses[share.access].writes();
+        if is_atomic && self.posted.iter().filter_map(|posted| posted.share).any(is_get) {
+            request.send_flags |= Flags::IBV_SEND_FENCE.0;
         }
     }
 

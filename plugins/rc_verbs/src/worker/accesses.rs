@@ -306,8 +306,8 @@ impl Accesses {
             rail.retire_before(&mut ports.for_rail(rail.pair.local, &mut self.pending), id.place());
             rail.expand_short_puts(&mut self.pending);
             let refused = rail.posted().next();
-            // An atomic may pass a read, though.
-            if !refused.is_some_and(|share| self.pending.accesses[share.access].writes()) {
+            // An atomic is fenced behind gets, but may pass a flush.
+            if refused.is_none() {
                 self.fail_posted_atomics(index, &what);
             }
             refused
