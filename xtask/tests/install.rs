@@ -137,7 +137,7 @@ fn cargo_packages_the_whole_workspace() {
     let target = tempfile::tempdir().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(checkout()).args(["package", "--workspace", "--no-verify", "--allow-dirty"]);
-    text(cargo.args(["--offline", "--target-dir"]).arg(target.path()));
+    text(cargo.args(["--exclude", "ucxide-tests", "--offline", "--target-dir"]).arg(target.path()));
     let archive = format!("package/ucxide-uct-{}.crate", env!("CARGO_PKG_VERSION"));
     let files = text(Command::new("tar").arg("-tf").arg(target.path().join(archive)));
     for file in ["/LICENSE-APACHE\n", "/LICENSE-MIT\n", "/README.md\n", "/include/uct.h\n"] {
