@@ -1,11 +1,12 @@
 #![doc = include_str!("../README.md")]
 
 pub use ucp::{
-    Access, Address, After, Atomic, Blocks, Buffer, Choice, Context, Counters, Divisible, Endpoint,
-    Error, ErrorKind, Explanation, Failure, Foreign, Incoming, Leftover, Listener, Mapping, Memory,
-    MemoryKind, MemoryType, Message, Operation, Output, Owned, ProtocolCounters, Proximity, Region,
-    Rejection, RemoteKey, Request, Result, SettingError, Settings, Sink, Source, Tags, Target,
-    Traffic, Wakeup, Word, Worker, WorkerId, WorkerOptions,
+    Access, Address, After, Atomic, Blocks, Buffer, Choice, ConnectOptions, Connecting, Context,
+    Counters, Divisible, Endpoint, EndpointStatistics, Error, ErrorKind, Explanation, Failure,
+    Foreign, Incoming, Leftover, Listener, Mapping, Memory, MemoryKind, MemoryType, Message,
+    Number, Operation, Output, Owned, PartList, Parts, Plain, ProtocolCounters, Proximity, Region,
+    Rejection, RemoteKey, Request, Result, SettingError, Settings, Sink, Source, Statistics,
+    Stream, Tags, Target, Traffic, Wakeup, Word, Worker, WorkerId, WorkerOptions,
 };
 #[doc(inline)]
 pub use ucxide_job as job;
@@ -24,4 +25,5 @@ use {uct_host as _, uct_tcp as _};
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/jobs.md")]
+#[doc = include_str!("../docs/servers.md")]
 struct Manual;

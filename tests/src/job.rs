@@ -131,6 +131,8 @@ impl Job {
         let mut variables = vec![
             ("UCX_TLS".to_owned(), format!("{transports}{}", self.extra_transports)),
             ("UCX_NET_DEVICES".to_owned(), machine::net_devices(rank)),
+            // On a loaded machine a live peer can be silent for longer than the default.
+            ("UCX_CANCEL_TIMEOUT".to_owned(), "inf".to_owned()),
         ];
         for (only, name, value) in &self.variables {
             if only.is_none_or(|only| only == rank) {

@@ -66,6 +66,40 @@ pub fn cut() {
     );
 }
 
+/// Has this host's firewall drop every new connection but those to its address and port `outside`, which
+/// go to the port `inside`.
+pub fn publish(outside: &str, inside: &str) {
+    let (ip, port) = outside.split_once(':').unwrap();
+    configure(&format!(
+        "nft add table ip published ; \
+         add chain ip published translation {{ type nat hook prerouting priority -100 ; }} ; \
+         add rule ip published translation ip daddr {ip} tcp dport {port} dnat to {inside} ; \
+         add chain ip published arrivals {{ type filter hook input priority 0 ; policy drop ; }} ; \
+         add rule ip published arrivals ct status dnat accept"
+    ));
+}
+
+/// Has this host's firewall drop all that comes in for other ports than `port`.
+pub fn allow_only(port: u16) {
+    cut();
+    configure(&format!("nft add rule inet cut arrivals tcp dport {port} accept"));
+}
+
+/// After [`cut`], lets in what comes for one address of this host.
+pub fn allow_address(ip: &str) {
+    configure(&format!("nft add rule inet cut arrivals ip daddr {ip} accept"));
+}
+
+/// Gives `eth0` another address, such as `10.1.0.1/24`.
+pub fn add_address(address: &str) {
+    configure(&format!("ip address add {address} dev eth0"));
+}
+
+/// Has `eth0` lead to every address that no other route does.
+pub fn add_default_route() {
+    configure("ip route add default dev eth0");
+}
+
 /// Undoes [`cut`].
 pub fn mend() {
     configure("nft delete table inet cut");

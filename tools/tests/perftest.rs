@@ -113,23 +113,30 @@ fn batch_files_run_every_combination_over_the_command_line() {
     assert!(output.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{output}");
 }
 
-/// Passes one control connection on to `port`, but has the server use another pattern.
+/// Passes connections on to `port`, but has the server use another pattern.
 fn change_the_seed(port: u16) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own_port = listener.local_addr().unwrap().port();
     thread::spawn(move || -> io::Result<()> {
-        let (mut client, _) = listener.accept()?;
-        let mut server = TcpStream::connect(("127.0.0.1", port))?;
-        let (mut requests, mut line) = (BufReader::new(client.try_clone()?), String::new());
-        requests.read_line(&mut line)?;
-        let mut message: serde_json::Value = serde_json::from_str(&line)?;
-        message["test"][0] = (!message["test"][0].as_u64().unwrap()).into();
-        writeln!(server, "{message}")?;
-        let mut answers = server.try_clone()?;
-        thread::spawn(move || {
-            io::copy(&mut answers, &mut client).and(client.shutdown(Shutdown::Write))
-        });
-        io::copy(&mut requests, &mut server).and(server.shutdown(Shutdown::Write))
+        for (index, client) in listener.incoming().enumerate().take(8) {
+            let (mut client, mut server) = (client?, TcpStream::connect(("127.0.0.1", port))?);
+            let (mut requests, mut line) = (BufReader::new(client.try_clone()?), String::new());
+            // The first is the control connection, and the others are the workers'.
+            if index == 0 {
+                requests.read_line(&mut line)?;
+                let mut message: serde_json::Value = serde_json::from_str(&line)?;
+                message["test"][0] = (!message["test"][0].as_u64().unwrap()).into();
+                writeln!(server, "{message}")?;
+            }
+            let mut answers = server.try_clone()?;
+            thread::spawn(move || {
+                io::copy(&mut answers, &mut client).and(client.shutdown(Shutdown::Write))
+            });
+            thread::spawn(move || {
+                io::copy(&mut requests, &mut server).and(server.shutdown(Shutdown::Write))
+            });
+        }
+        Ok(())
     });
     own_port
 }

@@ -75,7 +75,10 @@ settings! {
     connect_timeout: Duration = "UCX_CONNECT_TIMEOUT", "30s", |text| time(text, 30.0),
         "How long connecting to a peer may take over one transport.";
     close_timeout: Duration = "UCX_CLOSE_TIMEOUT", "5s", |text| time(text, 5.0),
-        "How long dropping an endpoint or a worker waits for what was sent to arrive.";
+        "How long dropping a worker waits for what was sent to arrive.";
+    cancel_timeout: Duration = "UCX_CANCEL_TIMEOUT", "700ms", |text| time(text, 0.7),
+        "How long a request that is cancelled too late waits for its peer. Then a send or an access \
+         fails and goes on by itself, and a receive whose sender has been silent ends the endpoint.";
     staging_timeout: Duration = "UCX_STAGING_TIMEOUT", "5m", staging_timeout,
         "How long a GPU copy may take, up to 24 hours. Then its endpoint fails, and its buffers are \
          set aside until the device is done with them. A blocking call goes on waiting.";
@@ -83,7 +86,8 @@ settings! {
         "The threads of a context that help with copies of 2 MiB or more, up to 64. They start with the \
          first such copy. With auto they fill three quarters of that thread's CPUs, and are at most 7.";
     wait_spin: Duration = "UCX_WAIT_SPIN", "200us", |text| time(text, 200e-6),
-        "How long a blocking call polls with nothing to do before it sleeps.";
+        "How long a blocking call polls with nothing to do before it sleeps. A future does so for at most \
+         100us, and only while replies come within that.";
     service_thread: bool = "UCX_SERVICE_THREAD", "y", parse::switch,
         "Run one sleeping thread for each context, which answers peers while the program computes. \
          Without it, a frozen peer cannot be told from a busy one, and is not reported.";

@@ -34,19 +34,18 @@ mod runtime;
 mod transport;
 mod worker;
 
-#[doc(hidden)]
-pub use api::fetch_invitation;
 pub use api::{
-    Endpoint, Incoming, Listener, Mapping, Message, Output, Request, Wakeup, Worker, WorkerOptions,
+    ConnectOptions, Connecting, Endpoint, Incoming, Listener, Mapping, Message, Output, Request,
+    Stream, Wakeup, Worker, WorkerOptions,
 };
 pub use context::Context;
 pub use failure::Failure;
 pub use memory::atomic::{Atomic, Word};
 pub use memory::{
-    Access, After, Blocks, Buffer, Divisible, Foreign, Memory, Owned, Region, RemoteKey, Sink,
-    Source, Target,
+    Access, After, Blocks, Buffer, Divisible, Foreign, Memory, Number, Owned, PartList, Parts,
+    Plain, Region, RemoteKey, Sink, Source, Target,
 };
-pub use raw::Leftover;
+pub use raw::{EndpointStatistics, Leftover, Statistics};
 #[doc(hidden)]
 pub use runtime::Guard;
 pub use ucp_proto::counters::{Counters, ProtocolCounters, Traffic};

@@ -46,6 +46,8 @@ bitflags::bitflags! {
         const ATOMICS = 1 << 17;
         /// A key that has died fits no later registration, so keys need not be called back from peers.
         const UNIQUE_KEYS = 1 << 18;
+        /// Can make a connection of the TCP socket by which a peer has reached a listener.
+        const SOCKETS = 1 << 19;
     }
 }
 

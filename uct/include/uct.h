@@ -190,6 +190,8 @@ typedef uint64_t UctCapabilities;
 #define UctCapabilities_ATOMICS (uint64_t)(1 << 17)
 // A key that has died fits no later registration, so keys need not be called back from peers.
 #define UctCapabilities_UNIQUE_KEYS (uint64_t)(1 << 18)
+// Can make a connection of the TCP socket by which a peer has reached a listener.
+#define UctCapabilities_SOCKETS (uint64_t)(1 << 19)
 
 // The family of a piece of memory: host, CUDA, HIP, or one that a plugin brings.
 //
@@ -442,6 +444,10 @@ typedef struct UctLink {
   size_t size;
   // The peer's process id as this process sees it, or 0 if that is not known.
   uint32_t peer_pid;
+  // The peer's IP address in network order, with an IPv4 one mapped into IPv6.
+  uint8_t peer_ip[16];
+  // The peer's port, or 0 if the connection has none. The address then means nothing.
+  uint16_t peer_port;
 } UctLink;
 
 // The caller's name for an operation, handed back when it completes.
@@ -626,6 +632,18 @@ typedef struct UctInterfaceTable {
   bool (*send_short)(UctThis, UctConnectionId, uint64_t first, uint64_t second, UctBytes payload);
   // A count that changes when the peer's process shows life on a connection.
   uint64_t (*bytes_moved)(UctThis, UctConnectionId);
+  // Writes, as text, what a connection that is not ready has tried.
+  void (*describe_attempt)(UctThis, UctConnectionId, struct UctOutput text);
+  // Treats a copy of a socket that a listener has accepted as a caller at its own port.
+  void (*accept_socket)(UctThis, int32_t socket);
+  // As `connect`, with a socket that has reached the peer's listener as one more route. The listener
+  // has said `preamble` bytes on it, as it would on a new one.
+  UctStatus (*connect_with_socket)(UctThis,
+                                   UctBytes address,
+                                   int32_t socket,
+                                   size_t preamble,
+                                   UctConnectionId*,
+                                   struct UctOutput reason);
 } UctInterfaceTable;
 
 // One transport.

@@ -1,5 +1,7 @@
 //! The arguments and results of operations, shared by plugins and their caller.
 
+use std::net::{IpAddr, SocketAddr};
+
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use ucs::memory::MemoryInfo;
@@ -54,11 +56,32 @@ pub struct Link {
     size: usize,
     /// The peer's process id as this process sees it, or 0 if that is not known.
     pub peer_pid: u32,
+    /// The peer's IP address in network order, with an IPv4 one mapped into IPv6.
+    pub peer_ip: [u8; 16],
+    /// The peer's port, or 0 if the connection has none. The address then means nothing.
+    pub peer_port: u16,
+}
+
+impl Link {
+    /// That of a connection whose other end is at `peer`.
+    pub fn to(peer: SocketAddr) -> Self {
+        let ip = match peer.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        };
+        Self { peer_ip: ip.octets(), peer_port: peer.port(), ..Self::default() }
+    }
+
+    /// Where the other end is, if the transport has said.
+    pub fn peer_socket(&self) -> Option<SocketAddr> {
+        let ip = IpAddr::from(self.peer_ip).to_canonical();
+        (self.peer_port != 0).then(|| SocketAddr::new(ip, self.peer_port))
+    }
 }
 
 impl Default for Link {
     fn default() -> Self {
-        Self { size: size_of::<Self>(), peer_pid: 0 }
+        Self { size: size_of::<Self>(), peer_pid: 0, peer_ip: [0; 16], peer_port: 0 }
     }
 }
 

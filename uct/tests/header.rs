@@ -108,7 +108,7 @@ fn the_fields_of_version_1_stay_where_they_are() {
             close 8, address 16, descriptor 24, progress 32, arm 40, connect 48, disconnect 56,
             send 64, send_descriptor 72, send_bulk 80, access 88, atomic 96, copy 104, follow 112,
             flush 120, address_at 128, follow_for 136, send_volatile 144, send_short 152,
-            bytes_moved 160
+            bytes_moved 160, describe_attempt 168, accept_socket 176, connect_with_socket 184
         }
         Events { connected 8, closed 16, message 24, descriptor 32, place 40, completed 48 }
         Services { context 8, setting 16, distance 24 }
@@ -122,7 +122,7 @@ fn the_fields_of_version_1_stay_where_they_are() {
             capabilities 8, memory_type 16, kinds 24, max_message 32, max_key 40, message 48,
             access 64, register 80, device_copy 96, host_copy 112, turn 128, reach 136
         }
-        Link { peer_pid 8 }
+        Link { peer_pid 8, peer_ip 12, peer_port 28 }
         MemoryInfo {
             memory_type 8, kind 16, flags 20, base 24, length 32, id 40, device 48, pci 52
         }

@@ -24,7 +24,12 @@ pub const EXAMPLES: &[Example] = &[
     Example { name: "hello", on_host: Some("the peer answered: hello to you too"), on_gpu: None },
     Example {
         name: "tokio_server",
-        on_host: Some("served 9 requests from 3 clients"),
+        on_host: Some("served 9 requests from 3 clients, and cut 1 off"),
+        on_gpu: None,
+    },
+    Example {
+        name: "shuffle",
+        on_host: Some("shuffled 800000 rows among 4 processes, one of them restarted"),
         on_gpu: None,
     },
     Example {

@@ -4,7 +4,7 @@ use ucp::{Atomic, Error, ErrorKind, Result, Word};
 
 use super::Group;
 use crate::heap::{Local, Own, Place};
-use crate::{Element, Sink, Slice, Source, about, invalid};
+use crate::{Element, Sink, Slice, Source, invalid};
 
 /// A put of up to this many bytes is copied if that spares the caller a round trip.
 const LONGEST_COPIED: usize = 8 << 10;
@@ -42,7 +42,7 @@ impl Group {
             Local::Own(own) if self.is_in_place(&own, Place { heap, offset }, rank)? => Ok(()),
             Local::Own(own) => endpoint.put(&own.blocks, target),
         }
-        .map_err(|error| about(rank, error))
+        .map_err(|error| self.0.tree.blame(rank, error))
     }
 
     /// Fills `data` from `source` on `rank`.
@@ -62,7 +62,7 @@ impl Group {
             Local::Own(own) if self.is_in_place(&own, Place { heap, offset }, rank)? => Ok(()),
             Local::Own(mut own) => endpoint.get(&mut own.blocks, source),
         }
-        .map_err(|error| about(rank, error))
+        .map_err(|error| self.0.tree.blame(rank, error))
     }
 
     /// A [`Group::put`], and then `update` of `signal` on the same rank. Whoever sees the update
@@ -88,7 +88,7 @@ impl Group {
             }
         };
         self.put(data, target, rank)?;
-        self.endpoint(rank)?.fence().map_err(|error| about(rank, error))?;
+        self.endpoint(rank)?.fence().map_err(|error| self.0.tree.blame(rank, error))?;
         match store {
             Some(value) => self.put(&value, signal, rank),
             None => self.atomic(update, signal, rank),
@@ -105,7 +105,7 @@ impl Group {
     ) -> Result<()> {
         let Place { heap, offset } = self.place(target.into(), size_of::<T>())?;
         let request = self.endpoint(rank)?.start_fetch_atomic(atomic, heap.key(rank).at(offset));
-        self.detach(request, rank).map_err(|error| about(rank, error))
+        self.detach(request, rank).map_err(|error| self.0.tree.blame(rank, error))
     }
 
     /// Carries out `atomic` on `target` in a host heap, and gives what it held before.
@@ -118,7 +118,7 @@ impl Group {
     ) -> Result<T> {
         let Place { heap, offset } = self.place(target.into(), size_of::<T>())?;
         let fetched = self.endpoint(rank)?.fetch_atomic(atomic, heap.key(rank).at(offset));
-        fetched.map_err(|error| about(rank, error))
+        fetched.map_err(|error| self.0.tree.blame(rank, error))
     }
 
     /// Whether the two sides of an access are the same bytes. It fails if they only share some,

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use ucp::{Address, Context, Endpoint, Error, ErrorKind, Result, Worker};
 use ucs::topology::boot_id;
 
-use crate::{Communicator, about, invalid, tree};
+use crate::{Communicator, about, invalid};
 
 pub(crate) struct Members {
     members: Vec<Member>,
@@ -76,7 +76,7 @@ impl Members {
     #[cold]
     fn connect<'a>(&self, rank: usize, member: &'a Member) -> Result<&'a Endpoint> {
         let endpoint = Address::from_bytes(&member.address)
-            .and_then(|address| tree::connect(&self.worker, &address))
+            .and_then(|address| self.worker.connect(&address))
             .map_err(|error| about(rank, error))?;
         Ok(member.endpoint.get_or_init(|| endpoint))
     }

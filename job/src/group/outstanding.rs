@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use ucp::{Output, Owned, Request, Result};
 
 use super::Group;
-use crate::about;
 
 /// After this many to one rank a call waits for them, which bounds the memory that they take.
 const MOST_TO_A_RANK: usize = 256;
@@ -44,7 +43,8 @@ impl Group {
         self.0.tree.check_process()?;
         // This orders what went through mappings.
         fence(SeqCst);
-        let fence = |&rank| self.endpoint(rank)?.fence().map_err(|error| about(rank, error));
+        let fence =
+            |&rank| self.endpoint(rank)?.fence().map_err(|error| self.0.tree.blame(rank, error));
         self.0.outstanding.lock().keys().try_for_each(fence)
     }
 
@@ -57,7 +57,7 @@ impl Group {
         let start = |(rank, _)| Ok((rank, self.endpoint(rank)?.start_flush()));
         let mut outcome = Ok(());
         for (rank, flush) in outstanding.drain().map(start).collect::<Result<Vec<_>>>()? {
-            outcome = outcome.and(flush.wait().map_err(|error| about(rank, error)));
+            outcome = outcome.and(flush.wait().map_err(|error| self.0.tree.blame(rank, error)));
         }
         outcome
     }

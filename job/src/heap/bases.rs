@@ -7,7 +7,6 @@ use ucp::{Buffer, ErrorKind, Mapping, Result};
 use zerocopy::IntoBytes;
 
 use super::Heap;
-use crate::about;
 
 pub(super) struct Bases {
     /// For each rank that has been tried, its mapping, if it can have one.
@@ -54,7 +53,7 @@ impl Heap {
                 Err(reason) if reason.kind() == ErrorKind::Unsupported => {
                     log::info!("the heap of rank {rank} has no base here: {reason}");
                 }
-                Err(error) => return Err(about(rank, error)),
+                Err(error) => return Err(group.0.tree.blame(rank, error)),
             }
         }
         Ok(self.0.bases.mappings[rank].get_or_init(|| mapping))

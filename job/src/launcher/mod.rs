@@ -12,7 +12,7 @@ use ucs::settings::general::JOB_TIMEOUT;
 
 use self::environment::Environment;
 use self::plan::Plan;
-use crate::tree::{self, Seat, Tree, note};
+use crate::tree::{Seat, Tree, note};
 use crate::{Communicator, about};
 
 /// The ranks that torchrun, srun or mpirun started, or a job of one if there is no launcher.
@@ -38,7 +38,7 @@ impl Launcher {
         let addresses = meeting::meet(&worker, &plan, timeout)?;
         let connect = |rank| {
             let address = addresses.get(&rank).ok_or_else(note::garbled)?;
-            tree::connect(&worker, address).map_err(|error| about(rank, error))
+            worker.connect(address).map_err(|error| about(rank, error))
         };
         Tree::new(plan.seat, timeout, connect).map(Self)
     }

@@ -14,7 +14,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ucp::{Address, Endpoint, Error, ErrorKind, Result, Worker};
+use ucp::{Endpoint, Error, ErrorKind, Result};
 use ucs::fork::Birth;
 
 use self::links::Links;
@@ -25,6 +25,8 @@ use crate::{about, invalid};
 /// How often the thread looks for news. Each look keeps the service thread from the worker for a
 /// moment, which delays the peers of a passive target.
 const WATCH_EVERY: Duration = Duration::from_millis(250);
+/// How often a rank looks that is waiting for news.
+const LOOK_EVERY: Duration = Duration::from_millis(2);
 /// How much longer a rank waits than one that is nearer to the absent rank and can name it better.
 pub const SLACK: Duration = Duration::from_millis(500);
 
@@ -35,12 +37,6 @@ pub struct Tree {
     /// The thread ends when the sender is dropped.
     watcher: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     birth: Birth,
-}
-
-/// An endpoint whose drop does not wait. The worker drains all its peers at once when it closes.
-pub fn connect(worker: &Worker, address: &Address) -> Result<Endpoint> {
-    let draining = worker.connect(address)?;
-    Ok(worker.endpoint(draining.peer()))
 }
 
 impl Tree {
@@ -80,6 +76,27 @@ impl Tree {
     pub fn check(&self) -> Result<()> {
         self.check_process()?;
         look(&self.links)
+    }
+
+    /// The error to give for an access to `rank` that has failed with `error`.
+    ///
+    /// That rank may only have left because another has died. The dead one's neighbours always find it out,
+    /// so this waits as long as their news can take to come, and passes it on before the caller can exit.
+    #[cold]
+    pub fn blame(&self, rank: usize, error: impl Into<Error>) -> Error {
+        use ErrorKind::{Closed, DeadKey, PeerLost, Unreachable};
+        let error = about(rank, error);
+        if !matches!(error.kind(), Closed | DeadKey | PeerLost | Unreachable) {
+            return error;
+        }
+        let deadline = Instant::now() + WATCH_EVERY * (2 * self.seat.levels() + 1);
+        loop {
+            match self.check() {
+                Err(cause) if cause.kind() == PeerLost => return cause,
+                Ok(()) if Instant::now() < deadline => std::thread::sleep(LOOK_EVERY),
+                _ => return error,
+            }
+        }
     }
 
     /// Waits until every rank makes the same `call`. If any rank's `readiness` is an error, all get it.
@@ -165,6 +182,8 @@ impl Drop for Tree {
         if thread.join().is_err() {
             log::error!("the job's thread panicked");
         }
+        // If it leaves because another rank has died, the neighbours must hear that instead.
+        let _ = look(&self.links);
         let farewell = format!("rank {} has left the job", self.seat.rank);
         self.links.lock().fail(Error::new(ErrorKind::Closed, farewell));
     }

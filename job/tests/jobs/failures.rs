@@ -49,6 +49,28 @@ fn a_waiter_hears_of_a_death_while_the_ranks_between_compute() {
 }
 
 #[test]
+fn survivors_that_leave_at_their_first_error_all_name_the_dead_rank() {
+    for transports in ["sm", "tcp"] {
+        Job::new(TWO_LEVELS).over(transports).unconnected().run(|rank| {
+            let group = join(rank);
+            let word = Heap::new(&group, Memory::HOST, 8).unwrap().allocate::<u64>(1).unwrap();
+            let next = (rank.index() + 1) % TWO_LEVELS;
+            group.get(&mut [0], &word, next).unwrap();
+            rank.barrier();
+            if rank.index() == 0 {
+                rank.kill(5);
+            }
+            // Only rank 4 ever reaches for the dead one. Each of the others fails on a survivor that has left.
+            let mut outcomes = std::iter::repeat_with(|| {
+                thread::sleep(Duration::from_millis(1));
+                group.get(&mut [0], &word, next)
+            });
+            fails(outcomes.find(Result::is_err).unwrap(), ErrorKind::PeerLost, "rank 5: ");
+        });
+    }
+}
+
+#[test]
 fn a_frozen_rank_fails_the_barrier() {
     let job = Job::new(3).over("sm").unconnected();
     job.set("UCX_KEEPALIVE_INTERVAL", "200ms").set("UCX_KEEPALIVE_TIMEOUT", "3s").run(|rank| {

@@ -20,6 +20,8 @@ use crate::socket::Socket;
 /// a guest that knew the id.
 const MOST_STRANGERS: usize = 128;
 const MOST_WELCOMED: usize = 4096;
+/// Further addresses get their ports only when they are given out, since each takes a descriptor.
+const RESERVED_AT_FIRST: usize = 32;
 const ACCEPTS_PER_CALL: usize = 32;
 /// How long listeners rest when there is no descriptor for another socket.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -37,10 +39,10 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    /// Reserves a port on each allowed address, for the interface `id`.
+    /// Reserves a port on each of the best allowed addresses, for the interface `id`.
     pub fn open(id: u64, network: &Network, options: &Options, poller: &Poller) -> Result<Self> {
         let (mut listeners, mut unusable) = (Vec::new(), None);
-        for local in network.allowed.iter().take(MOST_ROUTES) {
+        for local in network.allowed.iter().take(RESERVED_AT_FIRST) {
             match Listener::reserve(local, options, poller) {
                 Ok(listener) => listeners.push(listener),
                 Err(error) if error.kind() == ErrorKind::Exhausted => return Err(error),
@@ -59,29 +61,48 @@ impl Acceptor {
     }
 
     /// Listens on the addresses that are `wanted`, and gives the routes to those.
-    pub fn listen(
-        &self,
-        wanted: impl Fn(&Local) -> bool,
-        options: &Options,
-        poller: &Poller,
-    ) -> Vec<Route> {
+    pub fn listen(&self, wanted: &[&Local], options: &Options, poller: &Poller) -> Vec<Route> {
+        if wanted.len() > MOST_ROUTES {
+            log::warn!(
+                "a worker's address names only {MOST_ROUTES} of this host's {}; choose among them \
+                 with UCX_NET_DEVICES, or have peers connect through a listener",
+                wanted.len()
+            );
+        }
         let mut listeners = self.listeners.borrow_mut();
-        let chosen = listeners.iter_mut().enumerate().filter(|(_, it)| wanted(&it.local));
-        let routes = chosen.filter_map(|(index, listener)| {
-            let route = listener.listen(Key::Listener(index), options, poller);
-            route.inspect_err(|error| log::warn!("tcp takes no callers there: {error}")).ok()
+        let mut listen = |local: &Local| {
+            let index = listeners.iter().position(|it| it.local.ip == local.ip);
+            let index = index.unwrap_or(listeners.len());
+            if index == listeners.len() {
+                listeners.push(Listener::reserve(local, options, poller)?);
+            }
+            listeners[index].listen(Key::Listener(index), options, poller)
+        };
+        let routes = wanted.iter().take(MOST_ROUTES).filter_map(|local| {
+            let level = |error: &Error| match error.kind() {
+                ErrorKind::Exhausted => log::Level::Warn,
+                // The address may have gone, or not be usable yet.
+                _ => log::Level::Debug,
+            };
+            let report = |error: &Error| {
+                log::log!(level(error), "tcp takes no callers on {}: {error}", local.device)
+            };
+            listen(local).inspect_err(report).ok()
         });
         routes.collect()
+    }
+
+    /// Takes a socket that has just been accepted, here or by a listener of the worker's.
+    pub fn add_guest(&mut self, socket: Socket) {
+        self.serial += 1;
+        self.hear_hello(self.serial, socket, Awaited::NOTHING_YET);
     }
 
     /// Takes sockets from a listener that is ready.
     pub fn accept(&mut self, listener: usize, poller: &mut Poller) {
         for _ in 0..ACCEPTS_PER_CALL {
             match self.listeners.get_mut()[listener].socket.accept() {
-                Ok(socket) => {
-                    self.serial += 1;
-                    self.hear_hello(self.serial, socket, Awaited::NOTHING_YET);
-                }
+                Ok(socket) => self.add_guest(socket),
                 Err(Errno::AGAIN) => return,
                 Err(Errno::CONNABORTED) => {}
                 Err(Errno::MFILE | Errno::NFILE) if self.strangers.pop_first().is_some() => {}

@@ -12,7 +12,7 @@ use uct::{Error, ErrorKind, Result};
 const VERSION: u8 = 1;
 
 /// An interface listens on no more addresses than this, and a peer's list may be no longer.
-pub const MOST_ROUTES: usize = 32;
+pub const MOST_ROUTES: usize = 255;
 
 /// A socket on which an interface listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -37,8 +37,8 @@ impl Domain for Tcp {
         let link =
             fastest.filter(|&megabits| megabits > 0).map(|megabits| f64::from(megabits) / 8000.0);
         let bandwidth = SOCKET_BANDWIDTH.min(link.unwrap_or(f64::INFINITY));
-        let mut attributes =
-            Attributes::new(Capabilities::MESSAGES | Capabilities::BULK, Reach::NETWORK);
+        let capabilities = Capabilities::MESSAGES | Capabilities::BULK | Capabilities::SOCKETS;
+        let mut attributes = Attributes::new(capabilities, Reach::NETWORK);
         attributes.max_message = MAX_MESSAGE;
         attributes.access = Cost::new(LATENCY, bandwidth);
         // A message is copied once more, from the inbox to the receiver's buffer.

@@ -17,12 +17,12 @@ use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Span, Token};
 use crate::acceptor::Acceptor;
 use crate::address::Address;
 use crate::connection::{Connection, Shared};
-use crate::dial::Dial;
+use crate::dial::{Dial, Held};
 use crate::network::{Local, Network};
 use crate::plan::Plan;
 use crate::poller::{Key, Poller};
 use crate::settings::Options;
-use crate::socket::Socket;
+use crate::socket::{self, Socket};
 
 /// The most connections that are read without asking epoll.
 const FEW: usize = 2;
@@ -83,12 +83,36 @@ impl TcpInterface {
     }
 
     /// Listens on the addresses that are `wanted`, and gives an address that leads to those.
-    fn give_out(&self, wanted: impl Fn(&Local) -> bool) -> Vec<u8> {
-        let routes = self.acceptor.listen(wanted, &self.options, &self.poller);
+    fn give_out(&self, network: &Network, wanted: impl Fn(&Local) -> bool) -> Vec<u8> {
+        let wanted: Vec<&Local> = network.allowed.iter().filter(|local| wanted(local)).collect();
+        let routes = self.acceptor.listen(&wanted, &self.options, &self.poller);
         if routes.is_empty() {
             return Vec::new();
         }
         Address { id: self.id, place: self.network.place, routes }.to_bytes()
+    }
+
+    /// A copy of a listener's socket or its caller's, unless the settings keep data off its device.
+    fn copy_if_allowed(&self, socket: BorrowedFd<'_>) -> Option<Socket> {
+        let ip = socket::local_ip(socket).ok()?;
+        let lists_it = |network: &Network| network.allowed.iter().any(|local| local.ip == ip);
+        let is_allowed = self.options.devices.is_all()
+            || lists_it(&self.network)
+            || lists_it(&self.network.refreshed(&self.options));
+        is_allowed.then(|| Socket::copy_of(socket, &self.options, &self.poller).ok())?
+    }
+
+    fn dial(&mut self, address: &[u8], held: Option<Held>) -> Result<ConnectionId> {
+        let peer = Address::parse(address)?;
+        if peer.place != self.network.place {
+            self.network = Arc::new(self.network.refreshed(&self.options));
+        }
+        let plan = Plan::new(&self.network, !self.options.devices.is_all(), &peer);
+        let key = Key::Connection(self.slots.vacant_key());
+        let dial = Dial::start(key, peer.id, (plan, held), &self.options, &mut self.poller)?;
+        let index = self.slots.insert(Slot::Dialling(dial));
+        self.dialling.push(index);
+        Ok(id_of(index))
     }
 
     /// Handles what the epoll set reports. Open connections are only put on the agenda.
@@ -138,6 +162,7 @@ impl TcpInterface {
     }
 
     fn establish(&mut self, index: usize, socket: Socket, events: &mut Events<'_>) {
+        let link = socket.peer().map(Link::to).unwrap_or_default();
         let mut connection = Box::new(Connection::new(id_of(index), socket));
         connection.watch(self.shared.watching);
         self.slots[index] = Slot::Open { connection, listed: None };
@@ -146,7 +171,7 @@ impl TcpInterface {
         if self.open.len() > FEW {
             self.set_watching(true);
         }
-        events.connected(id_of(index), &Link::default());
+        events.connected(id_of(index), &link);
     }
 
     /// Puts an open connection on the agenda.
@@ -221,17 +246,17 @@ fn id_of(index: usize) -> ConnectionId {
 
 impl Interface for TcpInterface {
     fn address(&self) -> Vec<u8> {
-        self.give_out(|_| true)
+        self.give_out(&self.network.refreshed(&self.options), |_| true)
     }
 
     fn address_at(&self, ip: IpAddr) -> Vec<u8> {
         if ip.is_loopback() {
-            return self.give_out(|local| local.ip.is_loopback());
+            return self.give_out(&self.network, |local| local.ip.is_loopback());
         }
+        let network = self.network.refreshed(&self.options);
         // Settings that rule out the listener's own address say that data goes by other devices.
-        let elsewhere =
-            self.network.own.contains(&ip) && self.network.allowed.iter().all(|it| it.ip != ip);
-        self.give_out(|local| elsewhere || local.ip == ip)
+        let elsewhere = network.own.contains(&ip) && network.allowed.iter().all(|it| it.ip != ip);
+        self.give_out(&network, |local| elsewhere || local.ip == ip)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -270,13 +295,30 @@ impl Interface for TcpInterface {
     }
 
     fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {
-        let peer = Address::parse(address)?;
-        let plan = Plan::new(&self.network, !self.options.devices.is_all(), &peer);
-        let key = Key::Connection(self.slots.vacant_key());
-        let dial = Dial::start(key, peer.id, plan, &self.options, &mut self.poller)?;
-        let index = self.slots.insert(Slot::Dialling(dial));
-        self.dialling.push(index);
-        Ok(id_of(index))
+        self.dial(address, None)
+    }
+
+    fn describe_attempt(&self, connection: ConnectionId) -> String {
+        match self.slots.get(connection.0 as usize) {
+            Some(Slot::Dialling(dial)) => dial.describe(),
+            _ => String::new(),
+        }
+    }
+
+    fn accept_socket(&mut self, socket: BorrowedFd<'_>) {
+        self.copy_if_allowed(socket).into_iter().for_each(|socket| self.acceptor.add_guest(socket));
+    }
+
+    fn connect_with_socket(
+        &mut self,
+        address: &[u8],
+        socket: BorrowedFd<'_>,
+        preamble: usize,
+    ) -> Result<ConnectionId> {
+        let held = self.copy_if_allowed(socket);
+        let held =
+            held.and_then(|socket| Some(Held { remote: socket.peer().ok()?, socket, preamble }));
+        self.dial(address, held)
     }
 
     fn disconnect(&mut self, connection: ConnectionId) {

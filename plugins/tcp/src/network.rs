@@ -44,7 +44,7 @@ impl Local {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Network {
     /// The addresses that may be used: loopback first, then the best first.
     pub allowed: Vec<Local>,
@@ -82,6 +82,11 @@ impl Network {
             return Err(Error::new(ErrorKind::NoDevice, reason));
         }
         Ok(Self { allowed, own: present.iter().map(|found| found.ip()).collect(), place: place() })
+    }
+
+    /// The same network as it is now, since addresses come and go.
+    pub fn refreshed(&self, options: &Options) -> Self {
+        Self { place: self.place, ..Self::discover(options).unwrap_or_else(|_| self.clone()) }
     }
 
     pub fn devices(&self) -> Vec<Device> {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::mem::{MaybeUninit, offset_of};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::epoll::{self, EventFlags};
@@ -41,20 +41,22 @@ pub struct Socket {
 impl Socket {
     fn new(ip: IpAddr, options: &Options, poller: &Poller) -> Result<Self> {
         let descriptor = net::socket_with(family(ip), SocketType::STREAM, FLAGS, None)?;
-        // Accepted sockets inherit these, and the buffer sizes must be known at the handshake.
-        sockopt::set_tcp_nodelay(&descriptor, options.nodelay)?;
-        if ip.is_loopback() {
-            // Loopback has no congestion, and a default that paces, such as BBR, only slows it.
-            // Reno is in every kernel; where it is refused, the default still works.
-            let _ = sockopt::set_tcp_congestion(&descriptor, "reno");
-        }
-        if let Some(size) = options.send_buffer {
-            sockopt::set_socket_send_buffer_size(&descriptor, size)?;
-        }
-        if let Some(size) = options.receive_buffer {
-            sockopt::set_socket_recv_buffer_size(&descriptor, size)?;
-        }
+        // Accepted sockets inherit these, and the buffer sizes are best known at the handshake.
+        configure(&descriptor, ip, options)?;
         Ok(Self::adopt(descriptor, &poller.set))
+    }
+
+    /// A copy of a connected socket of the caller's.
+    pub fn copy_of(socket: BorrowedFd<'_>, options: &Options, poller: &Poller) -> Result<Self> {
+        let descriptor = rustix::io::fcntl_dupfd_cloexec(socket, 0)?;
+        rustix::io::ioctl_fionbio(&descriptor, true)?;
+        configure(&descriptor, local_ip(socket)?, options)?;
+        Ok(Self::adopt(descriptor, &poller.set))
+    }
+
+    /// Where its other end is.
+    pub fn peer(&self) -> Result<SocketAddr> {
+        SocketAddr::try_from(net::getpeername(&self.descriptor)?.ok_or(Errno::NOTCONN)?)
     }
 
     fn adopt(descriptor: OwnedFd, set: &Arc<OwnedFd>) -> Self {
@@ -186,6 +188,27 @@ impl Drop for Socket {
         }
         let _ = net::shutdown(&self.descriptor, Shutdown::Both);
     }
+}
+
+/// The address of this host at which a socket ends.
+pub fn local_ip(socket: BorrowedFd<'_>) -> Result<IpAddr> {
+    Ok(SocketAddr::try_from(net::getsockname(socket)?)?.ip().to_canonical())
+}
+
+fn configure(socket: &OwnedFd, ip: IpAddr, options: &Options) -> Result<()> {
+    sockopt::set_tcp_nodelay(socket, options.nodelay)?;
+    if ip.is_loopback() {
+        // Loopback has no congestion, and a default that paces, such as BBR, only slows it.
+        // Reno is in every kernel; where it is refused, the default still works.
+        let _ = sockopt::set_tcp_congestion(socket, "reno");
+    }
+    if let Some(size) = options.send_buffer {
+        sockopt::set_socket_send_buffer_size(socket, size)?;
+    }
+    if let Some(size) = options.receive_buffer {
+        sockopt::set_socket_recv_buffer_size(socket, size)?;
+    }
+    Ok(())
 }
 
 /// The span of bytes that the kernel is to read.

@@ -10,6 +10,8 @@ mod lock;
 mod parker;
 #[path = "../../../ucp/src/runtime/shared.rs"]
 mod shared;
+#[path = "../../../ucp/src/runtime/spinning.rs"]
+mod spinning;
 #[path = "../../../ucp/src/runtime/takeover.rs"]
 mod takeover;
 #[path = "../../../ucp/src/runtime/traffic.rs"]

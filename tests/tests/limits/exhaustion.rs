@@ -34,7 +34,9 @@ fn with_no_descriptor_left_transfers_go_on_and_what_needs_one_fails() {
         if rank.index() == 0 {
             limit(Resource::Nofile, Some(128));
             hoard.extend(std::iter::from_fn(|| File::open("/dev/null").ok()));
-            fails(rank.context().allocate(Memory::HOST, LONG), ErrorKind::Exhausted);
+            // The first may have the pages or the descriptor of a buffer that was freed.
+            let [_kept, refused] = [(); 2].map(|()| rank.context().allocate(Memory::HOST, LONG));
+            fails(refused, ErrorKind::Exhausted);
             fails(rank.context().worker(), ErrorKind::Exhausted);
             fails(rank.worker().listen("127.0.0.1:0"), ErrorKind::Exhausted);
             let connected = rank.worker().connect(&address).and_then(|peer| peer.flush());

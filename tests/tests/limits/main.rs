@@ -6,6 +6,7 @@ mod fairness;
 #[path = "../ucp/fixture.rs"]
 #[allow(dead_code, reason = "these tests use a part of it")]
 mod fixture;
+mod reuse;
 mod rogue;
 mod scaling;
 mod strangers;

@@ -102,8 +102,10 @@ fn among_a_thousand(job: Job, kept: usize, open: fn(&Address, SocketAddr) -> Own
 }
 
 #[test]
-fn a_thousand_silent_callers_at_a_listener_cost_nothing() {
-    among_a_thousand(over("tcp", 2), 0, |_, listener| TcpStream::connect(listener).unwrap().into());
+fn a_thousand_silent_callers_at_a_listener_starve_nobody() {
+    among_a_thousand(over("tcp", 2), 128, |_, listener| {
+        TcpStream::connect(listener).unwrap().into()
+    });
 }
 
 #[test]
@@ -127,7 +129,7 @@ fn a_thousand_handshakes_that_never_start_starve_nobody() {
 fn a_thousand_silent_shm_sockets_starve_nobody() {
     among_a_thousand(over("mm", 2), 256, |address, _| {
         let bytes = address.to_bytes();
-        let name = u128::from_be_bytes(bytes[lane(&bytes, "shm")].try_into().unwrap());
+        let name = u128::from_be_bytes(bytes[lane(&bytes, "shm")][..16].try_into().unwrap());
         let name = SocketAddrUnix::new_abstract_name(format!("ucxide-shm-{name:032x}").as_bytes());
         let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
         net::connect(&socket, &name.unwrap()).unwrap();

@@ -89,8 +89,18 @@ fn another_user_and_an_unmapped_one_are_reached_by_tcp() {
 
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
-fn peers_in_other_network_namespaces_talk_by_tcp_and_still_read_directly() {
+fn pods_that_share_their_pids_but_not_their_network_share_memory() {
     network::apart(pair()).run(|rank| {
+        network::add_loopback();
+        rank.connect();
+        assert_eq!(paths(rank), DIRECT);
+    });
+}
+
+#[test]
+#[ignore = "needs root: run cargo xtask test"]
+fn peers_in_other_network_namespaces_that_talk_by_tcp_still_read_directly() {
+    network::apart(pair().over("tcp,cma")).run(|rank| {
         network::join(rank);
         rank.connect();
         assert_eq!(paths(rank), ["tcp", "zero-copy get", "zero-copy get"]);

@@ -9,7 +9,7 @@ use ucxide_tests::{Job, machine, network, pattern};
 #[test]
 #[ignore = "needs root: run cargo xtask test"]
 fn a_cut_link_ends_every_request_and_the_two_reconnect_once_it_is_mended() {
-    for transports in ["tcp", "all"] {
+    for transports in ["tcp", "tcp,cma"] {
         for loss in Loss::both_ways(machine::time(Duration::from_secs(10))) {
             let job = Job::pair().over(transports).set("UCX_KEEPALIVE_INTERVAL", "100ms");
             loss.run(job.set("UCX_KEEPALIVE_TIMEOUT", "2s"), Fault::Cut);

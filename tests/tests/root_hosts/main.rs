@@ -3,4 +3,5 @@
 mod containers;
 mod links;
 mod listening;
+mod one_port;
 mod slow_links;

@@ -1,16 +1,21 @@
 //! Requests as futures on multi-threaded tokio.
 
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake, Waker};
+use std::thread;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use ucxide::{Access, Atomic, ErrorKind, Memory};
+use ucxide::{Access, Atomic, ConnectOptions, ErrorKind, Memory};
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
 use crate::listening::{hear_port, publish};
 
 pub fn runtime() -> Runtime {
-    Builder::new_multi_thread().worker_threads(3).enable_time().build().unwrap()
+    Builder::new_multi_thread().worker_threads(3).enable_all().build().unwrap()
 }
 
 #[test]
@@ -89,9 +94,143 @@ fn a_peers_death_wakes_a_task() {
         |rank| {
             let runtime = runtime();
             let task = runtime.spawn(rank.endpoint().start_recv(1, vec![0]));
-            std::thread::sleep(GLANCE);
+            thread::sleep(GLANCE);
             rank.kill(0);
             fails(runtime.block_on(task).unwrap(), ErrorKind::PeerLost);
+        },
+    );
+}
+
+#[test]
+fn a_task_connects_by_name_and_takes_active_messages_of_any_id_in_order() {
+    const IDS: [u32; 3] = [7, 0, u32::MAX];
+    Job::pair().unconnected().sides(
+        |rank| {
+            let listener = rank.worker().listen_with_secret("127.0.0.1:0", b"sesame").unwrap();
+            let client = publish(rank, listener).accept().unwrap();
+            IDS.into_iter().for_each(|id| client.send_active(id, &[], &[1]).unwrap());
+            client.wait_closed().unwrap();
+        },
+        |rank| {
+            let name = hear_port(rank).replace("127.0.0.1", "localhost");
+            runtime().block_on(async {
+                let connect = |options| rank.worker().start_connect_to(name.clone(), options);
+                fails(connect(ConnectOptions::default()).await, ErrorKind::Forbidden);
+                let server =
+                    connect(ConnectOptions::default().secret(b"sesame").timeout(patience()));
+                let server = server.await.unwrap();
+                for id in IDS {
+                    assert_eq!(
+                        server.start_recv_any_active().await.unwrap().message().tag(),
+                        id.into()
+                    );
+                }
+                server.start_close().await.unwrap();
+            });
+        },
+    );
+}
+
+#[test]
+fn a_stream_is_read_and_written_as_a_socket_is_and_each_direction_ends_by_itself() {
+    let length = machine::size(9 << 20) + 5;
+    Job::pair().run(|rank| {
+        let mut stream = rank.endpoint().clone().into_stream();
+        runtime().block_on(async {
+            rank.worker().attach_to_tokio().unwrap();
+            // Neither side reads until both have written and flushed.
+            stream.write_all(&pattern::bytes(1, LONG)).await.unwrap();
+            stream.flush().await.unwrap();
+            let mut bytes = vec![0; LONG];
+            stream.read_exact(&mut bytes).await.unwrap();
+            pattern::check(1, &bytes);
+
+            bytes.clear();
+            if rank.index() == 0 {
+                assert!(timeout(GLANCE, stream.read_u8()).await.is_err());
+                stream.write_all(&pattern::bytes(2, length)).await.unwrap();
+                stream.shutdown().await.unwrap();
+                assert!(stream.write_all(b"more").await.is_err());
+            }
+            assert_eq!(stream.read_to_end(&mut bytes).await.unwrap(), length);
+            pattern::check(2, &bytes);
+            if rank.index() == 1 {
+                stream.write_all(&bytes).await.unwrap();
+                stream.shutdown().await.unwrap();
+            }
+            fails(stream.endpoint().read_exact(&mut [0]), ErrorKind::Closed);
+        });
+    });
+}
+
+#[test]
+fn a_stream_that_is_cut_gives_an_error_and_not_its_end() {
+    Job::pair().sides(
+        |_| {},
+        |rank| {
+            let mut stream = rank.endpoint().clone().into_stream();
+            stream.endpoint().flush().unwrap();
+            rank.kill(0);
+            runtime().block_on(async {
+                assert_eq!(
+                    stream.read_u8().await.unwrap_err().kind(),
+                    std::io::ErrorKind::ConnectionReset
+                );
+                assert!(
+                    stream.write_all(b"late").await.is_err() && stream.shutdown().await.is_err()
+                );
+            });
+        },
+    );
+}
+
+/// Notes the name of the thread that wakes it.
+#[derive(Default)]
+struct Witness(Mutex<Option<String>>);
+
+impl Wake for Witness {
+    fn wake(self: Arc<Self>) {
+        *self.0.lock().unwrap() = thread::current().name().map(Into::into);
+    }
+}
+
+#[test]
+fn an_attached_workers_futures_are_woken_by_tokios_threads_and_by_its_own_once_those_have_gone() {
+    Job::pair().sides(
+        |rank| {
+            while rank.hear(1) == b"send" {
+                rank.endpoint().send(1, &[1]).unwrap();
+            }
+        },
+        |rank| {
+            let waking_thread = || {
+                let witness = Arc::new(Witness::default());
+                let (waker, mut receive) =
+                    (Waker::from(Arc::clone(&witness)), rank.worker().start_recv(1, vec![0]));
+                assert!(
+                    std::pin::pin!(&mut receive)
+                        .poll(&mut Context::from_waker(&waker))
+                        .is_pending()
+                );
+                rank.tell(0, b"send");
+                loop {
+                    thread::sleep(GLANCE / 30);
+                    if let Some(name) = witness.0.lock().unwrap().take() {
+                        return name;
+                    }
+                }
+            };
+            fails(rank.worker().attach_to_tokio(), ErrorKind::InvalidInput);
+            let runtime = runtime();
+            runtime.block_on(async {
+                rank.worker().attach_to_tokio().unwrap();
+                fails(rank.worker().attach_to_tokio(), ErrorKind::InvalidInput);
+            });
+            // The service thread's regular visit can come first.
+            assert!((0..200).any(|_| waking_thread().starts_with("tokio")));
+            drop(runtime);
+            assert_eq!(waking_thread(), "ucxide");
+            rank.tell(0, b"stop");
         },
     );
 }

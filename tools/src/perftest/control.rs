@@ -5,9 +5,11 @@ use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs as _};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Deserializer, Value, json};
 use ucxide::ErrorKind::{Closed, DeadKey, PeerLost, Unreachable};
+use ucxide::{Endpoint, Worker};
 
 use crate::terminal::print;
 
@@ -16,12 +18,15 @@ const START_TIME: Duration = Duration::from_secs(3);
 /// Long enough for the peer to start a GPU driver and allocate.
 const ANSWER_TIME: Duration = Duration::from_secs(120);
 const REASON_TIME: Duration = Duration::from_secs(5);
+const GLANCE: Duration = Duration::from_millis(10);
 const LONGEST_MESSAGE: u64 = 256 << 20;
 
 pub struct Control {
     stream: BufReader<TcpStream>,
     /// What to call the other side.
     peer: &'static str,
+    /// The server's port, as this side names it.
+    port: SocketAddr,
 }
 
 /// The other side's own error.
@@ -36,7 +41,7 @@ impl Control {
         print(format!("Waiting for connection on {}", listener.local_addr()?))?;
         let (stream, client) = listener.accept()?;
         print(format!("Accepted connection from {client}"))?;
-        Self::new(stream, "client")
+        Self::new(stream, "client", listener.local_addr()?)
     }
 
     pub fn connect(host: &str, port: u16, ipv6: bool) -> Result<Self> {
@@ -50,7 +55,10 @@ impl Control {
         let start = Instant::now();
         loop {
             match TcpStream::connect(&addresses[..]) {
-                Ok(stream) => return Self::new(stream, "server"),
+                Ok(stream) => {
+                    let port = stream.peer_addr()?;
+                    return Self::new(stream, "server", port);
+                }
                 Err(error)
                     if error.kind() == ErrorKind::ConnectionRefused
                         && start.elapsed() < START_TIME =>
@@ -66,11 +74,37 @@ impl Control {
         }
     }
 
-    fn new(stream: TcpStream, peer: &'static str) -> Result<Self> {
+    fn new(stream: TcpStream, peer: &'static str, port: SocketAddr) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(ANSWER_TIME))?;
         stream.set_write_timeout(Some(ANSWER_TIME))?;
-        Ok(Self { stream: BufReader::new(stream), peer })
+        Ok(Self { stream: BufReader::new(stream), peer, port })
+    }
+
+    /// Has `worker` listen at the server's port until the client has come, as a program's would.
+    pub fn accept_lane(&mut self, worker: &Worker) -> Result<Endpoint> {
+        let listener = worker.listen(self.port)?;
+        self.send("listening", Value::Null)?;
+        let mut accept = listener.start_accept();
+        // The client says when it has connected or failed, and the worker has to run until then.
+        while !accept.wait_for(GLANCE) && !self.has_news()? {}
+        self.receive("connected")?;
+        ensure!(accept.wait_for(ANSWER_TIME), "the client has connected to another listener");
+        Ok(accept.wait().map_err(ucxide::Error::from)?)
+    }
+
+    /// The other side of [`Control::accept_lane`].
+    pub fn connect_lane(&mut self, worker: &Worker) -> Result<Endpoint> {
+        self.receive("listening")?;
+        let endpoint = worker.connect_to(self.port)?;
+        self.send("connected", Value::Null).map(|()| endpoint)
+    }
+
+    /// Whether the peer has begun another message, or has gone.
+    fn has_news(&self) -> Result<bool> {
+        let mut socket = [PollFd::new(self.stream.get_ref(), PollFlags::IN)];
+        let is_buffered = !self.stream.buffer().trim_ascii().is_empty();
+        Ok(is_buffered || poll(&mut socket, Some(&Timespec::default()))? > 0)
     }
 
     pub fn send(&mut self, field: &str, value: Value) -> Result<()> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ucxide::{Access, Address, Context, RemoteKey, Worker, WorkerOptions};
+use ucxide::{Access, Context, Endpoint, RemoteKey, Worker, WorkerOptions};
 
 use super::buffers::Buffers;
 use super::catalogue::Operation;
@@ -21,12 +21,6 @@ pub enum Role {
     Server,
     /// Both, in turn, on one worker.
     Loopback,
-}
-
-/// What the peer needs in order to reach a lane.
-pub struct Card {
-    pub address: Address,
-    pub keys: Vec<RemoteKey>,
 }
 
 /// A lane that has its memory, and no peer yet.
@@ -69,17 +63,26 @@ impl Unconnected {
         Ok(Self { role, worker: context.worker_with(options)?, initiator, responder })
     }
 
-    pub fn card(&self) -> Card {
-        let keys = self.responder.as_ref().map(Buffers::keys).unwrap_or_default();
-        Card { address: self.worker.address(), keys }
+    pub fn worker(&self) -> &Worker {
+        &self.worker
     }
 
-    pub fn connect(self, plan: &Plan, peer: Card) -> Result<Lane<'_>> {
-        ensure!(self.initiator.is_none() || !peer.keys.is_empty(), "the peer named no buffer");
-        let link = Link { endpoint: self.worker.connect(&peer.address)? };
+    /// What the peer needs in order to reach its memory.
+    pub fn keys(&self) -> Vec<RemoteKey> {
+        self.responder.as_ref().map(Buffers::keys).unwrap_or_default()
+    }
+
+    pub fn connect(
+        self,
+        plan: &Plan,
+        endpoint: Endpoint,
+        keys: Vec<RemoteKey>,
+    ) -> Result<Lane<'_>> {
+        ensure!(self.initiator.is_none() || !keys.is_empty(), "the peer named no buffer");
+        let link = Link { endpoint };
         let initiator = self
             .initiator
-            .map(|buffers| stages::initiator(plan, link.clone(), buffers, peer.keys))
+            .map(|buffers| stages::initiator(plan, link.clone(), buffers, keys))
             .transpose()?;
         let responder =
             self.responder.map(|buffers| stages::responder(plan, link.clone(), buffers));

@@ -10,7 +10,7 @@ use ucxide::{Context, RemoteKey};
 
 use super::batch::Case;
 use super::control::{Control, is_parting};
-use super::lane::{Card, Lane, Role, Unconnected};
+use super::lane::{Lane, Role, Unconnected};
 use super::meter::Figures;
 use super::parameters::{Parameters, Plan};
 use super::report::Report;
@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
         let lanes = (0..plan.threads as u64)
             .map(|thread| Unconnected::new(&self.context, plan, role, seed ^ (thread << 48)))
             .collect::<Result<Vec<_>>>()?;
-        let ours: Value = lanes.iter().map(|lane| encode(&lane.card())).collect();
+        let ours: Value = lanes.iter().map(|lane| encode(&lane.keys())).collect();
         let theirs = match role {
             Role::Loopback => ours,
             Role::Client => self.send("lanes", ours).and_then(|()| self.receive("lanes"))?,
@@ -87,7 +87,16 @@ impl<'a> Session<'a> {
         };
         let cards: Vec<Value> = from_value(theirs)?;
         ensure!(cards.len() == lanes.len(), "the peer has another number of threads");
-        lanes.into_iter().zip(cards).map(|(lane, card)| lane.connect(plan, decode(card)?)).collect()
+        let connect = |(lane, keys): (Unconnected, Value)| {
+            let worker = lane.worker();
+            let endpoint = match &mut self.control {
+                Some(control) if role == Role::Server => control.accept_lane(worker)?,
+                Some(control) => control.connect_lane(worker)?,
+                None => worker.connect(&worker.address())?,
+            };
+            lane.connect(plan, endpoint, decode(keys)?)
+        };
+        lanes.into_iter().zip(cards).map(connect).collect()
     }
 
     /// Does `work` on every lane at once. The first failure ends them all, on both sides.
@@ -140,15 +149,13 @@ impl<'a> Session<'a> {
     }
 }
 
-fn encode(card: &Card) -> Value {
-    let keys: Vec<_> = card.keys.iter().map(RemoteKey::to_bytes).collect();
-    json!([card.address.to_string(), keys])
+fn encode(keys: &[RemoteKey]) -> Value {
+    json!(keys.iter().map(RemoteKey::to_bytes).collect::<Vec<_>>())
 }
 
-fn decode(card: Value) -> Result<Card> {
-    let (address, keys): (String, Vec<Vec<u8>>) = from_value(card)?;
-    let keys = keys.iter().map(|key| RemoteKey::from_bytes(key)).collect::<Result<_, _>>()?;
-    Ok(Card { address: address.parse()?, keys })
+fn decode(keys: Value) -> Result<Vec<RemoteKey>> {
+    let keys: Vec<Vec<u8>> = from_value(keys)?;
+    Ok(keys.iter().map(|key| RemoteKey::from_bytes(key)).collect::<Result<_, _>>()?)
 }
 
 /// Keeps this thread, and those that it starts, on `cpus`, unless there are none.

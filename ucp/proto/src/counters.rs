@@ -1,6 +1,7 @@
 //! What an endpoint has moved, and how.
 
 use crate::select::Protocol;
+use crate::{Error, ErrorKind};
 
 /// An endpoint's totals since it connected.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,5 +80,34 @@ impl Tally {
             mapping_hits: self.mapping_hits,
             mapping_misses: self.mapping_misses,
         }
+    }
+}
+
+/// What a worker's endpoints add up to.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub sent: Traffic,
+    pub received: Traffic,
+    pub fallbacks: u64,
+    /// How many were connected, how many of those were lost, and how many never were.
+    pub connected: u64,
+    pub lost: u64,
+    pub unreachable: u64,
+}
+
+impl Totals {
+    pub fn add(&mut self, counters: &Counters) {
+        for ProtocolCounters { sent, received, .. } in &counters.protocols {
+            self.sent.add(sent.operations, sent.bytes as usize);
+            self.received.add(received.operations, received.bytes as usize);
+        }
+        self.fallbacks += counters.fallbacks;
+    }
+
+    /// Takes over the figures of an endpoint that has ended with `error`.
+    pub fn on_end(&mut self, was_connected: bool, counters: &Counters, error: &Error) {
+        self.add(counters);
+        let failures = if was_connected { &mut self.lost } else { &mut self.unreachable };
+        *failures += u64::from(error.kind() != ErrorKind::Closed);
     }
 }

@@ -40,8 +40,12 @@ impl Budget {
         Self { limit, allowances: 0, queued: 0, uncovered: 0 }
     }
 
+    pub fn taken(&self) -> usize {
+        self.queued + self.uncovered
+    }
+
     pub fn is_full(&self) -> bool {
-        self.queued + self.uncovered >= self.limit
+        self.taken() >= self.limit
     }
 
     /// Counts what an ended connection keeps beside its messages.

@@ -5,10 +5,11 @@
 //! lent is free on that goodbye, or a moment after the peer's death. If neither comes in time, the
 //! requests fail all the same, and their buffers are set aside until one does.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::wire::{Frame, Header, Kind};
-use crate::{Error, ErrorKind, Result, WorkerId};
+use crate::{Error, ErrorKind, Result};
 
 /// How long a peer that is cut off gets to let go of lent memory.
 const GRACE: Duration = Duration::from_secs(1);
@@ -37,20 +38,19 @@ pub enum Reason {
 
 impl Reason {
     /// What a [`Kind::Bye`] from `peer` means for an open connection.
-    pub fn of_bye(peer: WorkerId, bye: &Header, outcome: Result<()>) -> (Self, Error) {
+    pub fn of_bye(peer: impl Display, bye: &Header, outcome: Result<()>) -> (Self, Error) {
         let error = match outcome {
-            Ok(()) => Error::new(ErrorKind::Closed, format!("worker {peer} closed the endpoint")),
-            Err(cause) => Error::new(
-                ErrorKind::PeerLost,
-                format!("worker {peer} gave up on this one: {cause}"),
-            ),
+            Ok(()) => Error::new(ErrorKind::Closed, format!("{peer} closed the endpoint")),
+            Err(cause) => {
+                Error::new(ErrorKind::PeerLost, format!("{peer} gave up on this one: {cause}"))
+            }
         };
         (if is_final(bye) { Self::Goodbye(bye.word) } else { Self::CutOff }, error)
     }
 
     /// The same for a transport's report that the connection has ended.
-    pub fn of_disconnect(peer: WorkerId, cause: &Error) -> (Self, Error) {
-        let error = Error::new(ErrorKind::PeerLost, format!("worker {peer} is lost: {cause}"));
+    pub fn of_disconnect(peer: impl Display, cause: &Error) -> (Self, Error) {
+        let error = Error::new(ErrorKind::PeerLost, format!("{peer} is lost: {cause}"));
         (
             if cause.kind() == ErrorKind::Exhausted { Self::Severed } else { Self::Disconnected },
             error,

@@ -1,5 +1,7 @@
 //! An endpoint's handle on a connection, which outlives that connection's state.
 
+use std::fmt;
+use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,10 +39,34 @@ pub struct PeerRef {
 /// What the clones of a handle share.
 #[derive(Debug, Default)]
 struct Common {
+    location: OnceLock<Location>,
     closed: OnceLock<Closed>,
     /// What every read of the stream gives, once bytes of it have been lost.
     read_error: OnceLock<Error>,
+    /// Whether the peer has shut its stream down, and all of it has been read.
+    is_read_to_end: AtomicBool,
     was_given_out: AtomicBool,
+}
+
+/// Where a peer is.
+#[derive(Clone, Debug, Default)]
+pub struct Location {
+    /// What its host calls itself.
+    pub host: String,
+    /// The other end of the connection, on a transport that has one.
+    pub socket: Option<SocketAddr>,
+}
+
+/// Names the peer for a user, as in `worker 01ab23cd45ef6789 on node7 (10.0.0.7:40112)`.
+impl fmt::Display for PeerRef {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "worker {}", self.id)?;
+        let Some(Location { host, socket }) = self.location() else { return Ok(()) };
+        if !host.is_empty() {
+            write!(formatter, " on {host}")?;
+        }
+        socket.map_or(Ok(()), |socket| write!(formatter, " ({socket})"))
+    }
 }
 
 /// How a connection ended.
@@ -55,6 +81,15 @@ pub struct Closed {
 impl PeerRef {
     pub fn new(key: PeerKey, id: WorkerId) -> Self {
         Self { key, id, common: Arc::default() }
+    }
+
+    /// It is known once the peer is connected.
+    pub fn location(&self) -> Option<&Location> {
+        self.common.location.get()
+    }
+
+    pub fn set_location(&self, location: Location) {
+        self.common.location.get_or_init(|| location);
     }
 
     pub fn closed(&self) -> Option<&Closed> {
@@ -97,11 +132,21 @@ impl PeerRef {
         self.common.read_error.get_or_init(|| error);
     }
 
+    pub fn set_read_to_end(&self) {
+        self.common.is_read_to_end.store(true, Relaxed);
+    }
+
     /// How a read ends for which no more bytes can come. As with a socket, one that need not fill
     /// its buffer succeeds with none, if the stream is known to be whole.
     pub fn end_of_stream(&self, exact: bool) -> Result<()> {
         match (self.read_error(), self.closed()) {
             (Some(error), _) => Err(error.clone()),
+            _ if self.common.is_read_to_end.load(Relaxed) => match exact {
+                true => {
+                    Err(Error::new(ErrorKind::Closed, format!("{self} has shut its stream down")))
+                }
+                false => Ok(()),
+            },
             (None, Some(closed)) if !exact && closed.error.kind() == ErrorKind::Closed => Ok(()),
             _ => Err(self.error()),
         }

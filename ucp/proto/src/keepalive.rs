@@ -37,10 +37,13 @@ impl Schedule {
 
 /// Whether one peer still answers.
 pub struct Keepalive {
-    /// Whether a frame has come since the last round.
+    /// Whether a frame has come since the signs of life were last counted.
     heard: bool,
-    /// The transport's count of bytes that have moved, at the last round.
+    /// The transport's count of bytes that have moved, as it was then.
     bytes_moved: u64,
+    /// The count of signs of life, and what it was at the last round.
+    signs: u64,
+    signs_at_round: u64,
     silent_rounds: u32,
     /// Whether silence means anything: both sides answer while their programs compute.
     is_watched: bool,
@@ -55,7 +58,14 @@ pub enum Verdict {
 
 impl Keepalive {
     pub fn new(is_watched: bool) -> Self {
-        Self { heard: true, bytes_moved: 0, silent_rounds: 0, is_watched }
+        Self {
+            heard: true,
+            bytes_moved: 0,
+            signs: 0,
+            signs_at_round: 0,
+            silent_rounds: 0,
+            is_watched,
+        }
     }
 
     #[inline(always)]
@@ -63,10 +73,22 @@ impl Keepalive {
         self.heard = true;
     }
 
-    /// On a slow link one frame can take longer than the time-out, so `bytes_moved` counts too.
-    pub fn on_round(&mut self, schedule: &Schedule, bytes_moved: u64) -> Verdict {
+    /// Whether silence means anything.
+    pub fn is_watched(&self) -> bool {
+        self.is_watched
+    }
+
+    /// A count that has changed if the peer has shown life since any earlier call. On a slow link one
+    /// frame can take longer than a time-out, so the transport's `bytes_moved` counts too.
+    pub fn signs_of_life(&mut self, bytes_moved: u64) -> u64 {
         let has_moved = std::mem::replace(&mut self.bytes_moved, bytes_moved) != bytes_moved;
-        let has_lived = std::mem::take(&mut self.heard) || has_moved;
+        self.signs += u64::from(std::mem::take(&mut self.heard) || has_moved);
+        self.signs
+    }
+
+    pub fn on_round(&mut self, schedule: &Schedule, bytes_moved: u64) -> Verdict {
+        let signs = self.signs_of_life(bytes_moved);
+        let has_lived = std::mem::replace(&mut self.signs_at_round, signs) != signs;
         self.silent_rounds = if has_lived { 0 } else { self.silent_rounds.saturating_add(1) };
         // It was last heard up to one round before the silence began to be counted.
         match self.is_watched && self.silent_rounds >= schedule.rounds - 1 {

@@ -27,7 +27,6 @@ pub struct Position {
     is_accessing: bool,
     /// Whether it also counts among the accesses that the peer may have to answer.
     is_asking: bool,
-    is_abandoned: bool,
 }
 
 impl Position {
@@ -54,7 +53,6 @@ pub struct Order<W, F> {
     writes: usize,
     accessing: usize,
     asking: usize,
-    abandoned: usize,
     /// The operations that flushes pass by, and whether they have stopped doing so.
     passed: usize,
     flushes_await_all: bool,
@@ -75,7 +73,6 @@ impl<W, F> Default for Order<W, F> {
             writes: 0,
             accessing: 0,
             asking: 0,
-            abandoned: 0,
             passed: 0,
             flushes_await_all: false,
             unreported: None,
@@ -106,11 +103,6 @@ impl<W, F> Order<W, F> {
         self.waiting.len() >= MOST_QUESTIONS
     }
 
-    /// Whether a caller still holds the request of an unfinished operation.
-    pub fn has_held_requests(&self) -> bool {
-        self.unfinished > self.abandoned
-    }
-
     /// Whether another access may start without too many being unanswered.
     pub fn may_ask(&self) -> bool {
         self.asking < MOST_QUESTIONS
@@ -122,13 +114,7 @@ impl<W, F> Order<W, F> {
         self.unfinished += 1;
         self.writes += usize::from(role == Role::Write);
         let epoch = self.first_epoch + self.flushes.len() as u64;
-        Position {
-            epoch: Some(epoch),
-            role,
-            is_accessing: false,
-            is_asking: false,
-            is_abandoned: false,
-        }
+        Position { epoch: Some(epoch), role, is_accessing: false, is_asking: false }
     }
 
     /// Has `work` wait for its turn, or gives it back if memory has run out.
@@ -177,10 +163,6 @@ impl<W, F> Order<W, F> {
         was_full && self.may_ask()
     }
 
-    pub fn on_abandoned(&mut self, position: &mut Position) {
-        self.abandoned += usize::from(!std::mem::replace(&mut position.is_abandoned, true));
-    }
-
     /// Notes that an operation has ended. True says that waiting work or a flush may be due.
     #[inline]
     pub fn leave(&mut self, mut position: Position) -> bool {
@@ -195,7 +177,6 @@ impl<W, F> Order<W, F> {
         self.unfinished -= 1;
         self.writes -= usize::from(position.role == Role::Write);
         self.accessing -= usize::from(position.is_accessing);
-        self.abandoned -= usize::from(position.is_abandoned);
         let lifts_fence = self.accessing == 0 && matches!(self.waiting.front(), Some(Entry::Fence));
         may_ask_again || ends_epoch || lifts_fence
     }
@@ -257,6 +238,20 @@ impl<W, F> Order<W, F> {
             Error::new(cause.kind(), message)
         });
         is_first
+    }
+
+    /// Ends the outgoing stream after its last write, which must be complete.
+    pub fn shut_stream_down(&mut self) -> Result<(), Error> {
+        if self.writes > 0 {
+            return Err(Error::invalid(
+                "the stream cannot be shut down while a write is unfinished",
+            ));
+        }
+        let shut_down = Error::new(ErrorKind::Closed, "the stream has been shut down");
+        self.write_error
+            .clone()
+            .map_or(Ok(()), Err)
+            .inspect(|()| self.write_error = Some(shut_down))
     }
 
     /// Whether the peer would miss bytes of the stream if the connection ended now.

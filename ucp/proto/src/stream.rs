@@ -16,6 +16,11 @@ pub fn reset(cause: &Error) -> Frame {
     Frame::new(Kind::Reset, 0).outcome(Some(cause))
 }
 
+/// Tells the reader that the stream is whole, and ends here.
+pub fn shutdown() -> Frame {
+    Frame::new(Kind::Reset, 0).outcome(None)
+}
+
 /// One incoming stream, with its reads `R`.
 pub struct Stream<R> {
     pub endpoint: PeerRef,
@@ -24,6 +29,8 @@ pub struct Stream<R> {
     consumed: usize,
     /// Why nothing follows the segments, if the writer has reset the stream.
     reset: Option<Error>,
+    /// Whether the writer has ended it with nothing lost.
+    is_shut_down: bool,
     /// Each with whether it must fill its buffer.
     reads: Line<(R, bool)>,
 }
@@ -59,13 +66,13 @@ pub enum Action<'a, R> {
 impl<R> Stream<R> {
     pub fn new(endpoint: PeerRef) -> Self {
         let (segments, reads) = Default::default();
-        Self { endpoint, segments, consumed: 0, reset: None, reads }
+        Self { endpoint, segments, consumed: 0, reset: None, is_shut_down: false, reads }
     }
 
     /// Takes a segment. It is given back if no read could get anything from it: it must not hold
     /// credit, or its sender, until one comes.
     pub fn on_segment(&mut self, segment: Unexpected) -> Option<Unexpected> {
-        if segment.length() == 0 || self.reset.is_some() {
+        if segment.length() == 0 || self.reset.is_some() || self.is_shut_down {
             return Some(segment);
         }
         self.segments.push_back(segment);
@@ -73,11 +80,15 @@ impl<R> Stream<R> {
     }
 
     /// Takes the outcome of a [`Kind::Reset`].
-    pub fn on_reset(&mut self, outcome: Result<()>) -> Result<()> {
-        let cause = outcome.err().ok_or_else(|| Error::violation("a reset with no reason"))?;
-        let message = format!("worker {} cut its stream short: {cause}", self.endpoint.id);
-        self.reset.get_or_insert(Error::new(ErrorKind::PeerLost, message));
-        Ok(())
+    pub fn on_reset(&mut self, outcome: Result<()>) {
+        match outcome {
+            _ if self.is_shut_down => {}
+            Ok(()) => self.is_shut_down = self.reset.is_none(),
+            Err(cause) => {
+                let message = format!("{} cut its stream short: {cause}", self.endpoint);
+                self.reset.get_or_insert(Error::new(ErrorKind::PeerLost, message));
+            }
+        }
     }
 
     pub fn post(&mut self, read: R, exact: bool) -> Ticket {
@@ -120,8 +131,11 @@ impl<R> Stream<R> {
             let unread = segment.length() - std::mem::take(&mut self.consumed);
             return Some(Action::Discard { segment, unread, error: error.clone() });
         }
-        let is_over =
-            self.segments.is_empty() && (!is_connected || self.endpoint.read_error().is_some());
+        let is_over = self.segments.is_empty()
+            && (!is_connected || self.is_shut_down || self.endpoint.read_error().is_some());
+        if is_over && self.is_shut_down {
+            self.endpoint.set_read_to_end();
+        }
         let (read, exact) = self.reads.front().map(|(read, exact)| (read, *exact))?;
         let Progress { filled, room, is_gated, has_failed } = progress(read);
         if is_gated && !is_over {

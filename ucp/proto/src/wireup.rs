@@ -187,6 +187,11 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         self.try_first_transport(worker);
     }
 
+    /// The transport's connection by which `worker` is being dialled.
+    pub fn link_to(&self, worker: WorkerId) -> Option<L> {
+        Some(self.attempts.get(self.dials.get(&worker)?.attempt?)?.link)
+    }
+
     pub fn set_patience(&mut self, worker: WorkerId, is_patient: bool) {
         self.dials.entry(worker).and_modify(|dial| dial.is_patient = is_patient);
     }
@@ -348,8 +353,9 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         }
     }
 
-    /// Ends the handshakes that have taken too long, and dials again where that is due.
-    pub fn on_timer(&mut self, now: Duration) {
+    /// Ends the handshakes that have taken too long, and dials again where that is due. `describe` says
+    /// what a transport's connection has tried, or nothing.
+    pub fn on_timer(&mut self, now: Duration, describe: impl Fn(L) -> String) {
         if self.next_round.take_if(|time| *time <= now).is_some() {
             self.round += 1;
             for dial in self.dials.values_mut().filter(|dial| dial.is_patient) {
@@ -359,7 +365,10 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
             }
             let late = self.attempts.iter().filter(|(_, attempt)| attempt.last_round <= self.round);
             for key in late.map(|(key, _)| key).collect::<Vec<_>>() {
-                let message = format!("no answer within {:?} (UCX_CONNECT_TIMEOUT)", self.timeout);
+                let tried = self.attempts.get(key).map(|it| describe(it.link)).unwrap_or_default();
+                let tried = if tried.is_empty() { tried } else { format!(" ({tried})") };
+                let message =
+                    format!("no answer within {:?} (UCX_CONNECT_TIMEOUT){tried}", self.timeout);
                 self.on_failed(key, &Error::new(ErrorKind::TimedOut, message), now);
             }
         }

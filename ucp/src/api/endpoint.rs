@@ -1,7 +1,7 @@
 //! Endpoints: sending, flushing and closing.
 
 use std::fmt;
-use std::sync::Arc;
+use std::net::SocketAddr;
 
 use super::{Request, owned};
 use crate::raw::{Core, RequestId};
@@ -16,12 +16,10 @@ use ucp_proto::wire::Channel;
 ///
 /// Messages are matched in the order sent, whatever their sizes. A send is *complete* when its buffer
 /// is free and delivery needs no more calls while this process lives; a long one completes only once
-/// it is received. [`Endpoint::flush`] proves unexpected.
+/// it is received. [`Endpoint::flush`] proves arrival.
 ///
-/// The connection stays open until one side closes it or drops its worker. Dropping the last clone
-/// of an endpoint that came from connecting or accepting waits, for at most `UCX_CLOSE_TIMEOUT`,
-/// until what was sent has arrived. Async code avoids that wait by awaiting
-/// [`Endpoint::start_flush`] or [`Endpoint::start_close`] first.
+/// The connection stays open until one side closes it or drops its worker. Dropping an endpoint does not
+/// wait: what was sent goes on its way, and the worker's end waits for it.
 ///
 /// # Errors
 /// When the endpoint ends, each operation on it fails once, and so does every later one:
@@ -31,30 +29,13 @@ use ucp_proto::wire::Channel;
 /// - [`Unreachable`](crate::ErrorKind::Unreachable), if no transport could connect.
 #[derive(Clone)]
 pub struct Endpoint {
-    _drain: Option<Arc<Drain>>,
     pub(super) worker: WorkerRef,
     pub(super) peer: PeerRef,
 }
 
-struct Drain(WorkerRef, PeerRef);
-
-impl Drop for Drain {
-    fn drop(&mut self) {
-        let Self(worker, peer) = self;
-        let Ok(mut core) = worker.lock() else { return };
-        let Some(op) = core.flush_dropped(peer) else { return };
-        let timeout = worker.resources.config.close_timeout;
-        worker.wait_within(core, op, timeout).abandon(op, Box::new(()));
-    }
-}
-
 impl Endpoint {
-    pub(super) fn draining(worker: &WorkerRef, peer: PeerRef) -> Self {
-        Self {
-            _drain: Some(Arc::new(Drain(worker.clone(), peer.clone()))),
-            worker: worker.clone(),
-            peer,
-        }
+    pub(super) fn new(worker: &WorkerRef, peer: PeerRef) -> Self {
+        Self { worker: worker.clone(), peer }
     }
 
     /// The endpoint to the worker `id` that `find` gives.
@@ -65,12 +46,22 @@ impl Endpoint {
     ) -> Self {
         let peer = worker.lock().map(|core| find(&core));
         let peer = peer.unwrap_or_else(|_| PeerRef::new(PeerKey::default(), id));
-        Self { _drain: None, worker: worker.clone(), peer }
+        Self::new(worker, peer)
     }
 
     /// The worker at the other end.
     pub fn peer(&self) -> WorkerId {
         self.peer.id
+    }
+
+    /// What the peer's host calls itself, once it is connected. That is the peer's own word.
+    pub fn peer_host(&self) -> Option<&str> {
+        self.peer.location().map(|location| &*location.host).filter(|host| !host.is_empty())
+    }
+
+    /// The peer's IP address and port as they appear here, once it is connected by tcp.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.peer.location()?.socket
     }
 
     /// Sends `data` under `tag`, and waits until that is complete. Two peers that both send a long
@@ -183,6 +174,17 @@ impl Endpoint {
     /// Starts an [`Endpoint::close`].
     pub fn start_close(&self) -> Request<()> {
         self.start_plain(Core::close)
+    }
+
+    /// Waits for the endpoint to end, and does nothing to end it. It succeeds if either side has closed
+    /// it, and otherwise gives the cause.
+    pub fn wait_closed(&self) -> Result<()> {
+        self.worker.block_on(|core| core.watch_end(&self.peer)).map(drop)
+    }
+
+    /// Starts an [`Endpoint::wait_closed`], which can be cancelled or dropped.
+    pub fn start_wait_closed(&self) -> Request<()> {
+        self.start_plain(Core::watch_end)
     }
 
     fn start_plain(

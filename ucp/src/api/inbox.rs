@@ -53,6 +53,13 @@ macro_rules! receives {
                 })
             }
 
+            /// As [`Self::recv`], into a new vector of the message's length. One of more than `limit` bytes
+            /// is consumed, and gives [`Truncated`](crate::ErrorKind::Truncated). Async code awaits
+            /// [`Self::start_claim`], and then [`Incoming::start_recv_vec`].
+            pub fn recv_vec(&self, tags: impl Into<Tags>, limit: usize) -> Result<(Vec<u8>, Message)> {
+                self.start_claim(tags).wait()?.recv_vec(limit)
+            }
+
             /// Describes the message that [`Self::recv`] would get now, and leaves it there.
             pub fn probe(&self, tags: impl Into<Tags>) -> Result<Option<Message>> {
                 let (Inbox { worker, from }, tags) = (self.inbox(), tags.into());
@@ -88,6 +95,16 @@ macro_rules! receives {
             #[inline(always)]
             pub fn start_recv_active(&self, id: u32) -> Request<(), Incoming> {
                 self.inbox().start_claim(Queue::Active, u64::from(id).into())
+            }
+
+            #[doc = concat!("Waits for the next active message ", $whose, ", whatever its id, which is its [tag](Message::tag). ", $ending)]
+            pub fn recv_any_active(&self) -> Result<Incoming> {
+                Ok(self.start_recv_any_active().wait()?)
+            }
+
+            /// Starts a [`Self::recv_any_active`].
+            pub fn start_recv_any_active(&self) -> Request<(), Incoming> {
+                self.inbox().start_claim(Queue::Active, Tags::masked(0, !u64::from(u32::MAX)))
             }
         }
     };

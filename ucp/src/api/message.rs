@@ -4,10 +4,12 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 
 use super::{Endpoint, Request};
-use crate::raw::{Core, Report};
+use crate::raw::{Core, Report, RequestId};
 use crate::runtime::RequestRef;
-use crate::{Owned, Result, Sink, WorkerId};
+use crate::{Error, ErrorKind, Owned, Result, Sink, WorkerId};
+use ucp_proto::limits::out_of_memory;
 use ucp_proto::message::Unexpected;
+use zerocopy::FromZeros;
 
 /// What came, and from whom.
 #[derive(Clone, Copy)]
@@ -112,6 +114,35 @@ impl Incoming {
         Request::start(&self.worker, None, buffer, |core, buffer| {
             core.receive_claimed(&mut self.unexpected, super::owned(buffer.writable()?))
         })
+    }
+
+    /// Receives the payload into a new vector of its length.
+    ///
+    /// # Errors
+    /// [`Truncated`](ErrorKind::Truncated), if it has more than `limit` bytes. It is then discarded, and
+    /// nothing is allocated for it.
+    pub fn recv_vec(self, limit: usize) -> Result<(Vec<u8>, Message)> {
+        Ok(self.start_recv_vec(limit).wait()?)
+    }
+
+    /// Starts an [`Incoming::recv_vec`].
+    pub fn start_recv_vec(self, limit: usize) -> Request<Vec<u8>, (Vec<u8>, Message)> {
+        let length = self.message.len();
+        let buffer = if length > limit {
+            let (tag, sender) = (self.message.tag(), self.reply().peer);
+            let message = format!(
+                "the message {tag:#x} from {sender} has {length} bytes, and the limit is {limit}"
+            );
+            Err(Error::new(ErrorKind::Truncated, message))
+        } else {
+            u8::new_vec_zeroed(length).map_err(|_| out_of_memory("a message"))
+        };
+        match buffer {
+            Ok(buffer) => self.start_recv(buffer),
+            Err(error) => {
+                Request::start(&self.worker, None, Vec::new(), |_, _| Err::<RequestId, _>(error))
+            }
+        }
     }
 }
 

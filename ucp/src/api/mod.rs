@@ -1,5 +1,7 @@
 //! The handles that users hold. They check arguments and take the lock; the core does the rest.
 
+mod async_stream;
+mod connecting;
 mod endpoint;
 mod inbox;
 mod listener;
@@ -12,8 +14,10 @@ mod stream;
 mod wakeup;
 mod worker;
 
+pub use async_stream::Stream;
+pub use connecting::{ConnectOptions, Connecting};
 pub use endpoint::Endpoint;
-pub use listener::{Listener, fetch_invitation};
+pub use listener::Listener;
 pub use mapping::Mapping;
 pub use message::{Incoming, Message};
 pub use output::Output;

@@ -78,6 +78,6 @@ outputs! {
     [] () => Endpoint, claims true: |(), ending| {
         let (worker, accepted) = ManuallyDrop::into_inner(ending.claimed.expect("an accept claims its peer"));
         let peer = accepted.and_then(|accepted| accepted.into_accepted()).expect("an accept claims its peer");
-        Endpoint::draining(&worker, peer)
+        Endpoint::new(&worker, peer)
     };
 }

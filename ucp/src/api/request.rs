@@ -101,20 +101,26 @@ impl<B: Owned, O> Request<B, O> {
         worker.wait_within(core, op, timeout).has_ended(op)
     }
 
-    /// Asks for it to end early. It still has to be waited for, and then either fails as
-    /// [`Cancelled`](crate::ErrorKind::Cancelled), having moved nothing, or ends as it would have.
+    /// Asks for it to end early. It still has to be waited for, which takes under a second
+    /// (`UCX_CANCEL_TIMEOUT`) unless it is a receive whose bytes are arriving. The result says what happened:
     ///
-    /// A receive can be cancelled until it is matched, and so can a tagged send that keeps its bytes
-    /// until then. Other operations can be only while they wait for their turn. To end what is under
-    /// way, [abort](crate::Endpoint::abort) the endpoint.
+    /// | Result | Meaning |
+    /// |---|---|
+    /// | [`Cancelled`](crate::ErrorKind::Cancelled) | It has moved nothing, and never will |
+    /// | success, or its own error | It ended as it would have |
+    /// | [`TimedOut`](crate::ErrorKind::TimedOut) | The peer may still get it. It goes on by itself, and the worker keeps the buffer |
+    /// | [`PeerLost`](crate::ErrorKind::PeerLost) | A receive had part of a message, and its sender was silent. The endpoint has ended |
+    ///
+    /// A receive can be taken back until it is matched, and so can a tagged send that keeps its bytes
+    /// until then, if the peer answers. Other operations can be only while they wait for their turn.
     pub fn cancel(&mut self) {
         if let Some((_, mut core, op)) = self.lock() {
-            core.cancel(op);
+            core.cancel_in_time(op);
         }
     }
 
     #[inline]
-    fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         self.lock().is_some_and(|(_, core, op)| !core.has_ended(op))
     }
 
@@ -225,12 +231,11 @@ impl<B: Owned, O: Output<B>> Future for Request<B, O> {
     type Output = Result<O, Failure<B>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let running = self.lock().and_then(|(worker, mut core, op)| {
-            (!core.test(op)).then(|| worker.wake_on_end(&mut core, op, context.waker()))
-        });
-        match running {
-            None => Poll::Ready(self.take().wait()),
-            Some(Ok(())) => Poll::Pending,
+        let is_ready =
+            self.lock().map(|(worker, mut core, op)| worker.poll(&mut core, op, context.waker()));
+        match is_ready {
+            None | Some(Ok(true)) => Poll::Ready(self.take().wait()),
+            Some(Ok(false)) => Poll::Pending,
             Some(Err(error)) => {
                 // With no thread to wake it, the future can only give its operation up.
                 drop(self.take());

@@ -21,7 +21,8 @@ impl Endpoint {
     }
 
     /// Waits for some bytes of the stream, and says how many it put in `data`. That is 0 only if
-    /// `data` is empty, this side has closed the endpoint, or the peer has with no write unfinished.
+    /// `data` is empty, this side has closed the endpoint, or the peer has shut its stream down or
+    /// closed with no write unfinished.
     pub fn read(&self, data: &mut (impl Sink + ?Sized)) -> Result<usize> {
         self.read_stream(data, false)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Endpoint;
 use crate::runtime::{Guard, Handle, WorkerRef};
-use crate::{Address, Leftover, Result, WorkerId};
+use crate::{Address, Leftover, Result, Statistics, WorkerId};
 
 /// One place to send from and receive at, with its own connections and its own space of tags.
 ///
@@ -83,13 +83,39 @@ impl Worker {
     /// connected, sent and left before this call: it then gives that ended endpoint, with the messages.
     pub fn connect(&self, address: &Address) -> Result<Endpoint> {
         let peer = self.0.lock()?.connect(address)?;
-        Ok(Endpoint::draining(&self.0, peer))
+        Ok(Endpoint::new(&self.0, peer))
     }
 
     /// The endpoint to a peer that is connected, such as a message's sender. If it is not connected
     /// any more, what it had sent can still be received, and other operations fail.
     pub fn endpoint(&self, peer: WorkerId) -> Endpoint {
         Endpoint::to(&self.0, peer, |core| core.endpoint_to(peer))
+    }
+
+    /// The endpoints that are connected or connecting, whichever side began.
+    pub fn endpoints(&self) -> Result<Vec<Endpoint>> {
+        let peers = self.0.lock()?.endpoints();
+        Ok(peers.into_iter().map(|peer| Endpoint::new(&self.0, peer)).collect())
+    }
+
+    /// Its figures, for a dashboard. This holds the worker for a time that grows with its endpoints.
+    pub fn statistics(&self) -> Result<Statistics> {
+        Ok(self.0.lock()?.statistics())
+    }
+
+    /// Has the current tokio runtime sleep on the worker's descriptor, so that a message wakes its task with
+    /// no other thread in between. It lasts until the worker or the runtime ends. Requests can still be
+    /// awaited anywhere, though while the runtime is blocked or not running they wake some tens of
+    /// milliseconds late.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput), outside a runtime or if it is attached already.
+    ///
+    /// # Panics
+    /// If the runtime has no I/O driver, as tokio's own sockets do.
+    #[cfg(feature = "tokio")]
+    pub fn attach_to_tokio(&self) -> Result<()> {
+        self.0.attach_to_tokio()
     }
 
     /// What each connection that has ended has left unreceived. It can still be received, and takes its

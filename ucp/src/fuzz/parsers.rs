@@ -83,6 +83,7 @@ impl Witness for Elsewhere {
 pub fn handshake(spoil: Spoiler<'_>) {
     let parameters = Parameters {
         host: [3; 16],
+        host_name: String::new(),
         process: 5,
         eager_window: 1 << 20,
         max_announcements: 9,

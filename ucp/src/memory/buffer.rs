@@ -9,6 +9,7 @@ use ucs::fork::Birth;
 use ucs::memory::{MemoryInfo, MemoryType};
 use uct::Span;
 
+use super::arenas::Carving;
 use super::{Allocation, Class, CopyJob, Memory, MemoryManager, Runs, Slot, bounded, probe};
 use crate::{Error, ErrorKind, Failure, Result};
 
@@ -45,6 +46,7 @@ pub(super) struct Storage {
 pub(super) enum Backing {
     Whole(Arc<Allocation>),
     Pooled(Slot),
+    Carved(Carving),
     Foreign {
         span: Span,
         /// Found out before the first write, since asking dirties the pages of a mapped file.
@@ -88,6 +90,7 @@ impl Storage {
         match (&self.backing, &self.manager) {
             (Backing::Whole(allocation), _) => Ok(Runs::within(allocation, span)),
             (Backing::Pooled(slot), _) => Ok(Runs::within(slot.allocation(), span)),
+            (Backing::Carved(carving), _) => Ok(Runs::within(&carving.allocation, span)),
             (Backing::Foreign { .. }, Some(manager)) => {
                 manager.resolve(span, self.memory.memory_type())
             }

@@ -10,6 +10,7 @@ use ucs::memtype_cache::MemtypeCache;
 use uct::{Capabilities, Domain, Interface, Span, Token};
 use zerocopy::FromZeros;
 
+use super::arenas::Arenas;
 use super::buffer::Backing;
 use super::{Allocation, Buffer, CopyJob, CopyPool, Memory, Pool, RegistrationCache, Runs};
 use crate::config::Config;
@@ -18,6 +19,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// Host buffers up to this size share slabs.
 const LARGEST_POOLED: usize = 512 << 10;
+/// Longer ones up to this size share arenas. Beyond it pages come only as they are touched, which zeroing a
+/// used buffer would undo.
+const LARGEST_CARVED: usize = 1 << 30;
 const NO_DEVICE: u32 = u32::MAX;
 
 /// The memory services of a context. Buffers keep it alive.
@@ -28,6 +32,7 @@ pub(crate) struct MemoryManager {
     pub registrations: RegistrationCache,
     pub copy_pool: CopyPool,
     small_buffers: Pool,
+    long_buffers: Arenas,
     /// The copiers of `Buffer::read` and `Buffer::write`, which belong to no worker.
     copiers: Mutex<Vec<Interface>>,
     last_device: AtomicU32,
@@ -45,6 +50,7 @@ impl MemoryManager {
             }),
             copy_pool: CopyPool::new(config.copy_threads),
             small_buffers: Pool::default(),
+            long_buffers: Arenas::default(),
             copiers: Mutex::default(),
             last_device: AtomicU32::new(NO_DEVICE),
             domains,
@@ -85,6 +91,11 @@ impl MemoryManager {
             unsafe { std::ptr::write_bytes(span.address as *mut u8, 0, length) };
             let info = *slot.allocation().info();
             return Ok(Buffer::new(self, Backing::Pooled(slot), Some(&info), span));
+        }
+        if memory == Memory::HOST && length <= LARGEST_CARVED {
+            let carving = self.long_buffers.take(allocator, length)?;
+            let (info, span) = (*carving.allocation.info(), Span { length, ..carving.span });
+            return Ok(Buffer::new(self, Backing::Carved(carving), Some(&info), span));
         }
         let allocation =
             Allocation::library(allocator.allocate(memory.kind(), memory.device(), length)?);
@@ -186,8 +197,9 @@ impl MemoryManager {
         self.cache.retain(|known| !overlap(&known.info().range(), range));
     }
 
-    /// Forgets the foreign allocations that the application has freed.
+    /// Forgets the foreign allocations that the application has freed, and releases unused memory.
     pub fn sweep(&self) {
+        self.long_buffers.release_idle();
         self.cache.retain(|known| {
             let info = known.info();
             let detector = self.domains.find(Capabilities::DETECT, info.memory_type);

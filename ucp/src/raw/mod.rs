@@ -33,11 +33,14 @@ use crate::clock;
 pub use crate::memory::{Gate, Gather, Layout, Located};
 pub use crate::request::{Collected, Report, RequestId};
 use crate::resources::Resources;
+pub use crate::transport::Introduction;
 pub(crate) use crate::transport::Poller;
+use crate::transport::Route;
 use crate::worker::messages::leftovers;
 pub use crate::worker::messages::receive::Wanted;
 pub use crate::worker::state::{Carried, Conventions, Leftover};
-use crate::worker::{Worker, closing, draining, timers, wireup};
+pub use crate::worker::statistics::{EndpointStatistics, Statistics};
+use crate::worker::{Worker, closing, draining, statistics, timers, wireup};
 
 pub struct Core {
     worker: Worker,
@@ -123,13 +126,43 @@ impl Core {
 
     /// The endpoint to the worker at `address`, which is dialled unless it is known already.
     pub fn connect(&mut self, address: &Address) -> Result<PeerRef> {
+        self.connect_with(address, None)
+    }
+
+    /// The same. If a listener has given the address, its socket serves where nothing better does.
+    pub fn connect_with(
+        &mut self,
+        address: &Address,
+        introduction: Option<Introduction>,
+    ) -> Result<PeerRef> {
         let (endpoint, is_ended) = self.settled(|Worker { cx, peers, inbox, wireup, .. }| {
-            let endpoint = wireup::connect(cx, peers, inbox, wireup, address);
+            let endpoint = wireup::connect(cx, peers, inbox, wireup, (address, introduction));
             let is_ended = endpoint.closed().is_some();
             (endpoint, is_ended)
         });
         self.worker.expect_signals();
         if is_ended || endpoint.closed().is_none() { Ok(endpoint) } else { Err(endpoint.error()) }
+    }
+
+    /// What has been tried so far, if the peer is still being dialled.
+    pub fn describe_attempt(&self, endpoint: &PeerRef) -> Option<String> {
+        let Worker { cx, peers, wireup, .. } = &self.worker;
+        peers.get(endpoint.key).filter(|peer| peer.connection.is_none())?;
+        let describe = |(route, _): (Route, _)| {
+            let name = &cx.interfaces[route.interface].transport.name;
+            let tried = cx.interfaces.describe_attempt(route);
+            if tried.is_empty() { format!("by {name}") } else { format!("by {name} ({tried})") }
+        };
+        Some(wireup.link_to(endpoint.id).map_or_else(|| "yet".into(), describe))
+    }
+
+    /// The endpoints that are connected or being dialled.
+    pub fn endpoints(&self) -> Vec<PeerRef> {
+        self.worker.peers.iter().map(|peer| peer.endpoint.give_out()).collect()
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        statistics::gather(&self.worker)
     }
 
     /// The endpoint to a peer that is connected, or else to what it has left.

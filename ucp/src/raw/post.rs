@@ -12,7 +12,7 @@ use uct::Direction;
 use super::{Core, Report, RequestId, Wanted};
 use crate::memory::atomic::{self, Atomic, Word};
 use crate::memory::{Access, Gate, Layout, RemoteKey, Runs, Target, Targets};
-use crate::request::{Hold, Notification, cancelled};
+use crate::request::{Hold, Notification, Stage, cancelled};
 use crate::worker::messages::send::Short;
 use crate::worker::messages::{delivery, receive, streams};
 use crate::worker::movement::gates;
@@ -467,24 +467,25 @@ impl Core {
         })
     }
 
-    /// Starts what dropping an endpoint waits for: a flush, but for the requests that the caller still
-    /// holds, since waiting for those is the caller's business.
-    pub fn flush_dropped(&mut self, endpoint: &PeerRef) -> Option<RequestId> {
-        let Peer { connection, order, .. } = self.worker.peers.get(endpoint.key)?;
-        let is_unproven = connection.as_ref().is_some_and(|conn| !conn.send_credit.is_proven());
-        let started = match order.has_held_requests() {
-            false if is_unproven || !order.is_settled() => {
-                self.start_flush(endpoint, |cx, _, peer, hold| order::flush(cx, peer, hold))
-            }
-            true if is_unproven => {
-                self.start_flush(endpoint, |cx, _, peer, hold| match &mut peer.connection {
-                    Some(conn) => order::ping(cx, conn, hold),
-                    None => cx.requests.release(hold),
-                })
-            }
-            _ => return None,
-        };
-        started.ok()?
+    /// Starts a request that ends with the endpoint, and well if that is closed.
+    pub fn watch_end(&mut self, endpoint: &PeerRef) -> Result<Option<RequestId>> {
+        self.settled(|Worker { cx, peers, inbox, .. }| {
+            let Some(peer) = peers.get_mut(endpoint.key) else {
+                return closing::outcome_for_watchers(&endpoint.error()).map(|()| None);
+            };
+            receive::admit(cx, inbox)?;
+            let hold = cx.requests.insert(Layout::EMPTY);
+            let id = hold.id();
+            cx.requests[id].stage = Stage::Watching(endpoint.key, peer.watchers.push(hold));
+            Ok(Some(id))
+        })
+    }
+
+    /// Ends the outgoing stream after its last write, which must be complete.
+    pub fn shut_stream_down(&mut self, endpoint: &PeerRef) -> Result<()> {
+        self.settled(|Worker { cx, peers, .. }| {
+            order::shut_stream_down(cx, peers.behind(endpoint)?)
+        })
     }
 
     /// Starts a request that ends with the next peer to come through a listener.

@@ -53,6 +53,14 @@ impl Core {
         self.settled(|worker| cancel(worker, id));
     }
 
+    /// The same, and if it goes on, it ends within about `UCX_CANCEL_TIMEOUT` whatever its peer does.
+    pub fn cancel_in_time(&mut self, id: RequestId) {
+        self.cancel(id);
+        self.settled(|Worker { cx, peers, cancellations, .. }| cancellations.add(cx, peers, id));
+        // A thread that sleeps has to learn of the new deadline.
+        self.set_deferred_work(true);
+    }
+
     /// Cancels some of a peer's requests, so that no later one takes the place of an earlier one.
     ///
     /// What waits for its turn never starts, and what is queued for the transport still goes. What only
@@ -100,13 +108,13 @@ impl Core {
             {
                 peers.get_mut(key).into_iter().for_each(|peer| peer.order.keep_for_flush(error));
             }
-            if let Some((key, position)) = &mut request.sequel().position {
-                peers.get_mut(*key).into_iter().for_each(|peer| peer.order.on_abandoned(position));
-            }
             let only_waits = !has_ended
                 && matches!(
                     request.stage,
-                    Stage::Posted(..) | Stage::Reading(..) | Stage::Accepting(..)
+                    Stage::Posted(..)
+                        | Stage::Reading(..)
+                        | Stage::Accepting(..)
+                        | Stage::Watching(..)
                 );
             let is_claim = request.mode == Mode::Claim;
             if let Some(message) = request.message.take_if(|_| is_claim) {
@@ -122,6 +130,10 @@ impl Core {
     /// Has `waker` handed out with the deferred work when the request ends.
     pub fn wake_on_end(&mut self, id: RequestId, waker: &Waker) {
         self.worker.cx.requests.wake_on_end(id, waker);
+    }
+
+    pub fn has_waker(&self, id: RequestId) -> bool {
+        self.worker.cx.requests.has_waker(id)
     }
 
     pub fn take_waker(&mut self, id: RequestId) -> Option<Waker> {
@@ -156,6 +168,9 @@ fn cancel(Worker { cx, peers, inbox, listeners, .. }: &mut Worker, id: RequestId
         Stage::UnderWay => None,
         Stage::Posted(queue, ticket) => inbox.matcher(queue).withdraw(ticket),
         Stage::Accepting(listener, ticket) => listeners.withdraw(listener, ticket),
+        Stage::Watching(key, ticket) => {
+            peers.get_mut(key).and_then(|it| it.watchers.remove(ticket))
+        }
         Stage::Reading(key, ticket) => return streams::cancel(cx, peers, inbox, key, ticket),
         Stage::Waiting(key, ticket) => {
             let Some(peer) = peers.get_mut(key) else { return };

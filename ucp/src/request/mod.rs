@@ -102,6 +102,8 @@ pub(crate) enum Stage {
     /// With its tag.
     Announced(PeerKey, SendId, u64),
     Reading(PeerKey, Ticket),
+    /// It waits for its endpoint to end.
+    Watching(PeerKey, Ticket),
     /// With its listener.
     Accepting(u64, Ticket),
 }

@@ -44,6 +44,8 @@ pub(crate) struct Requests {
     /// Those whose last hold has gone, and whose sequel is due.
     finishing: VecDeque<RequestId>,
     awaited: usize,
+    /// How many have been collected or dropped with an error, other than that they were cancelled.
+    pub failures: u64,
     /// The notices of the requests that have ended, in that order.
     pub notices: VecDeque<usize>,
     /// Wakers, and the buffers of unowned requests. Both run the application's code, which could call
@@ -63,11 +65,17 @@ impl Requests {
             surplus: 0,
             finishing: VecDeque::new(),
             awaited: 0,
+            failures: 0,
             notices: VecDeque::new(),
             to_wake: Vec::new(),
             to_drop: Vec::new(),
             needs_attention: false,
         }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.slots.len() - self.free.len()
     }
 
     /// Whether there is a slot for another of the application's requests.
@@ -138,10 +146,15 @@ impl Requests {
         id
     }
 
+    fn take_error(&mut self, id: RequestId) -> Option<Error> {
+        let error = self[id].error.take();
+        error.inspect(|error| self.failures += u64::from(error.kind() != ErrorKind::Cancelled))
+    }
+
     fn remove(&mut self, id: RequestId) {
+        self.take_error(id);
         let request = &mut self[id];
         request.id = id.next();
-        request.error = None;
         request.message = None;
         request.flushed_by = None;
         self.free.push(id.next());
@@ -236,7 +249,7 @@ impl Requests {
     /// borrows its memory has to wait all the same.
     pub fn give_up(&mut self, id: RequestId, error: Error) {
         let request = &mut self[id];
-        if request.layout.owned {
+        if request.layout.owned || request.layout.is_empty() {
             request.has_ended = true;
             request.error = Some(error);
             request.sequel().notification = None;
@@ -269,9 +282,8 @@ impl Requests {
 
     /// Collects a request that has ended.
     pub fn collect(&mut self, id: RequestId) -> Collected {
-        let (is_set_aside, request) = (self.is_set_aside(id), &mut self[id]);
-        let collected =
-            Collected { report: request.report, error: request.error.take(), is_set_aside };
+        let (is_set_aside, report) = (self.is_set_aside(id), self[id].report);
+        let collected = Collected { report, error: self.take_error(id), is_set_aside };
         if !collected.is_set_aside {
             self.remove(id);
         }
@@ -320,6 +332,10 @@ impl Requests {
                 None => self.awaited += 1,
             }
         }
+    }
+
+    pub fn has_waker(&self, id: RequestId) -> bool {
+        self[id].waker.is_some()
     }
 
     pub fn take_waker(&mut self, id: RequestId) -> Option<Waker> {

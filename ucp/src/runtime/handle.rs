@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::shared::{Guard, SharedCore};
+use super::spinning::{self, Polled};
 use super::wait::wait;
 use super::{Service, bias};
 use crate::raw::{Core, Report, RequestId, Started};
@@ -61,6 +62,26 @@ impl Handle {
 
     pub fn poller(&self) -> impl AsFd + '_ {
         &*self.shared.public().poller
+    }
+
+    /// Whether the future of `op` is ready, perhaps after a short spin. If not, `waker` will be woken.
+    pub fn poll(&self, guard: &mut Guard<'_>, op: RequestId, waker: &Waker) -> Result<bool> {
+        if guard.test(op) {
+            return Ok(true);
+        }
+        // A future that has been pending is most likely polled again for the sake of another.
+        let is_first = !guard.has_waker(op);
+        match if is_first { spinning::spin(guard, op, self.spin) } else { Polled::Running } {
+            Polled::Ended => return Ok(true),
+            Polled::Yield => guard.state().wake_after_unlock(waker.clone()),
+            Polled::Running => self.wake_on_end(guard, op, waker)?,
+        }
+        Ok(false)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn attach_to_tokio(&self) -> Result<()> {
+        super::driver::attach(&self.shared)
     }
 
     /// Has a future's `waker` woken when `op` ends, which takes the service thread.

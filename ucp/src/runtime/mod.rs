@@ -7,7 +7,8 @@
 //! 1. a blocked thread that spins, which is the one that came last (`wait`);
 //! 2. or else a blocked thread that sleeps on the core's descriptor. The rest are followers, each on
 //!    a `parker` that only its own operation wakes (`waiters`);
-//! 3. or else the context's `service` thread, for futures, for transfers that the application has
+//! 3. or else, for futures, a `driver` task on tokio, if the worker has been attached to it;
+//! 4. or else the context's `service` thread, for futures, for transfers that the application has
 //!    left unfinished, and for a worker that is not being called (`duty`, `takeover`).
 //!
 //! One rule keeps wake-ups from being lost: whoever lets go of the lock leaves one of those in
@@ -19,6 +20,8 @@
 //! calls stop.
 
 mod bias;
+#[cfg(feature = "tokio")]
+mod driver;
 mod duty;
 mod handle;
 mod lock;
@@ -27,6 +30,7 @@ mod reactor;
 mod reference;
 mod service;
 mod shared;
+mod spinning;
 mod takeover;
 mod traffic;
 mod wait;

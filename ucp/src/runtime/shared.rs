@@ -18,6 +18,7 @@ use super::duty::{Duty, SharedDuty};
 use super::lock::{Lock, LockGuard};
 use super::reactor::Reactor;
 use super::reference::Requests;
+use super::spinning::Spinning;
 use super::traffic::Traffic;
 use super::waiters::{Sleep, Waiters};
 use crate::raw::{Core, Poller, RequestId};
@@ -48,6 +49,8 @@ pub(super) struct State {
     pub waiters: Waiters,
     pub traffic: Traffic,
     pub presence: Presence,
+    pub spinning: Spinning,
+    pub driver: Option<Driver>,
     /// The doorbell of each event loop that sleeps, with the count of events that it has seen.
     event_loops: Vec<(Arc<Doorbell>, u64)>,
     /// What runs once the lock is free, since it is foreign code that could call the worker.
@@ -61,6 +64,16 @@ pub(super) struct State {
     key: usize,
     /// Whether the reactor will report the descriptor when that is next readable.
     pub is_watched: bool,
+}
+
+/// Says that a task of an async runtime sleeps on this descriptor, and makes progress when it is readable.
+pub(super) struct Driver(pub Arc<Poller>);
+
+impl Drop for Driver {
+    /// Wakes the task, to find that its worker has gone.
+    fn drop(&mut self) {
+        self.0.kick();
+    }
 }
 
 /// How recently the application has called the worker.
@@ -117,6 +130,8 @@ impl SharedCore {
             waiters: Waiters::new(doorbell),
             traffic: Traffic::default(),
             presence: Presence::Active,
+            spinning: Spinning::default(),
+            driver: None,
             event_loops: Vec::new(),
             to_wake: Vec::new(),
             to_drop: Vec::new(),
@@ -304,7 +319,11 @@ impl State {
 
     /// Whether a thread of the application will call again as soon as there is news.
     pub fn is_attended(&self) -> bool {
-        !self.waiters.is_empty() || !self.event_loops.is_empty()
+        !self.waiters.is_empty() || !self.event_loops.is_empty() || self.relies_on_driver()
+    }
+
+    fn relies_on_driver(&self) -> bool {
+        self.driver.is_some() && self.core.is_awaited()
     }
 
     /// The rule that keeps wake-ups from being lost.
@@ -316,8 +335,9 @@ impl State {
         if holder != Holder::Service {
             self.presence = Presence::Active;
         }
-        let needs_reactor =
-            self.background || self.core.is_awaited() || self.presence == Presence::Away;
+        let needs_reactor = self.background
+            || (self.core.is_awaited() && self.driver.is_none())
+            || self.presence == Presence::Away;
         let has_waiters = !self.waiters.is_empty();
         if !(needs_reactor || has_waiters) {
             self.traffic.pause();
@@ -336,7 +356,8 @@ impl State {
 
         let descriptor_has_sleeper = duty == Duty::WatchDescriptor
             || self.waiters.sleep() == Some(Sleep::OnDescriptor)
-            || !self.event_loops.is_empty();
+            || !self.event_loops.is_empty()
+            || (self.relies_on_driver() && !has_waiters);
         let is_armed = std::mem::take(&mut self.is_armed);
         if descriptor_has_sleeper && !is_armed && !self.waiters.has_spinner() && !self.core.arm() {
             public.poller.kick();
@@ -380,7 +401,7 @@ impl State {
             relieved
         } else if needs_reactor {
             if self.traffic.is_busy() { Duty::StandBy } else { Duty::WatchDescriptor }
-        } else if !self.core.needs_progress() {
+        } else if !self.core.needs_progress() || self.relies_on_driver() {
             relieved
         } else if holder == Holder::Service {
             Duty::WatchDescriptor

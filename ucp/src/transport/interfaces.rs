@@ -1,6 +1,8 @@
 //! A worker's transport interfaces, and whom each of their connections belongs to.
 
+use std::net::TcpStream;
 use std::ops::{Index, IndexMut};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ucp_proto::select::Transport;
@@ -8,7 +10,7 @@ use ucs::error::{Error, ErrorKind, Result};
 use ucs::memory::MemoryType;
 use uct::{Capabilities, ConnectionId, Domain, Interface, Link};
 
-use super::{Poller, Signal};
+use super::{Introduction, Poller, Signal};
 use crate::domains::Domains;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,9 +187,45 @@ impl<O: Copy> Interfaces<O> {
 
     /// Starts a connection over `transport`, which must not be reporting events.
     pub fn connect(&mut self, transport: &Transport, address: &[u8], link: &Link) -> Result<Route> {
-        let absent = || Error::new(ErrorKind::Unsupported, self.absent.join("; "));
-        let interface = self.of(transport).ok_or_else(absent)?;
+        let interface = self.find(transport)?;
         Ok(Route { interface, connection: self[interface].get()?.connect(address, link)? })
+    }
+
+    /// As [`Interfaces::connect`], with the socket that has fetched the address from a listener.
+    pub fn connect_with_socket(
+        &mut self,
+        transport: &Transport,
+        address: &[u8],
+        Introduction { socket, preamble }: Introduction,
+    ) -> Result<Route> {
+        let interface = self.find(transport)?;
+        let connection =
+            self[interface].get()?.connect_with_socket(address, socket.as_fd(), preamble)?;
+        Ok(Route { interface, connection })
+    }
+
+    fn find(&self, transport: &Transport) -> Result<InterfaceId> {
+        self.of(transport).ok_or_else(|| Error::new(ErrorKind::Unsupported, self.absent.join("; ")))
+    }
+
+    /// Passes a socket that a listener has accepted to the transport that can use it, if there is one.
+    pub fn accept_socket(&mut self, socket: TcpStream) {
+        let mut entries = self.entries.iter_mut();
+        let entry = entries.find(|it| it.transport.attributes.can(Capabilities::SOCKETS));
+        if let Some(interface) = entry.and_then(|entry| entry.interface.as_mut()) {
+            interface.accept_socket(socket.as_fd());
+        }
+    }
+
+    /// A count that changes when the peer's process shows life on a connection.
+    pub fn bytes_moved(&mut self, route: Route) -> u64 {
+        self[route.interface].get().map_or(0, |it| it.bytes_moved(route.connection))
+    }
+
+    /// What a connection that is not ready has tried, if its transport says.
+    pub fn describe_attempt(&self, route: Route) -> String {
+        let interface = self[route.interface].interface.as_ref();
+        interface.map(|it| it.describe_attempt(route.connection)).unwrap_or_default()
     }
 
     /// Ends a connection. Its interface must not be reporting events.

@@ -7,6 +7,7 @@
 mod cpu_copies;
 mod imports;
 mod interfaces;
+mod introduction;
 mod jobs;
 mod operations;
 mod payload;
@@ -15,6 +16,7 @@ mod poller;
 pub(crate) use cpu_copies::{CpuCopy, SLICE};
 pub(crate) use imports::Imports;
 pub(crate) use interfaces::{InterfaceId, Interfaces, Route};
+pub use introduction::Introduction;
 pub(crate) use jobs::{Job, Local, Post};
 pub(crate) use operations::{Operations, Owned, Site};
 pub(crate) use payload::{Payload, append, gather, send_parts};

@@ -24,6 +24,11 @@ pub(crate) fn closed_here() -> Error {
     Error::new(ErrorKind::Closed, "the endpoint was closed")
 }
 
+/// What waiting for an endpoint's end gives, if it has ended with `error`.
+pub(crate) fn outcome_for_watchers(error: &Error) -> Result<(), Error> {
+    if error.kind() == ErrorKind::Closed { Ok(()) } else { Err(error.clone()) }
+}
+
 /// Has a request flush the endpoint, and then close it.
 pub(crate) fn close(cx: &mut Services, inbox: &mut Inbox, peer: &mut Peer, hold: Hold) {
     cx.requests[&hold].sequel().then = Some(Then::Close(peer.endpoint.key));
@@ -87,7 +92,8 @@ pub(crate) fn end(
     key: PeerKey,
     (reason, error): (Reason, Error),
 ) {
-    let Some(Peer { connection, endpoint, order, loopback, .. }) = peers.remove(key) else {
+    let Some(Peer { connection, endpoint, order, mut watchers, loopback, .. }) = peers.remove(key)
+    else {
         return;
     };
     log!(Debug, "the endpoint to worker {} ends: {error}", endpoint.id);
@@ -97,6 +103,8 @@ pub(crate) fn end(
         connection.as_ref().is_some_and(|conn| reason.proves_arrival(conn.send_credit.sent()));
     let is_clean = has_arrived && error.kind() == ErrorKind::Closed && order.is_settled();
     let counters = connection.as_ref().map(|conn| conn.tally.counters()).unwrap_or_default();
+    cx.totals.on_end(connection.is_some(), &counters, &error);
+    watchers.drain().for_each(|hold| cx.requests.release_with(hold, outcome_for_watchers(&error)));
     endpoint.set_closed(Closed { error: error.clone(), is_clean, counters });
     if let Some(ended) = &mut cx.ended_connections {
         let transport = connection.as_ref().map(|conn| Arc::clone(&conn.lanes.message));
@@ -119,6 +127,7 @@ pub(crate) fn end(
         cx.defer(Task::Drain(key));
         leftovers::keep(cx, peers, inbox, &endpoint, unreceived);
     } else {
+        cx.introductions.remove(&endpoint.id);
         cx.defer(Task::StopDialling(endpoint.id));
         loopback.into_iter().for_each(|route| cx.defer(Task::Disconnect(route, error.clone())));
         leftovers::keep(cx, peers, inbox, &endpoint, 0);

@@ -71,8 +71,9 @@ impl Events<'_> {
                 self.worker.cx.defer(Task::Wireup);
             }
             Some(Owner::Peer(key)) => {
-                if let Some(id) = self.worker.peers.connection(key).map(|conn| conn.id) {
-                    self.end(key, Reason::of_disconnect(id, cause));
+                if let Some(conn) = self.worker.peers.connection(key) {
+                    let ending = Reason::of_disconnect(&conn.endpoint, cause);
+                    self.end(key, ending);
                 }
                 if let Some(draining) = self.worker.peers.draining.get_mut(&key) {
                     draining.machine.on_disconnected(clock::now());

@@ -64,7 +64,7 @@ impl Frames<'_> {
             Ok(Kind::Bye) => {
                 append(&mut copy, body);
                 return Err(Reason::of_bye(
-                    self.conn.id,
+                    &self.conn.endpoint,
                     header,
                     Reader(&copy).outcome(header.detail),
                 ));
@@ -147,7 +147,7 @@ impl Frames<'_> {
             Kind::Resolve => grants::on_resolve(cx, conn, word),
             Kind::Grant => grants::on_grant(cx, conn, header, body)?,
             Kind::Revoke => conn.grants.on_revoke(word),
-            Kind::Reset => streams::on_reset(cx, inbox, conn, body.outcome(header.detail))?,
+            Kind::Reset => streams::on_reset(cx, inbox, conn, body.outcome(header.detail)),
             Kind::Closing => closing::on_closing(cx, inbox, conn),
             Kind::Hello
             | Kind::Challenge

@@ -1,11 +1,12 @@
 //! Listeners: ports at which a worker hands out its address.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind as IoErrorKind, Write};
-use std::net::{IpAddr, TcpListener};
+use std::io::ErrorKind as IoErrorKind;
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 
 use rustc_hash::FxHashMap;
+use rustix::net::{self, SendFlags};
 use ucp_proto::endpoint::PeerRef;
 use ucp_proto::matching::{Line, Ticket};
 use ucp_proto::message::{Body, Unexpected};
@@ -20,7 +21,7 @@ use crate::transport::{Poller, Signal};
 /// The most peers that may wait to be accepted. Further ones are connected, but not reported.
 const BACKLOG: usize = 1 << 16;
 /// The most callers that are served before other work gets a turn.
-const BURST: usize = 256;
+const BURST: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Listeners(FxHashMap<u64, Listener>);
@@ -91,8 +92,8 @@ impl Listeners {
         listener.pair(requests, id);
     }
 
-    /// Gives each caller the invitation. True says that more may be waiting.
-    pub fn serve(&self) -> bool {
+    /// Gives each caller the invitation, and its socket to `keep`. True says that more may be waiting.
+    pub fn serve(&self, mut keep: impl FnMut(TcpStream)) -> bool {
         let mut has_more = false;
         for Listener { socket, invitation, .. } in self.0.values() {
             let is_end = |caller: &std::io::Result<_>| {
@@ -101,8 +102,13 @@ impl Listeners {
             let callers =
                 socket.incoming().take_while(|caller| !is_end(caller)).take(BURST).flatten();
             // A fresh socket has room for the invitation, and a caller that has left needs none.
-            let served = callers.map(|mut caller| {
-                caller.set_nonblocking(true).and_then(|()| caller.write_all(invitation))
+            let served = callers.map(|caller| {
+                let sent = caller.set_nonblocking(true).and_then(|()| {
+                    net::send(&caller, invitation, SendFlags::NOSIGNAL).map_err(Into::into)
+                });
+                if sent.is_ok_and(|count| count == invitation.len()) {
+                    keep(caller);
+                }
             });
             has_more |= served.count() == BURST;
         }

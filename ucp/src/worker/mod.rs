@@ -7,6 +7,7 @@
 //! A handler never writes to a transport, since that may be reporting events. It queues frames, copies
 //! and tasks, and the worker [settles](Worker::settle) those before the same call returns.
 
+mod cancellations;
 pub(crate) mod closing;
 mod completion;
 pub(crate) mod draining;
@@ -19,6 +20,7 @@ pub(crate) mod order;
 mod rendezvous;
 pub(crate) mod rma;
 pub(crate) mod state;
+pub(crate) mod statistics;
 pub(crate) mod timers;
 pub(crate) mod wireup;
 
@@ -31,6 +33,7 @@ use ucp_proto::endpoint::PeerKey;
 use ucs::error::Result;
 use uct::Span;
 
+use self::cancellations::Cancellations;
 use self::listeners::Listeners;
 use self::state::{Inbox, Peers, Services, Task, Timer, Written};
 use self::timers::Timers;
@@ -49,6 +52,7 @@ pub(crate) struct Worker {
     pub inbox: Inbox,
     pub wireup: Wireup,
     pub listeners: Listeners,
+    pub cancellations: Cancellations,
     pub poller: Arc<Poller>,
     timers: Timers,
     /// Where the latest bulk payload goes.
@@ -72,6 +76,7 @@ impl Worker {
             inbox: Inbox::new(random::id()?),
             wireup: wireup::new(&cx)?,
             listeners: Listeners::default(),
+            cancellations: Cancellations::default(),
             poller,
             timers: Timers::new(&mut cx),
             cx,

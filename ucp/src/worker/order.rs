@@ -117,7 +117,7 @@ fn start_send(
     envelope: Envelope<'_>,
 ) {
     if cx.conventions.buffers_short_sends {
-        hold = buffering::copy_if_short_of_credit(cx, conn, order, hold, envelope);
+        hold = buffering::copy_if_short_of_credit(cx, conn, hold, envelope);
     }
     let (id, announced) = (hold.id(), conn.sender.count());
     send::start(cx, conn, hold, envelope);
@@ -225,10 +225,19 @@ pub(crate) fn on_answer(
 #[cold]
 pub(crate) fn reset_stream(cx: &mut Services, peer: &mut Peer, cause: &Error) {
     if peer.order.reset_stream(cause) {
-        // In its turn, since the connection may not be open yet.
-        if peer.order.push(Work::Frame(stream::reset(cause))).is_err() {
-            cx.defer(Task::Fail(peer.endpoint.key, out_of_memory("ending a stream")));
-        }
-        advance(cx, peer);
+        end_stream(cx, peer, stream::reset(cause));
     }
+}
+
+/// Ends the outgoing stream with nothing lost.
+pub(crate) fn shut_stream_down(cx: &mut Services, peer: &mut Peer) -> Result<()> {
+    peer.order.shut_stream_down().map(|()| end_stream(cx, peer, stream::shutdown()))
+}
+
+/// Sends `last` in its turn, since the connection may not be open yet.
+fn end_stream(cx: &mut Services, peer: &mut Peer, last: Frame) {
+    if peer.order.push(Work::Frame(last)).is_err() {
+        cx.defer(Task::Fail(peer.endpoint.key, out_of_memory("ending a stream")));
+    }
+    advance(cx, peer);
 }

@@ -127,7 +127,7 @@ fn poll_descriptor(worker: &mut Worker, mut is_time: bool) {
 }
 
 fn run(worker: &mut Worker, timer: Timer, now: Duration) {
-    let Worker { cx, peers, inbox, timers, listeners, wireup, .. } = worker;
+    let Worker { cx, peers, inbox, timers, listeners, wireup, cancellations, .. } = worker;
     cx.is_unsettled = true;
     // What has just completed must not be timed out.
     completion::run(cx, peers, inbox);
@@ -150,12 +150,13 @@ fn run(worker: &mut Worker, timer: Timer, now: Duration) {
             Some(now + SWEEP_EVERY)
         }
         Timer::DeviceCopies => time_out_copies(cx, peers, inbox, now),
-        Timer::Listeners => listeners.serve().then_some(now),
+        Timer::Listeners => listeners.serve(|it| cx.interfaces.accept_socket(it)).then_some(now),
         Timer::Wireup => {
-            wireup.on_timer(now);
+            wireup.on_timer(now, |(route, _)| cx.interfaces.describe_attempt(route));
             return cx.defer(Task::Wireup);
         }
         Timer::Drain(key) => return cx.defer(Task::Drain(key)),
+        Timer::Cancellations => return cancellations.on_round(cx, peers, inbox),
         Timer::Retry => None,
     };
     cx.deadlines.set(timer, again);
@@ -179,17 +180,15 @@ fn keep_alive(cx: &mut Services, peers: &mut Peers, inbox: &mut Inbox, schedule:
             continue;
         };
         let may_be_silent = cx.conventions.awaits_silent_peers && !*must_keep_in_touch;
-        let route = conn.routes.message;
-        let bytes_moved =
-            cx.interfaces[route.interface].get().map_or(0, |it| it.bytes_moved(route.connection));
+        let bytes_moved = cx.interfaces.bytes_moved(conn.routes.message);
         match conn.keepalive.on_round(schedule, bytes_moved) {
             Verdict::Alive if conn.pending.is_clear() => conn.post(cx, Frame::new(Kind::Ping, 0)),
             Verdict::Alive => {}
             Verdict::SilentFor(_) if may_be_silent => {}
             Verdict::SilentFor(time) => {
                 let message = format!(
-                    "worker {} has not answered for {time:.1?} (UCX_KEEPALIVE_TIMEOUT)",
-                    conn.id
+                    "{} has not answered for {time:.1?} (UCX_KEEPALIVE_TIMEOUT)",
+                    conn.endpoint
                 );
                 closing::end(
                     cx,

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use ucp_proto::drain::Reason;
-use ucp_proto::endpoint::{PeerKey, PeerRef};
+use ucp_proto::endpoint::{Location, PeerKey, PeerRef};
 use ucp_proto::select::{Lanes, Proximity, message_lanes};
 use ucp_proto::wire::{Address, Credentials, Frame, Identity, LaneAddress, Locality, Parameters};
 use ucp_proto::wireup::{Action, Opened};
@@ -16,8 +17,10 @@ use super::closing;
 use super::messages::leftovers;
 use super::state::{Connection, Inbox, Owner, Peers, Routes, Services, Task, Timer};
 use crate::locality::Procfs;
-use crate::transport::Route;
+use crate::transport::{Introduction, Route};
 use crate::{clock, random};
+
+const RETRY_AFTER: Duration = Duration::from_millis(1);
 
 pub(crate) type Wireup = ucp_proto::wireup::Wireup<(Route, Link), Procfs>;
 
@@ -37,6 +40,7 @@ pub(crate) fn new(cx: &Services) -> Result<Wireup> {
         });
         Parameters {
             host: ucs::topology::boot_id(),
+            host_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             process: PROCESS.get_or_init(|| fresh) ^ u64::from(std::process::id()),
             eager_window: config.eager_window,
             max_announcements: config.max_announcements,
@@ -67,7 +71,7 @@ pub(crate) fn connect(
     peers: &mut Peers,
     inbox: &Inbox,
     wireup: &mut Wireup,
-    address: &Address,
+    (address, introduction): (&Address, Option<Introduction>),
 ) -> PeerRef {
     // A peer that connects too may have come and gone already, and this is the endpoint that it used.
     let known = peers.find(address.worker).or(inbox.leftovers.unseen(address.worker));
@@ -85,6 +89,7 @@ pub(crate) fn connect(
         let reasons = reasons.chain(cx.interfaces.absent.iter().cloned()).collect();
         wireup.dial(address.clone(), open.cloned().collect(), reasons);
         wireup.set_patience(address.worker, cx.conventions.awaits_silent_peers);
+        cx.introductions.extend(introduction.map(|it| (address.worker, it)));
         cx.defer(Task::Wireup);
         peers.insert(address.worker)
     });
@@ -93,10 +98,19 @@ pub(crate) fn connect(
 
 /// Does what the machine asks for. No transport may be reporting events.
 pub(crate) fn run(cx: &mut Services, peers: &mut Peers, inbox: &mut Inbox, wireup: &mut Wireup) {
+    for (owner, route, frame) in std::mem::take(&mut cx.unsent_handshakes) {
+        if cx.interfaces.owner(route) == Some(owner) {
+            send(cx, wireup, route, frame);
+        }
+    }
     while let Some(action) = wireup.next_action() {
         match action {
             Action::Connect { worker, transport, address } => {
-                let route = cx.interfaces.connect(&transport, &address, &Link::default());
+                let takes_socket = transport.attributes.can(Capabilities::SOCKETS);
+                let route = match takes_socket.then(|| cx.introductions.remove(&worker)).flatten() {
+                    Some(socket) => cx.interfaces.connect_with_socket(&transport, &address, socket),
+                    None => cx.interfaces.connect(&transport, &address, &Link::default()),
+                };
                 if let (Some(key), Ok(route)) = (
                     wireup.on_dialled(worker, route.clone().map(|it| (it, Link::default()))),
                     route,
@@ -104,9 +118,8 @@ pub(crate) fn run(cx: &mut Services, peers: &mut Peers, inbox: &mut Inbox, wireu
                     cx.interfaces.assign(route, Owner::Handshake(key));
                 }
             }
-            Action::Send(key, (route, _), frame) => {
-                send(cx, route, &frame)
-                    .unwrap_or_else(|error| wireup.on_failed(key, &error, clock::now()));
+            Action::Send(_, (route, _), frame) | Action::Welcome((route, _), frame) => {
+                send(cx, wireup, route, frame)
             }
             Action::HangUp((route, _)) => cx.interfaces.disconnect(route),
             Action::GiveUp(worker, reasons) => {
@@ -130,20 +143,27 @@ pub(crate) fn run(cx: &mut Services, peers: &mut Peers, inbox: &mut Inbox, wireu
                     );
                 }
             }
-            Action::Welcome((route, _), frame) => drop(send(cx, route, &frame)),
         }
     }
-    cx.deadlines.set(Timer::Wireup, wireup.next_deadline(clock::now()));
+    let now = clock::now();
+    let retry = (!cx.unsent_handshakes.is_empty()).then_some(now + RETRY_AFTER);
+    cx.deadlines.set(Timer::Wireup, wireup.next_deadline(now).into_iter().chain(retry).min());
 }
 
-/// Sends a frame of the handshake. A new connection always has room for it.
-fn send(cx: &mut Services, route: Route, frame: &Frame) -> Result<()> {
-    let interface = cx.interfaces[route.interface].get()?;
-    match interface.send(route.connection, frame.header.as_bytes(), &frame.body, Token::NONE)? {
-        Posted::Busy => return Err(Error::new(ErrorKind::Failed, "a new connection has no room")),
-        posted => cx.needs_flush |= posted == Posted::Pending,
+/// Sends a frame of the handshake, or keeps it if the transport is busy, as while it changes its path. The
+/// two sides take turns, so no other frame of the connection can pass it.
+fn send(cx: &mut Services, wireup: &mut Wireup, route: Route, frame: Frame) {
+    let Some(owner) = cx.interfaces.owner(route) else { return };
+    let posted = cx.interfaces[route.interface].get().and_then(|interface| {
+        Ok(interface.send(route.connection, frame.header.as_bytes(), &frame.body, Token::NONE)?)
+    });
+    match (posted, owner) {
+        (Ok(Posted::Busy), _) => cx.unsent_handshakes.push((owner, route, frame)),
+        (Ok(posted), _) => cx.needs_flush |= posted == Posted::Pending,
+        (Err(error), Owner::Handshake(key)) => wireup.on_failed(key, &error, clock::now()),
+        // The transport reports the connection's end.
+        (Err(_), _) => {}
     }
-    Ok(())
 }
 
 /// Opens the connection of a handshake that has succeeded.
@@ -157,13 +177,18 @@ pub(crate) fn open(
     let Opened { link: (route, mut link), peer: theirs, welcome, failures } = opened;
     let (id, is_own) = (theirs.worker, theirs.worker == wireup.id());
     if let Some(key) = peers.find(id).filter(|&key| peers.connection(key).is_some()) {
-        let error = Error::new(ErrorKind::PeerLost, format!("worker {id} has connected anew"));
+        let peer = peers.get(key).map(|peer| peer.endpoint.to_string()).unwrap_or_default();
+        let error = Error::new(ErrorKind::PeerLost, format!("{peer} has connected anew"));
         closing::end(cx, peers, inbox, key, (Reason::CutOff, error));
     }
     let key: PeerKey = peers.find(id).unwrap_or_else(|| peers.insert(id));
     cx.interfaces.assign(route, Owner::Peer(key));
     leftovers::supersede(cx, peers, inbox, id);
+    cx.introductions.remove(&id);
     let Some(peer) = peers.get_mut(key) else { return };
+    let location =
+        Location { host: theirs.parameters.host_name.clone(), socket: link.peer_socket() };
+    peer.endpoint.set_location(location);
     if is_own && let Some(welcome) = welcome {
         // The dialling end becomes the connection, and this one only takes its frames.
         if let Some(earlier) = peer.loopback.replace(route) {
@@ -182,6 +207,7 @@ pub(crate) fn open(
     }
     let message = &cx.interfaces[route.interface].transport;
     log!(Info, "connected to worker {id} by {}", message.name);
+    cx.totals.connected += 1;
     if message.attributes.reach == Reach::NETWORK
         && !(failures.is_empty() && cx.interfaces.faults.is_empty())
     {

@@ -268,6 +268,22 @@ pub struct InterfaceTable {
     >,
     /// A count that changes when the peer's process shows life on a connection.
     pub bytes_moved: Option<unsafe extern "C" fn(This, ConnectionId) -> u64>,
+    /// Writes, as text, what a connection that is not ready has tried.
+    pub describe_attempt: Option<unsafe extern "C" fn(This, ConnectionId, text: Output)>,
+    /// Treats a copy of a socket that a listener has accepted as a caller at its own port.
+    pub accept_socket: Option<unsafe extern "C" fn(This, socket: i32)>,
+    /// As `connect`, with a socket that has reached the peer's listener as one more route. The listener
+    /// has said `preamble` bytes on it, as it would on a new one.
+    pub connect_with_socket: Option<
+        unsafe extern "C" fn(
+            This,
+            address: Bytes,
+            socket: i32,
+            preamble: usize,
+            *mut ConnectionId,
+            reason: Output,
+        ) -> Status,
+    >,
 }
 
 /// What an interface reports during `progress`.

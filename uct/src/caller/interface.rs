@@ -108,6 +108,41 @@ impl Interface {
             .map(|_| connection)
     }
 
+    /// What a connection that is not ready has tried, if the transport says.
+    pub fn describe_attempt(&self, connection: ConnectionId) -> String {
+        let mut text = Vec::new();
+        if let Some(describe) = self.table.describe_attempt {
+            // SAFETY: the interface is open, and the output outlives the call.
+            unsafe { describe(self.this, connection, Output::to(&mut text)) }
+        }
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
+    /// Offers it a socket that a listener has accepted.
+    pub fn accept_socket(&mut self, socket: BorrowedFd<'_>) {
+        if let Some(accept) = self.table.accept_socket {
+            // SAFETY: the interface is open, and the socket outlives the call.
+            unsafe { accept(self.this, socket.as_raw_fd()) }
+        }
+    }
+
+    /// Starts a connection that may go by `socket`, on which a listener has said `preamble` bytes.
+    pub fn connect_with_socket(
+        &mut self,
+        address: &[u8],
+        socket: BorrowedFd<'_>,
+        preamble: usize,
+    ) -> Result<ConnectionId> {
+        let connect = entry(self.table.connect_with_socket)?;
+        let (address, mut connection) = (Array::new(address), ConnectionId(0));
+        // SAFETY: the interface is open, and the arguments outlive the call.
+        self.reason
+            .call(|reason| unsafe {
+                connect(self.this, address, socket.as_raw_fd(), preamble, &mut connection, reason)
+            })
+            .map(|_| connection)
+    }
+
     /// Ends a connection, and returns once its operations touch no memory.
     pub fn disconnect(&mut self, connection: ConnectionId) {
         if let Some(disconnect) = self.table.disconnect {

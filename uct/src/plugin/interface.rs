@@ -67,6 +67,29 @@ pub trait Interface: Send + 'static {
         Err(Error::unsupported())
     }
 
+    /// What a connection that is not ready has tried, such as each address with its port. It goes into
+    /// the error if the caller stops waiting.
+    fn describe_attempt(&self, _connection: ConnectionId) -> String {
+        String::new()
+    }
+
+    /// With `SOCKETS`: a listener has accepted `socket`, and has no more use for it. A peer that calls
+    /// [`Interface::connect_with_socket`] with its other end may make a connection of it. Anybody else may
+    /// be there too, so keep only a bounded number of copies.
+    fn accept_socket(&mut self, _socket: BorrowedFd<'_>) {}
+
+    /// With `SOCKETS`: as [`Interface::connect`], with one more route, which works even through address
+    /// translation. `socket` has reached the peer's listener. That has said `preamble` bytes on it, which
+    /// have been read, and would say as many on a new socket.
+    fn connect_with_socket(
+        &mut self,
+        address: &[u8],
+        _socket: BorrowedFd<'_>,
+        _preamble: usize,
+    ) -> Result<ConnectionId> {
+        self.connect(address, &Link::default())
+    }
+
     /// Ends a connection in any state, and frees its id. On return nothing touches the memory of
     /// its operations, and it has no more events: its pending tokens are never reported. Messages
     /// that were complete still reach a peer that has nothing left to send.

@@ -40,6 +40,9 @@ pub(super) const fn table<I: Interface>() -> abi::InterfaceTable {
         follow_for: Some(follow_for::<I>),
         send_short: Some(send_short::<I>),
         bytes_moved: Some(bytes_moved::<I>),
+        describe_attempt: Some(describe_attempt::<I>),
+        accept_socket: Some(accept_socket::<I>),
+        connect_with_socket: Some(connect_with_socket::<I>),
     }
 }
 
@@ -103,6 +106,42 @@ unsafe extern "C" fn connect<I: Interface>(
         let link = read_versioned(link, Link::default());
         fallible(reason, || {
             interface::<I>(this).connect(address.get(), &link).map(|id| *connection = id)
+        })
+    }
+}
+
+unsafe extern "C" fn describe_attempt<I: Interface>(
+    this: *mut c_void,
+    connection: ConnectionId,
+    text: Output,
+) {
+    // SAFETY: by the ABI's rules.
+    infallible((), || unsafe {
+        text.put(interface::<I>(this).describe_attempt(connection).as_bytes())
+    });
+}
+
+unsafe extern "C" fn accept_socket<I: Interface>(this: *mut c_void, socket: i32) {
+    // SAFETY: by the ABI's rules.
+    infallible((), || unsafe {
+        interface::<I>(this).accept_socket(BorrowedFd::borrow_raw(socket))
+    });
+}
+
+unsafe extern "C" fn connect_with_socket<I: Interface>(
+    this: *mut c_void,
+    address: Array,
+    socket: i32,
+    preamble: usize,
+    connection: *mut ConnectionId,
+    reason: Output,
+) -> Status {
+    // SAFETY: by the ABI's rules.
+    unsafe {
+        fallible(reason, || {
+            interface::<I>(this)
+                .connect_with_socket(address.get(), BorrowedFd::borrow_raw(socket), preamble)
+                .map(|id| *connection = id)
         })
     }
 }

@@ -5,11 +5,11 @@
 //! client connects to that one and *joins*. Until then, what is posted on either endpoint waits.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use ucp::Address;
-use ucp::raw::{Invitation, PeerRef, Unexpected};
+use ucp::raw::{Introduction, Invitation, PeerRef, Unexpected};
 
 use super::label::{EndpointId, Pairing};
 use super::listeners::{Call, ConnectionRequest};
@@ -25,11 +25,12 @@ pub fn call(
     sends_id: bool,
     handlers: Handlers,
 ) -> Result<EndpointKey> {
-    let invitation = Arc::new(OnceLock::new());
-    let (result, signal) = (Arc::clone(&invitation), Arc::clone(&worker.worker.signal));
+    let (result, invitation) = mpsc::channel();
+    let signal = Arc::clone(&worker.worker.signal);
     let timeout = worker.worker.context.raw.connect_timeout();
     let fetching = ucs::signals::spawn("ucxide-connect", move || {
-        result.get_or_init(|| fetch(address, timeout));
+        // The endpoint may have been closed meanwhile.
+        drop(result.send(fetch(address, timeout)));
         signal.raise();
     });
     fetching.map_err(|cause| ucp::Error::system("start a thread to connect", cause))?;
@@ -46,8 +47,8 @@ pub fn call(
     Ok(key)
 }
 
-fn fetch(address: SocketAddr, timeout: Duration) -> Result<(Invitation, SocketAddr)> {
-    let (bytes, from) = ucp::fetch_invitation(address, timeout).map_err(|cause| {
+fn fetch(address: SocketAddr, timeout: Duration) -> Result<(Invitation, Introduction)> {
+    let (introduction, bytes) = Introduction::fetch(address, timeout).map_err(|cause| {
         // A client that tries until its server is up should not fill the log.
         log::info!("libucp: no listener answers at {address}: {cause}");
         if cause.kind() == std::io::ErrorKind::ConnectionRefused {
@@ -58,7 +59,7 @@ fn fetch(address: SocketAddr, timeout: Duration) -> Result<(Invitation, SocketAd
     })?;
     let invitation = Invitation::open(&bytes, &[])
         .map_err(|error| Status::UNREACHABLE.because(format_args!("{address}: {error}")))?;
-    Ok((invitation, from))
+    Ok((invitation, introduction))
 }
 
 /// The server's endpoint for a client's call.
@@ -105,7 +106,7 @@ fn advance(worker: &mut Entered<'_>, key: EndpointKey) -> Result<bool> {
     let (shared, endpoint) = (worker.worker, worker.endpoint(key)?);
     let Link::Connecting(step, _) = &mut endpoint.link else { return Ok(true) };
     let (invitation, client_id) = match &**step {
-        Step::Invitation(invitation, client_id) => (Arc::clone(invitation), *client_id),
+        Step::Invitation(invitation, client_id) => (invitation.try_recv(), *client_id),
         Step::Client(_, deadline) if Instant::now() < *deadline => return Ok(false),
         Step::Client(..) => {
             return Err(Status::TIMED_OUT.because(
@@ -114,17 +115,18 @@ fn advance(worker: &mut Entered<'_>, key: EndpointKey) -> Result<bool> {
         }
         Step::Answer => return Ok(true),
     };
-    let Some(fetched) = invitation.get() else { return Ok(false) };
-    let (invitation, from) = fetched.as_ref().map_err(|status| *status)?;
+    let Ok(fetched) = invitation else { return Ok(false) };
+    let (invitation, introduction) = fetched?;
+    let from = introduction.socket.local_addr().map_err(|_| Status::UNREACHABLE)?;
     **step = Step::Answer;
-    endpoint.sockets[0] = Some(*from);
+    endpoint.sockets[0] = Some(from);
     let call = Call {
         listener: invitation.listener,
         client_id,
-        sockets: [*from, endpoint.sockets[1].unwrap_or(*from)],
+        sockets: [from, endpoint.sockets[1].unwrap_or(from)],
     };
     let mut core = shared.core()?;
-    let peer = core.connect(&invitation.address)?;
+    let peer = core.connect_with(&invitation.address, Some(introduction))?;
     tell(
         &mut core,
         &peer,

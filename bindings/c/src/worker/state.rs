@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::sync::mpsc;
 use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,7 +11,8 @@ use slab::Slab;
 use slotmap::SlotMap;
 use ucp::WorkerId;
 use ucp::raw::{
-    Carried, Core, Invitation, Layout, PeerKey, PeerRef, RequestId, Started, Unexpected,
+    Carried, Core, Introduction, Invitation, Layout, PeerKey, PeerRef, RequestId, Started,
+    Unexpected,
 };
 
 use super::label::EndpointId;
@@ -246,9 +247,9 @@ pub type Start = Box<dyn FnOnce(&mut Core, &PeerRef) -> ucp::Result<Started>>;
 
 /// What an endpoint that goes through a listener waits for.
 pub enum Step {
-    /// The listener's invitation, which a thread fetches, with the address that it called from. The
+    /// The listener's invitation, which a thread fetches, with the socket that it came by. The
     /// number is the client id to give.
-    Invitation(Arc<OnceLock<Result<(Invitation, SocketAddr)>>>, u64),
+    Invitation(mpsc::Receiver<Result<(Invitation, Introduction)>>, u64),
     /// The listener's answer.
     Answer,
     /// This client, which was accepted on another worker than the listener's, until then.

@@ -8,8 +8,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use uct::{Error, ErrorKind, Result};
 
 use super::doorbell::Doorbell;
+use super::listener::Address;
 use super::memfd;
-use super::socket::{Name, Packet, Socket};
+use super::socket::{Packet, Socket};
 use crate::mapping::Mapped;
 use crate::ring::Ring;
 
@@ -38,7 +39,7 @@ pub enum Outcome {
 
 /// The next thing to do.
 enum Step {
-    Connect(Name),
+    Connect(Address),
     SendHello,
     AwaitAnswer(Mapped<[Ring; 2]>),
     AwaitHello,
@@ -59,8 +60,8 @@ pub struct Handshake {
 
 impl Handshake {
     /// The dialler's side.
-    pub fn dial(name: Name) -> Result<Self> {
-        let step = Some(Step::Connect(name));
+    pub fn dial(address: Address) -> Result<Self> {
+        let step = Some(Step::Connect(address));
         Ok(Self { socket: Socket::new()?, dialled: true, peer_pid: 0, step })
     }
 
@@ -86,7 +87,7 @@ impl Handshake {
         let hello = [&MAGIC[..], &[bit]].concat();
         loop {
             let (step, pause) = match self.step.take().ok_or_else(crate::connection_ended)? {
-                Step::Connect(name) if self.socket.connect(name)? => {
+                Step::Connect(address) if address.connect(&self.socket)? => {
                     self.peer_pid = self.socket.same_user_pid()?;
                     (Step::SendHello, None)
                 }

@@ -6,17 +6,18 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use slab::Slab;
 use ucs::volatile::VolatileSlice;
 use uct::plugin::{Events, Interface, Messaging};
-use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Token};
+use uct::{ConnectionId, Error, Link, Posted, Result, Token};
+use zerocopy::IntoBytes;
 
 use super::channel::{Channel, GRACE, Parking};
 use super::channels::Channels;
 use super::doorbell::Doorbell;
 use super::handshake::{Handshake, Outcome};
+use super::listener::{Address, Listeners};
 use super::memfd;
 use super::poller::{Poller, Source};
-use super::socket::{Name, Socket};
 use crate::mapping::Mapped;
-use crate::{connection_ended, no_such_connection, random, ring};
+use crate::{connection_ended, no_such_connection, ring};
 
 /// The most accepted sockets that may be in their handshake. One more displaces the oldest.
 const MOST_HALF_OPEN: usize = 256;
@@ -44,17 +45,15 @@ pub struct ShmInterface {
     states: Slab<State>,
     /// Accepted connections that the caller has not heard of, oldest first.
     half_open: VecDeque<usize>,
-    name: Name,
-    listener: Socket,
+    listeners: Listeners,
     poller: Poller,
 }
 
 impl ShmInterface {
     /// An interface that listens at a new name.
     pub fn new() -> Result<Self> {
-        let name = Name(random()?);
-        let (listener, poller) = (Socket::listen(name)?, Poller::new()?);
-        poller.watch(&listener, Source::Listener)?;
+        let (listeners, poller) = (Listeners::open()?, Poller::new()?);
+        listeners.sockets.iter().try_for_each(|socket| poller.watch(socket, Source::Listener))?;
         let doorbell_file = memfd::create(c"ucxide-doorbell", size_of::<Doorbell>())?;
         Ok(Self {
             channels: Channels::default(),
@@ -64,8 +63,7 @@ impl ShmInterface {
             countdown: IDLE_POLLS,
             states: Slab::new(),
             half_open: VecDeque::new(),
-            name,
-            listener,
+            listeners,
             poller,
         })
     }
@@ -119,7 +117,8 @@ impl ShmInterface {
 
     fn accept(&mut self, events: &mut Events<'_>) {
         for _ in 0..ACCEPT_BUDGET {
-            match self.listener.accept().map(|socket| socket.map(Handshake::accept)) {
+            let next = self.listeners.sockets.iter().find_map(|it| it.accept().transpose());
+            match next.transpose().map(|socket| socket.map(Handshake::accept)) {
                 Ok(None) => return,
                 Ok(Some(Ok(handshake))) => {
                     let index = self.states.insert(State::Opening(handshake));
@@ -133,7 +132,7 @@ impl ShmInterface {
                 Err(cause) => {
                     // The listener stays readable, so watching it would spin the caller.
                     log::debug!("shm pauses its listener: {cause}");
-                    self.poller.forget(&self.listener);
+                    self.listeners.sockets.iter().for_each(|socket| self.poller.forget(socket));
                     return self.poller.retry_later();
                 }
             }
@@ -141,7 +140,8 @@ impl ShmInterface {
     }
 
     fn retry(&mut self, events: &mut Events<'_>) {
-        if self.poller.watch(&self.listener, Source::Listener).is_err() {
+        let watch = |socket| self.poller.watch(socket, Source::Listener);
+        if self.listeners.sockets.iter().try_for_each(watch).is_err() {
             self.poller.retry_later();
         }
         for index in 0..self.states.capacity() {
@@ -241,7 +241,7 @@ impl ShmInterface {
 
 impl Interface for ShmInterface {
     fn address(&self) -> Vec<u8> {
-        self.name.0.to_vec()
+        self.listeners.address.as_bytes().to_vec()
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -271,10 +271,7 @@ impl Interface for ShmInterface {
     }
 
     fn connect(&mut self, address: &[u8], _: &Link) -> Result<ConnectionId> {
-        let name = address.try_into().map(Name).map_err(|_| {
-            Error::new(ErrorKind::Invalid, "the address is not that of an shm interface")
-        })?;
-        let index = self.states.insert(State::Opening(Handshake::dial(name)?));
+        let index = self.states.insert(State::Opening(Handshake::dial(Address::parse(address)?)?));
         // This stops after the hello at the latest, so it has no event to report.
         self.advance(index).inspect_err(|_| self.remove(index))?;
         Ok(ConnectionId(index as u32))

@@ -9,6 +9,7 @@ mod channels;
 mod doorbell;
 mod handshake;
 mod interface;
+mod listener;
 mod memfd;
 mod memory;
 mod poller;

@@ -16,17 +16,8 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// Room for the most descriptors that a packet carries.
 const CONTROL: usize = rustix::cmsg_space!(ScmRights(2));
 
-/// The random name of a listening socket. It is abstract, so it leaves no file behind and means
-/// nothing on another host or in another network namespace.
-#[derive(Clone, Copy)]
-pub struct Name(pub [u8; 16]);
-
-impl Name {
-    fn address(self) -> rustix::io::Result<SocketAddrUnix> {
-        let name = format!("ucxide-shm-{:032x}", u128::from_be_bytes(self.0));
-        SocketAddrUnix::new_abstract_name(name.as_bytes())
-    }
-}
+/// A socket's address, or why its name cannot be one.
+type Name = rustix::io::Result<SocketAddrUnix>;
 
 /// A packet that has arrived.
 pub struct Packet {
@@ -50,7 +41,7 @@ impl Socket {
     /// A socket that listens at `name`, with the longest backlog that the host allows.
     pub fn listen(name: Name) -> Result<Self> {
         let socket = Self::new()?;
-        (name.address().and_then(|address| net::bind(&socket, &address)))
+        (name.and_then(|address| net::bind(&socket, &address)))
             .and_then(|()| net::listen(&socket, i32::MAX))
             .map_err(|cause| Error::system("listen on a Unix socket", cause))?;
         Ok(socket)
@@ -67,12 +58,12 @@ impl Socket {
 
     /// Connects to `name`, or gives false while its backlog is full.
     pub fn connect(&self, name: Name) -> Result<bool> {
-        match name.address().and_then(|address| net::connect(self, &address)) {
+        match name.and_then(|address| net::connect(self, &address)) {
             Ok(()) => Ok(true),
             Err(Errno::AGAIN | Errno::INTR) => Ok(false),
             Err(Errno::CONNREFUSED) => Err(Error::new(
                 ErrorKind::Unreachable,
-                "the peer is on another host or in another network namespace, or has gone",
+                "the peer is on another host, or in another network namespace and PID namespace, or has gone",
             )),
             Err(cause) => Err(Error::new(
                 ErrorKind::Unreachable,

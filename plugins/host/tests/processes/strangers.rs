@@ -19,7 +19,8 @@ const GREETING: &[u8] = b"ucxshm2\0";
 const ENOUGH: u64 = 1 << 20;
 
 fn dial(node: &Node) -> OwnedFd {
-    let hex: String = node.interface.address().iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex: String =
+        node.interface.address()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
     let name = SocketAddrUnix::new_abstract_name(format!("ucxide-shm-{hex}").as_bytes()).unwrap();
     let socket =
         net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);

@@ -57,6 +57,16 @@ impl<R, M: Labelled> Matcher<R, M> {
         !self.posted.queue.is_empty()
     }
 
+    /// How many receives are posted.
+    pub fn receive_count(&self) -> usize {
+        self.posted.queue.len()
+    }
+
+    /// How many messages wait.
+    pub fn message_count(&self) -> usize {
+        self.unexpected.queue.len()
+    }
+
     /// Makes room for [`Matcher::post`], unless memory has run out.
     #[inline]
     pub fn reserve_receive(&mut self) -> bool {

@@ -1,8 +1,7 @@
-//! What a listener writes to whoever connects to its port, before it hangs up.
+//! What a listener writes to whoever connects to its port.
 //!
-//! The listener keeps no state for a caller, so silent or hostile ones cost it nothing. The
-//! invitation is sealed by XChaCha20-Poly1305 with a key from the listener's shared secret, which is
-//! empty if it has none.
+//! The invitation is sealed by XChaCha20-Poly1305 with a key from the listener's shared secret, which is
+//! empty if it has none. It says how long it is, since the socket may go on to carry the connection.
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
@@ -24,22 +23,36 @@ fn cipher(secret: &[u8]) -> XChaCha20Poly1305 {
 }
 
 impl Invitation {
-    /// No invitation is longer than this.
-    pub const LONGEST: usize = 64 << 10;
+    /// The magic, the version, and the length of what is sealed.
+    const HEAD: usize = MAGIC.len() + 3;
+
+    /// How many bytes to read in all, judging by those that have come. Of what is no invitation of this
+    /// version, no more is needed.
+    pub fn length(start: &[u8]) -> usize {
+        match start.strip_prefix(MAGIC) {
+            Some(&[VERSION, low, high, ..]) => {
+                Self::HEAD + 24 + usize::from(u16::from_le_bytes([low, high]))
+            }
+            _ => Self::HEAD,
+        }
+    }
 
     /// `nonce` is random.
     pub fn seal(&self, secret: &[u8], nonce: [u8; 24]) -> Vec<u8> {
         let plain = [&self.listener.to_le_bytes()[..], &self.address.to_bytes()].concat();
         let sealed = cipher(secret).encrypt(&nonce.into(), &plain[..]);
-        [MAGIC, &[VERSION], &nonce, &sealed.expect("the cipher takes up to 256 GiB")].concat()
+        let sealed = sealed.expect("the cipher takes up to 256 GiB");
+        [MAGIC, &[VERSION], &(sealed.len() as u16).to_le_bytes(), &nonce, &sealed].concat()
     }
 
     pub fn open(bytes: &[u8], secret: &[u8]) -> Result<Self> {
-        let parts = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk::<25>);
-        let (&[version, nonce @ ..], sealed) = parts.ok_or_else(|| {
-            Error::new(ErrorKind::Unreachable, "what answered is not a listener of Ucxide")
-        })?;
+        let stranger =
+            || Error::new(ErrorKind::Unreachable, "what answered is not a listener of Ucxide");
+        let (&[version, _, _], rest) =
+            bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(stranger)?;
         super::check_version("the listener", version.into())?;
+        let parts = rest.split_first_chunk::<24>().filter(|_| bytes.len() == Self::length(bytes));
+        let (&nonce, sealed) = parts.ok_or_else(stranger)?;
         let plain = cipher(secret)
             .decrypt(&nonce.into(), sealed)
             .map_err(|_| Error::new(ErrorKind::Forbidden, "the listener has a different secret"))?;

@@ -158,7 +158,7 @@ impl Pair {
             } else if let Some(deadline) = deadline {
                 self.now = deadline;
                 assert!(self.now < 5 * TIMEOUT, "a deadline comes back for ever");
-                self.sides.iter_mut().for_each(|side| side.on_timer(deadline));
+                self.sides.iter_mut().for_each(|side| side.on_timer(deadline, |_| String::new()));
             } else {
                 return;
             }
@@ -230,7 +230,7 @@ fn time_in_which_a_dialler_was_stopped_does_not_count_against_its_peer() {
         pair.act(0);
         pair.sides[0].next_deadline(pair.now);
         pair.now = 2 * TIMEOUT;
-        pair.sides[0].on_timer(pair.now);
+        pair.sides[0].on_timer(pair.now, |_| String::new());
         pair.run(script, |_, _| {});
         assert_eq!(pair.open, [Some(0); 2]);
     });

@@ -78,6 +78,7 @@ pub fn message_transport(index: usize, name: &str) -> Arc<Transport> {
 pub fn parameters(eager_window: usize) -> Parameters {
     Parameters {
         host: [1; 16],
+        host_name: String::new(),
         process: 1,
         eager_window,
         max_announcements: 100,

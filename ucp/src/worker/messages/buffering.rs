@@ -6,14 +6,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ucp_proto::message::Envelope;
-use ucp_proto::order::Order;
 use ucp_proto::wire::Channel;
 
 use super::send;
 use crate::memory::Layout;
 use crate::request::Hold;
 use crate::worker::movement::local;
-use crate::worker::state::{Connection, Services, Work};
+use crate::worker::state::{Connection, Services};
 
 /// For longer messages the copy would slow down a sender that is merely ahead of its receiver.
 const LONGEST: usize = 16 << 10;
@@ -37,7 +36,6 @@ impl Drop for Copy {
 pub(crate) fn copy_if_short_of_credit(
     cx: &mut Services,
     conn: &Connection,
-    order: &mut Order<Work, Hold>,
     hold: Hold,
     envelope: Envelope<'_>,
 ) -> Hold {
@@ -57,8 +55,7 @@ pub(crate) fn copy_if_short_of_credit(
     cx.buffered.fetch_add(bytes.len() + OVERHEAD, Relaxed);
     let layout = Layout::heap(bytes.as_ptr() as usize, bytes.len());
     let copy = cx.requests.internal(layout, Copy { bytes, total: Arc::clone(&cx.buffered) }, None);
-    let mut position = cx.requests[&hold].sequel().position.take();
-    position.iter_mut().for_each(|(_, position)| order.on_abandoned(position));
+    let position = cx.requests[&hold].sequel().position.take();
     cx.requests[&copy].sequel().position = position;
     cx.requests.release(hold);
     copy

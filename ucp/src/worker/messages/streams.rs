@@ -69,10 +69,9 @@ pub(crate) fn on_reset(
     inbox: &mut Inbox,
     conn: &mut Connection,
     outcome: Result<()>,
-) -> Result<()> {
-    stream_of(inbox, &conn.endpoint).on_reset(outcome)?;
+) {
+    stream_of(inbox, &conn.endpoint).on_reset(outcome);
     serve(cx, inbox, conn.key, Some(conn), true);
-    Ok(())
 }
 
 /// Gives the reads what has arrived, and ends those for which nothing more can come.

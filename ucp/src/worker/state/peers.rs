@@ -7,6 +7,7 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 use ucp_proto::drain::Drain;
 use ucp_proto::endpoint::{PeerKey, PeerRef};
+use ucp_proto::matching::Line;
 use ucp_proto::order::Order;
 use ucp_proto::wire::{Channel, Frame, WorkerId, heads};
 use ucs::error::{Error, Result};
@@ -24,6 +25,8 @@ pub(crate) struct Peer {
     pub endpoint: PeerRef,
     /// The operations that wait for their turn, and the flushes.
     pub order: Order<Work, Hold>,
+    /// The requests that wait for its end.
+    pub watchers: Line<Hold>,
     /// While a worker dials itself, the accepting end if that has opened.
     pub loopback: Option<Route>,
     /// Whether this side has begun to close.
@@ -95,6 +98,7 @@ impl Peers {
             connection: None,
             endpoint: PeerRef::new(key, id),
             order: Order::default(),
+            watchers: Line::default(),
             loopback: None,
             is_closing: false,
             must_keep_in_touch: false,
@@ -116,6 +120,10 @@ impl Peers {
 
     pub fn keys(&self) -> Vec<PeerKey> {
         self.live.keys().collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Peer> {
+        self.live.values()
     }
 
     pub fn is_empty(&self) -> bool {

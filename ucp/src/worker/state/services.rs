@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use rustc_hash::FxHashMap;
+use ucp_proto::counters::Totals;
 use ucp_proto::credit::Budget;
 use ucp_proto::deadlines::Deadlines;
 use ucp_proto::endpoint::{PeerKey, PeerRef};
 use ucp_proto::select::{Selector, Transport};
-use ucp_proto::wire::WorkerId;
+use ucp_proto::wire::{Frame, WorkerId};
 use ucp_proto::wireup::HandshakeKey;
 use ucs::error::{Error, Result};
 
@@ -17,10 +19,10 @@ use crate::config::Config;
 use crate::memory::Pool;
 use crate::request::Requests;
 use crate::resources::Resources;
-use crate::transport::{Interfaces, Operations, Poller, Route};
+use crate::transport::{Interfaces, Introduction, Operations, Poller, Route};
 
 /// Who takes the events of a transport's connection.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Owner {
     Handshake(HandshakeKey),
     Peer(PeerKey),
@@ -48,6 +50,7 @@ pub(crate) enum Timer {
     /// Look for what has changed with no event, such as GPU memory that was freed.
     Sweep,
     DeviceCopies,
+    Cancellations,
     Wireup,
     Listeners,
     /// Try again what found no room, in case its transport gives no sign.
@@ -80,10 +83,16 @@ pub(crate) struct Services {
     pub selector: Selector,
     pub budget: Budget,
     pub conventions: Conventions,
+    /// The figures of the endpoints that have ended.
+    pub totals: Totals,
     /// The bytes of the short sends that were copied for lack of credit.
     pub buffered: Arc<AtomicUsize>,
     /// The connections that have ended, if the front end wants to know.
     pub ended_connections: Option<Vec<Carried>>,
+    /// For the peers that are being dialled, the sockets by which their listeners were reached.
+    pub introductions: FxHashMap<WorkerId, Introduction>,
+    /// The frames of handshakes that found their transports busy, with their connections' owners then.
+    pub unsent_handshakes: Vec<(Owner, Route, Frame)>,
     pub staging: Pool,
     /// The words of leases and claims, which peers map.
     pub shared_words: Pool,
@@ -117,8 +126,11 @@ impl Services {
             selector: Selector::new(Arc::clone(&resources.policy)),
             budget: Budget::new(resources.config.max_unreceived),
             conventions: Conventions::default(),
+            totals: Totals::default(),
             buffered: Arc::default(),
             ended_connections: None,
+            introductions: FxHashMap::default(),
+            unsent_handshakes: Vec::new(),
             staging: Pool::default(),
             shared_words: Pool::default(),
             uploads: 0,

@@ -28,6 +28,7 @@ fn lanes(address: u8) -> Vec<LaneAddress> {
 fn credentials(seed: u8) -> Credentials {
     let parameters = |lanes| Parameters {
         host: [3; 16],
+        host_name: String::new(),
         process: seed.into(),
         eager_window: 1 << 20,
         max_announcements: 9,
