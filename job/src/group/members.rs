@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use ucp::{Address, Context, Endpoint, Error, ErrorKind, Result, Worker};
 use ucs::topology::boot_id;
 
-use crate::{Communicator, about, invalid};
+use crate::{Communicator, invalid};
 
 pub(crate) struct Members {
     members: Vec<Member>,
@@ -70,14 +70,13 @@ impl Members {
     #[inline]
     pub fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
         let member = self.get(rank)?;
-        member.endpoint.get().map_or_else(|| self.connect(rank, member), Ok)
+        member.endpoint.get().map_or_else(|| self.connect(member), Ok)
     }
 
     #[cold]
-    fn connect<'a>(&self, rank: usize, member: &'a Member) -> Result<&'a Endpoint> {
+    fn connect<'a>(&self, member: &'a Member) -> Result<&'a Endpoint> {
         let endpoint = Address::from_bytes(&member.address)
-            .and_then(|address| self.worker.connect(&address))
-            .map_err(|error| about(rank, error))?;
+            .and_then(|address| self.worker.connect(&address))?;
         Ok(member.endpoint.get_or_init(|| endpoint))
     }
 }

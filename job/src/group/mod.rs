@@ -9,14 +9,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use ucp::{Context, Endpoint, Result, Worker};
+use ucp::{Context, Endpoint, ErrorKind, Result, Worker};
 use ucs::settings::general::JOB_TIMEOUT;
 
 use self::members::Members;
 use self::outstanding::Outstanding;
 use crate::launcher::Launcher;
 use crate::tree::{Seat, Tree};
-use crate::{Communicator, invalid};
+use crate::{Communicator, about, invalid};
 
 /// The ranks of a job, as one of them sees them: endpoints by rank, collective calls, and access to
 /// [`Symmetric`](crate::Symmetric) arrays.
@@ -63,7 +63,9 @@ impl Group {
         }
         let timeout = JOB_TIMEOUT.get(context.settings())?;
         let members = Members::introduce(context, communicator)?;
-        let tree = Tree::new(seat, timeout, |rank| members.endpoint(rank).cloned())?;
+        let tree = Tree::new(seat, timeout, |rank| {
+            members.endpoint(rank).cloned().map_err(|error| about(rank, error))
+        })?;
         tree.agree("make a group", Ok(()))?;
         Ok(Self(Arc::new(Shared {
             tree,
@@ -93,7 +95,10 @@ impl Group {
     /// The endpoint to `rank`, which may be this one. It connects on first use.
     #[inline]
     pub fn endpoint(&self, rank: usize) -> Result<&Endpoint> {
-        self.0.members.endpoint(rank)
+        self.0.members.endpoint(rank).map_err(|error| match error.kind() {
+            ErrorKind::InvalidInput => error,
+            _ => self.0.tree.blame(rank, error),
+        })
     }
 
     /// Waits until every rank has called it, and all their puts and atomics have arrived. Collective.

@@ -71,6 +71,25 @@ fn survivors_that_leave_at_their_first_error_all_name_the_dead_rank() {
 }
 
 #[test]
+fn a_first_access_to_a_survivor_that_has_left_names_the_dead_rank() {
+    Job::new(TWO_LEVELS).over("sm").unconnected().run(|rank| {
+        let group = join(rank);
+        let word = Heap::new(&group, Memory::HOST, 8).unwrap().allocate::<u64>(1).unwrap();
+        rank.barrier();
+        match rank.index() {
+            10 => rank.kill(10),
+            9 => {
+                fails(group.barrier(), ErrorKind::PeerLost, "rank 10: ");
+                drop((word, group));
+                return rank.passive_barrier();
+            }
+            _ => rank.passive_barrier(),
+        }
+        fails(group.get(&mut [0], &word, 9), ErrorKind::PeerLost, "rank 10: ");
+    });
+}
+
+#[test]
 fn a_frozen_rank_fails_the_barrier() {
     let job = Job::new(3).over("sm").unconnected();
     job.set("UCX_KEEPALIVE_INTERVAL", "200ms").set("UCX_KEEPALIVE_TIMEOUT", "3s").run(|rank| {

@@ -164,6 +164,26 @@ fn a_stream_is_read_and_written_as_a_socket_is_and_each_direction_ends_by_itself
 }
 
 #[test]
+fn both_sides_end_their_streams_before_either_reads_and_a_drop_ends_one_too() {
+    Job::pair().run(|rank| {
+        let mut stream = rank.endpoint().clone().into_stream();
+        runtime().block_on(async {
+            stream.write_all(&pattern::bytes(1, LONG)).await.unwrap();
+            if rank.index() == 0 {
+                drop(stream);
+                stream = rank.endpoint().clone().into_stream();
+            } else {
+                stream.shutdown().await.unwrap();
+            }
+            let mut bytes = Vec::new();
+            assert_eq!(stream.read_to_end(&mut bytes).await.unwrap(), LONG);
+            pattern::check(1, &bytes);
+        });
+        fails(rank.endpoint().write(b"late"), ErrorKind::Closed);
+    });
+}
+
+#[test]
 fn a_stream_that_is_cut_gives_an_error_and_not_its_end() {
     Job::pair().sides(
         |_| {},

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::time::Duration;
 
-use ucxide::{ConnectOptions, ErrorKind};
+use ucxide::{Access, ConnectOptions, ErrorKind, Memory, RemoteKey};
 use ucxide_tests::{Job, pattern};
 
 use crate::fixture::*;
@@ -47,6 +47,38 @@ fn a_cancelled_send_to_a_frozen_peer_ends_and_says_that_it_may_still_arrive() {
             rank.barrier();
             pattern::check(2, &rank.worker().recv_active(2).unwrap().recv_vec(LONG).unwrap().0);
             assert!(rank.worker().probe(1).unwrap().is_none());
+        },
+    );
+}
+
+#[test]
+fn an_overdue_write_and_put_go_on_whole_even_if_they_end_before_their_caller_looks() {
+    pair().over("tcp").sides(
+        |rank| {
+            let (endpoint, key) = (rank.endpoint(), RemoteKey::from_bytes(&rank.hear(1)).unwrap());
+            endpoint.flush().unwrap();
+            rank.freeze(1);
+            let mut write = endpoint.start_write(pattern::bytes(1, LONG));
+            let mut put = endpoint.start_put(vec![7; 8], key.at(0).notify(1, &[]));
+            write.cancel();
+            put.cancel();
+            assert!(write.wait_for(patience()) && put.wait_for(patience()));
+            rank.thaw(1);
+            rank.barrier();
+            endpoint.flush().unwrap();
+            drop(write);
+            fails(put.wait(), ErrorKind::TimedOut);
+            endpoint.write(b"!").unwrap();
+            endpoint.flush().unwrap();
+        },
+        |rank| {
+            let region = expose(rank, zeros(rank, Memory::HOST, 8), Access::Write);
+            rank.barrier();
+            let mut bytes = vec![0; LONG + 1];
+            rank.endpoint().read_exact(&mut bytes).unwrap();
+            pattern::check(1, &bytes[..LONG]);
+            rank.endpoint().recv_active(1).unwrap();
+            assert_all(&contents(&region), 7);
         },
     );
 }

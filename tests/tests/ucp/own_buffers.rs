@@ -111,3 +111,30 @@ fn a_message_over_the_limit_of_a_new_vector_is_refused_and_the_next_arrives() {
         },
     );
 }
+
+/// Lends all its room for writing, and only its first byte for reading.
+struct Framed(Vec<u8>);
+
+impl AsRef<[u8]> for Framed {
+    fn as_ref(&self) -> &[u8] {
+        &self.0[..1]
+    }
+}
+
+impl AsMut<[u8]> for Framed {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+#[test]
+fn parts_that_were_received_into_send_what_their_owners_lend_for_reading() {
+    Job::pair().run(|rank| {
+        let (endpoint, mut parts) =
+            (rank.endpoint(), Parts::new([(); 2].map(|()| Plain::new(Framed(vec![0; 2])))));
+        endpoint.send(1, b"abcd").unwrap();
+        endpoint.recv(1, &mut parts).unwrap();
+        endpoint.send(2, &parts).unwrap();
+        assert_eq!(endpoint.recv_vec(2, 4).unwrap().0, b"ac");
+    });
+}

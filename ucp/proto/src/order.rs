@@ -240,18 +240,12 @@ impl<W, F> Order<W, F> {
         is_first
     }
 
-    /// Ends the outgoing stream after its last write, which must be complete.
-    pub fn shut_stream_down(&mut self) -> Result<(), Error> {
-        if self.writes > 0 {
-            return Err(Error::invalid(
-                "the stream cannot be shut down while a write is unfinished",
-            ));
-        }
-        let shut_down = Error::new(ErrorKind::Closed, "the stream has been shut down");
+    /// Ends the outgoing stream after the writes that have started. False says that it had ended already.
+    pub fn shut_stream_down(&mut self) -> bool {
+        let is_first = self.write_error.is_none();
         self.write_error
-            .clone()
-            .map_or(Ok(()), Err)
-            .inspect(|()| self.write_error = Some(shut_down))
+            .get_or_insert_with(|| Error::new(ErrorKind::Closed, "the stream has been shut down"));
+        is_first
     }
 
     /// Whether the peer would miss bytes of the stream if the connection ended now.

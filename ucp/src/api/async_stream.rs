@@ -21,8 +21,9 @@ const WRITE_OVERHEAD: usize = 256;
 /// An endpoint's stream, which with the `tokio` feature is an `AsyncRead` and an `AsyncWrite`.
 ///
 /// It behaves as a socket does. Bytes are copied through its buffers, so a poll that is pending has taken
-/// none. A flush reports failed writes and does not wait for the reader. A shutdown ends this direction
-/// alone, once the peer has all of it. Dropping it loses what it has read ahead, and lets writes finish.
+/// none. A flush reports failed writes and does not wait for the reader, and nor does a shutdown, which ends
+/// this direction alone. [`Endpoint::flush`] proves arrival. Dropping it shuts it down, and loses what it has
+/// read ahead.
 pub struct Stream {
     endpoint: Endpoint,
     read: Option<Read>,
@@ -34,17 +35,11 @@ pub struct Stream {
     window_taken: usize,
     /// The buffer of a finished write.
     spare: Vec<u8>,
-    writing: Writing,
+    /// Set by the shutdown, or by the first write that fails.
+    ending: Option<Result<()>>,
 }
 
 type Read = Request<Vec<u8>, (Vec<u8>, usize)>;
-
-enum Writing {
-    Open,
-    /// The end has been sent, and this flush follows it.
-    ShuttingDown(Request<()>),
-    Ended(Result<()>),
-}
 
 impl Endpoint {
     /// Its byte stream, for async code. Make one for an endpoint, since each reads ahead.
@@ -57,7 +52,7 @@ impl Endpoint {
             writes: VecDeque::new(),
             window_taken: 0,
             spare: Vec::new(),
-            writing: Writing::Open,
+            ending: None,
         }
     }
 }
@@ -104,8 +99,8 @@ impl Stream {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_writes(context, WINDOW))?;
-        if !matches!(self.writing, Writing::Open) {
+        ready!(self.poll_window(context))?;
+        if self.ending.is_some() {
             return Poll::Ready(Err(Error::new(
                 ErrorKind::Closed,
                 "the stream has been shut down",
@@ -127,26 +122,15 @@ impl Stream {
         Ok(self.collect_writes()?)
     }
 
-    /// Ends the outgoing stream, and is ready once the peer has all of it. The peer's reads then give 0.
-    pub fn poll_shutdown(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_writes(context, 0))?;
-        loop {
-            let Endpoint { worker, peer } = &self.endpoint;
-            self.writing = match &mut self.writing {
-                Writing::Open => {
-                    let sent = worker.lock().and_then(|mut core| core.shut_stream_down(peer));
-                    match sent {
-                        // If the peer has closed the endpoint, the flush says whether it had everything.
-                        Err(error) if peer.closed().is_none() => Writing::Ended(Err(error)),
-                        _ => Writing::ShuttingDown(self.endpoint.start_flush()),
-                    }
-                }
-                Writing::ShuttingDown(flush) => {
-                    Writing::Ended(ready!(Pin::new(flush).poll(context)).map_err(Error::from))
-                }
-                Writing::Ended(outcome) => return Poll::Ready(Ok(outcome.clone()?)),
-            };
-        }
+    /// Ends the outgoing stream. Once the peer has read all that was written, its reads give 0.
+    pub fn shut_down(&mut self) -> io::Result<()> {
+        self.collect_writes()?;
+        let Endpoint { worker, peer } = &self.endpoint;
+        let end = || match worker.lock()?.shut_stream_down(peer) {
+            Err(_) if peer.closed().is_some_and(|closed| closed.is_clean) => Ok(()),
+            outcome => outcome,
+        };
+        Ok(self.ending.get_or_insert_with(end).clone()?)
     }
 
     /// Collects the writes that have ended. The first failure is given for ever.
@@ -155,13 +139,13 @@ impl Stream {
         {
             self.on_written(share, write.wait().map_err(Error::from));
         }
-        if let Writing::Ended(outcome) = &self.writing { outcome.clone() } else { Ok(()) }
+        self.ending.clone().unwrap_or(Ok(()))
     }
 
-    /// Is ready once the unfinished writes take no more than `most` of the window.
-    fn poll_writes(&mut self, context: &mut Context<'_>, most: usize) -> Poll<Result<()>> {
+    /// Is ready once the unfinished writes leave room in the window.
+    fn poll_window(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
         while let Some((write, share)) =
-            self.writes.front_mut().filter(|_| self.window_taken > most)
+            self.writes.front_mut().filter(|_| self.window_taken > WINDOW)
         {
             let (share, outcome) = (*share, ready!(Pin::new(write).poll(context)));
             self.writes.pop_front();
@@ -172,11 +156,18 @@ impl Stream {
 
     fn on_written(&mut self, share: usize, outcome: Result<Vec<u8>>) {
         self.window_taken -= share;
-        match (outcome, &self.writing) {
-            (Ok(buffer), _) => self.spare = buffer,
-            (Err(_), Writing::Ended(_)) => {}
-            (Err(error), _) => self.writing = Writing::Ended(Err(error)),
+        match outcome {
+            Ok(buffer) => self.spare = buffer,
+            Err(error) if !matches!(self.ending, Some(Err(_))) => self.ending = Some(Err(error)),
+            Err(_) => {}
         }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // If this fails, the reader gets an error in the place of the end.
+        drop(self.shut_down());
     }
 }
 
@@ -207,8 +198,8 @@ impl tokio::io::AsyncWrite for Stream {
         Poll::Ready(self.get_mut().check_writes())
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.get_mut().poll_shutdown(context)
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.get_mut().shut_down())
     }
 }
 

@@ -25,8 +25,10 @@ use crate::{Error, ErrorKind, Result};
 /// For GPU memory, use [`Blocks`](crate::Blocks).
 pub struct Parts<L> {
     list: Unmoved<L>,
-    /// Where the bytes are. It is forgotten whenever the parts could be changed.
+    /// Where the bytes to read are. It is forgotten whenever the parts could be changed.
     joined: OnceLock<Arc<Runs>>,
+    /// Where those of the latest write go. They are lent for that one operation, and may be other bytes.
+    written: Option<Arc<Runs>>,
 }
 
 /// What [`Parts`] holds: a tuple, an array or a `Vec`. It is sealed.
@@ -53,7 +55,7 @@ use sealed::{List, ReadableList, WritableList};
 impl<L: PartList> Parts<L> {
     /// The buffers of `list`, in its order.
     pub fn new(list: L) -> Self {
-        Self { list: Unmoved::new(list), joined: OnceLock::new() }
+        Self { list: Unmoved::new(list), joined: OnceLock::new(), written: None }
     }
 
     /// The buffers.
@@ -88,8 +90,8 @@ impl<L: ReadableList> Readable for Parts<L> {
 
 impl<L: WritableList> Writable for Parts<L> {
     fn writable(&mut self) -> Result<(Layout, Gate)> {
-        let joined = join(&L::layouts_mut(self)?)?;
-        Ok((Layout::list(self.joined.get_or_init(|| joined)), None))
+        let written = join(&L::layouts_mut(self)?)?;
+        Ok((Layout::list(self.written.insert(written)), None))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::worker::messages::send::Short;
 use crate::worker::messages::{delivery, receive, streams};
 use crate::worker::movement::gates;
 use crate::worker::rma::{atomics, grants, initiator, single_run};
-use crate::worker::state::{Connection, Inbox, Job, Peer, Peers, Resume, Services};
+use crate::worker::state::{Connection, Inbox, Job, Peer, Peers, Resume, Services, Work};
 use crate::worker::{Worker, closing, order};
 
 /// Accesses that need no progress see whether one is overdue after this many bytes. Each also counts
@@ -481,10 +481,10 @@ impl Core {
         })
     }
 
-    /// Ends the outgoing stream after its last write, which must be complete.
+    /// Ends the outgoing stream after the writes so far.
     pub fn shut_stream_down(&mut self, endpoint: &PeerRef) -> Result<()> {
         self.settled(|Worker { cx, peers, .. }| {
-            order::shut_stream_down(cx, peers.behind(endpoint)?)
+            peers.behind(endpoint).map(|peer| order::end_stream(cx, peer, Work::ShutStreamDown))
         })
     }
 

@@ -54,6 +54,7 @@ impl Core {
     }
 
     /// The same, and if it goes on, it ends within about `UCX_CANCEL_TIMEOUT` whatever its peer does.
+    /// It must own its memory, or have none.
     pub fn cancel_in_time(&mut self, id: RequestId) {
         self.cancel(id);
         self.settled(|Worker { cx, peers, cancellations, .. }| cancellations.add(cx, peers, id));

@@ -44,8 +44,7 @@ pub(crate) struct Request {
     holds: u32,
     /// The peers that have stopped answering while they could reach the layout.
     set_aside: u32,
-    /// Whether its caller can collect it. After a time-out that is so while holds remain.
-    has_ended: bool,
+    phase: Phase,
     ending: Ending,
     /// What the front end is to be told when it ends.
     notice: Option<usize>,
@@ -68,7 +67,17 @@ pub(crate) struct Request {
     keep: Option<Box<dyn Send>>,
 }
 
-/// What a request's end takes, beside setting `has_ended`.
+/// Whether a request's caller can collect it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// After a GPU's time-out this is so while holds remain.
+    Ended,
+    /// Its caller gets the sequel's verdict, and the operation goes on unaffected.
+    Overdue,
+}
+
+/// What a request's end takes, beside setting its phase.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
     Plain,
@@ -138,7 +147,7 @@ impl Request {
             id,
             holds: 0,
             set_aside: 0,
-            has_ended: false,
+            phase: Phase::Running,
             ending: Ending::Plain,
             notice: None,
             mode: Mode::Ready,

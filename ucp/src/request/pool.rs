@@ -8,7 +8,7 @@ use ucp_proto::limits::out_of_memory;
 use ucp_proto::message::Unexpected;
 use ucs::error::{Error, ErrorKind, Result};
 
-use super::{Ending, Hold, Mode, Report, Request, RequestId, Stage, Then};
+use super::{Ending, Hold, Mode, Phase, Report, Request, RequestId, Stage, Then};
 use crate::memory::Layout;
 
 impl RequestId {
@@ -102,7 +102,7 @@ impl Requests {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let request = &mut self[id];
         request.holds = 1;
-        request.has_ended = false;
+        request.phase = Phase::Running;
         request.ending = Ending::Plain;
         request.mode = mode;
         request.layout = layout;
@@ -147,7 +147,8 @@ impl Requests {
     }
 
     fn take_error(&mut self, id: RequestId) -> Option<Error> {
-        let error = self[id].error.take();
+        let verdict = self[id].sequel.verdict.take();
+        let error = self[id].error.take().or(verdict);
         error.inspect(|error| self.failures += u64::from(error.kind() != ErrorKind::Cancelled))
     }
 
@@ -211,9 +212,9 @@ impl Requests {
         }
         request.holds -= 1;
         match (request.holds, request.ending) {
-            (0, Ending::Plain) => request.has_ended = true,
+            (0, Ending::Plain) => request.phase = Phase::Ended,
             (0, Ending::Notice) => {
-                request.has_ended = true;
+                request.phase = Phase::Ended;
                 self.give_notice(hold.0);
             }
             (0, Ending::Sequel) => self.queue_sequel(hold.0),
@@ -240,7 +241,9 @@ impl Requests {
 
     #[inline]
     pub fn end(&mut self, id: RequestId) {
-        self[id].has_ended = true;
+        if self[id].phase == Phase::Running {
+            self[id].phase = Phase::Ended;
+        }
         self.wake(id);
         self.reap(id);
     }
@@ -249,17 +252,25 @@ impl Requests {
     /// borrows its memory has to wait all the same.
     pub fn give_up(&mut self, id: RequestId, error: Error) {
         let request = &mut self[id];
-        if request.layout.owned || request.layout.is_empty() {
-            request.has_ended = true;
+        if request.layout.owned {
+            request.phase = Phase::Ended;
             request.error = Some(error);
             request.sequel().notification = None;
             self.wake(id);
         }
     }
 
+    /// Ends a request for its caller alone, with `verdict`. It must own its memory, or have none.
+    pub fn declare_overdue(&mut self, id: RequestId, verdict: Error) {
+        let request = &mut self[id];
+        request.phase = Phase::Overdue;
+        request.sequel().verdict = Some(verdict);
+        self.wake(id);
+    }
+
     #[inline(always)]
     pub fn has_ended(&self, id: RequestId) -> bool {
-        self[id].has_ended
+        self[id].phase != Phase::Running
     }
 
     /// Collects a request if it has succeeded. The message is there if it was a claim.
@@ -270,7 +281,7 @@ impl Requests {
         is_claim: bool,
     ) -> Option<(Report, Option<Box<Unexpected>>)> {
         let request = &mut self[id];
-        if !request.has_ended || request.error.is_some() {
+        if request.phase != Phase::Ended || request.error.is_some() {
             return None;
         }
         request.id = id.next();
@@ -313,7 +324,9 @@ impl Requests {
     /// Removes a request that nothing needs any more.
     #[inline]
     fn reap(&mut self, id: RequestId) {
-        if let Request { has_ended: true, holds: 0, set_aside: 0, keep, .. } = &mut self[id]
+        if let Request {
+            phase: Phase::Ended | Phase::Overdue, holds: 0, set_aside: 0, keep, ..
+        } = &mut self[id]
             && let Some(keep) = keep.take()
         {
             self.to_drop.push(keep);

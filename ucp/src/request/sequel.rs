@@ -3,6 +3,7 @@
 use ucp_proto::endpoint::{PeerKey, PeerRef};
 use ucp_proto::message::Queue;
 use ucp_proto::order::Position;
+use ucs::error::Error;
 
 use super::Hold;
 
@@ -14,6 +15,8 @@ pub(crate) struct Sequel {
     pub member: Option<Box<Member>>,
     pub notification: Option<Box<Notification>>,
     pub then: Option<Then>,
+    /// The error for its caller, if it is overdue.
+    pub(super) verdict: Option<Error>,
 }
 
 /// The step that a request was made for.

@@ -51,6 +51,9 @@ pub(super) struct State {
     pub presence: Presence,
     pub spinning: Spinning,
     pub driver: Option<Driver>,
+    /// Whether the service thread has found work since the application's last call. A driver is then not
+    /// being run.
+    pub has_left_work: bool,
     /// The doorbell of each event loop that sleeps, with the count of events that it has seen.
     event_loops: Vec<(Arc<Doorbell>, u64)>,
     /// What runs once the lock is free, since it is foreign code that could call the worker.
@@ -132,6 +135,7 @@ impl SharedCore {
             presence: Presence::Active,
             spinning: Spinning::default(),
             driver: None,
+            has_left_work: false,
             event_loops: Vec::new(),
             to_wake: Vec::new(),
             to_drop: Vec::new(),
@@ -319,7 +323,9 @@ impl State {
 
     /// Whether a thread of the application will call again as soon as there is news.
     pub fn is_attended(&self) -> bool {
-        !self.waiters.is_empty() || !self.event_loops.is_empty() || self.relies_on_driver()
+        !self.waiters.is_empty()
+            || !self.event_loops.is_empty()
+            || (self.relies_on_driver() && !self.has_left_work)
     }
 
     fn relies_on_driver(&self) -> bool {
@@ -333,7 +339,7 @@ impl State {
             return self.count_call(public);
         }
         if holder != Holder::Service {
-            self.presence = Presence::Active;
+            (self.presence, self.has_left_work) = (Presence::Active, false);
         }
         let needs_reactor = self.background
             || (self.core.is_awaited() && self.driver.is_none())
@@ -401,7 +407,7 @@ impl State {
             relieved
         } else if needs_reactor {
             if self.traffic.is_busy() { Duty::StandBy } else { Duty::WatchDescriptor }
-        } else if !self.core.needs_progress() || self.relies_on_driver() {
+        } else if !self.core.needs_progress() {
             relieved
         } else if holder == Holder::Service {
             Duty::WatchDescriptor

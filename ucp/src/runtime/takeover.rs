@@ -112,6 +112,7 @@ fn advance(mut guard: Guard<'_>) {
             let now = Instant::now();
             if worked {
                 latest_work = Some(now);
+                guard.state().has_left_work = true;
             }
             let expects_more =
                 worked || (latest_work.is_some_and(|at| now - at < SPIN) && guard.needs_progress());

@@ -131,6 +131,6 @@ fn give_up(cx: &mut Services, peers: &Peers, id: RequestId) {
          (UCX_CANCEL_TIMEOUT): {peer} may still get it, and the worker keeps the buffer until then",
         cx.config().cancel_timeout
     );
-    cx.requests.give_up(id, Error::new(ErrorKind::TimedOut, message));
+    cx.requests.declare_overdue(id, Error::new(ErrorKind::TimedOut, message));
     cx.events += 1;
 }

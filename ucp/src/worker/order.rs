@@ -168,6 +168,11 @@ pub(crate) fn advance(cx: &mut Services, peer: &mut Peer) {
         match order.pop() {
             Some(Work::Request(hold, job)) => start(cx, conn, order, hold, job),
             Some(Work::Frame(frame)) => conn.post(cx, frame),
+            Some(Work::ShutStreamDown) => {
+                if order.shut_stream_down() {
+                    conn.post(cx, stream::shutdown());
+                }
+            }
             None => break,
         }
     }
@@ -225,18 +230,13 @@ pub(crate) fn on_answer(
 #[cold]
 pub(crate) fn reset_stream(cx: &mut Services, peer: &mut Peer, cause: &Error) {
     if peer.order.reset_stream(cause) {
-        end_stream(cx, peer, stream::reset(cause));
+        end_stream(cx, peer, Work::Frame(stream::reset(cause)));
     }
 }
 
-/// Ends the outgoing stream with nothing lost.
-pub(crate) fn shut_stream_down(cx: &mut Services, peer: &mut Peer) -> Result<()> {
-    peer.order.shut_stream_down().map(|()| end_stream(cx, peer, stream::shutdown()))
-}
-
-/// Sends `last` in its turn, since the connection may not be open yet.
-fn end_stream(cx: &mut Services, peer: &mut Peer, last: Frame) {
-    if peer.order.push(Work::Frame(last)).is_err() {
+/// Ends the outgoing stream with `last`, in its turn, since the connection may not be open yet.
+pub(crate) fn end_stream(cx: &mut Services, peer: &mut Peer, last: Work) {
+    if peer.order.push(last).is_err() {
         cx.defer(Task::Fail(peer.endpoint.key, out_of_memory("ending a stream")));
     }
     advance(cx, peer);

@@ -39,6 +39,8 @@ pub(crate) struct Peer {
 pub(crate) enum Work {
     Request(Hold, Job),
     Frame(Frame),
+    /// The end of the outgoing stream.
+    ShutStreamDown,
 }
 
 /// What a request does once its turn has come.
