@@ -19,6 +19,8 @@ fn processor_time() -> Duration {
 fn context() -> Context {
     let mut settings = Settings::empty();
     settings.set("TLS", "self").set("SERVICE_THREAD", "n").set("MODULES", "^*");
+    // A million cancellations take longer than the default to be answered.
+    settings.set("CANCEL_TIMEOUT", "inf");
     Context::with_settings(&settings).unwrap()
 }
 
