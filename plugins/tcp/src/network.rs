@@ -84,9 +84,11 @@ impl Network {
         Ok(Self { allowed, own: present.iter().map(|found| found.ip()).collect(), place: place() })
     }
 
-    /// The same network as it is now, since addresses come and go.
+    /// The same network as it is now, since addresses come and go. A thread in another network namespace
+    /// cannot see it, and gets it as it was.
     pub fn refreshed(&self, options: &Options) -> Self {
-        Self { place: self.place, ..Self::discover(options).unwrap_or_else(|_| self.clone()) }
+        let now = Self::discover(options).ok().filter(|now| now.place == self.place);
+        now.unwrap_or_else(|| self.clone())
     }
 
     pub fn devices(&self) -> Vec<Device> {
