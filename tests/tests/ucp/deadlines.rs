@@ -15,6 +15,11 @@ fn pair() -> Job {
     job.set("UCX_CONNECT_TIMEOUT", "inf").set("UCX_CANCEL_TIMEOUT", "auto")
 }
 
+/// The same, where no byte moves without the peer's help.
+fn over_tcp() -> Job {
+    pair().over("tcp").set("UCX_NET_DEVICES", "lo")
+}
+
 #[test]
 fn a_cancelled_send_to_a_frozen_peer_ends_and_says_that_it_may_still_arrive() {
     pair().sides(
@@ -53,7 +58,7 @@ fn a_cancelled_send_to_a_frozen_peer_ends_and_says_that_it_may_still_arrive() {
 
 #[test]
 fn an_overdue_write_and_put_go_on_whole_even_if_they_end_before_their_caller_looks() {
-    pair().over("tcp").sides(
+    over_tcp().sides(
         |rank| {
             let (endpoint, key) = (rank.endpoint(), RemoteKey::from_bytes(&rank.hear(1)).unwrap());
             endpoint.flush().unwrap();
@@ -85,7 +90,7 @@ fn an_overdue_write_and_put_go_on_whole_even_if_they_end_before_their_caller_loo
 
 #[test]
 fn a_cancelled_receive_whose_sender_froze_in_mid_message_ends_the_endpoint_for_both() {
-    pair().over("tcp").sides(
+    over_tcp().sides(
         |rank| {
             let endpoint = rank.endpoint();
             rank.until(|| endpoint.probe(1).unwrap().is_some());
