@@ -40,9 +40,12 @@ pub fn run_all(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()>
             .args(["--skip", "particular::"])
             .env("UCXIDE_TEST_HOSTS", hosts)
             .env("UCXIDE_TEST_TRANSPORTS", "rc_verbs");
+        // Two hosts get lengths that reach the pipelines. The others differ mostly in how they connect.
+        let (size, count) =
+            if matches!(hosts, "dgx" | "flapping") { (5 << 20, 1000) } else { (256 << 10, 200) };
         command
-            .env("UCXIDE_TEST_MAX_SIZE", (5 << 20).to_string())
-            .env("UCXIDE_TEST_MAX_COUNT", "1000");
+            .env("UCXIDE_TEST_MAX_SIZE", size.to_string())
+            .env("UCXIDE_TEST_MAX_COUNT", count.to_string());
         if hosts == "flapping" {
             command.args(NEED_STEADY_LINKS.into_iter().flat_map(|name| ["--skip", name]));
         }

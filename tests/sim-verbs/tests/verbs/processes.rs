@@ -18,10 +18,8 @@ fn read_card(from: impl BufRead) -> Card {
     std::array::from_fn(|_| words.next().unwrap())
 }
 
-#[test]
-#[ignore = "the other tests start it"]
-fn peer() {
-    let Ok(role) = env::var("ROLE") else { return };
+/// What the second process of a test does.
+fn play(role: &str) {
     let path = env::current_exe().unwrap().with_file_name("libsim_verbs.so");
     // SAFETY: the library has no initialisers of its own.
     LIBRARY.set(unsafe { libloading::Library::new(path) }.unwrap()).unwrap();
@@ -34,7 +32,7 @@ fn peer() {
     end.completion_event();
     end.wait();
     let (address, key) = (card[4], card[5] as u32);
-    match &*role {
+    match role {
         "listen" => {
             assert_eq!(end.host.counts().hops, 1);
             assert_eq!(end.run(send(load(end.memory) as u32), 0), IBV_WC_SUCCESS);
@@ -61,7 +59,7 @@ impl Peer {
     fn start(host: &Host, role: &str, end: &End) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         command
-            .args(["--exact", "processes::peer", "--ignored"])
+            .args(["--exact", "processes::messages_and_events_wake_another_process"])
             .env("ROLE", role)
             .env("SYSFS_PATH", host.sysfs());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -92,6 +90,10 @@ impl Drop for Peer {
 
 #[test]
 fn messages_and_events_wake_another_process() {
+    // Every peer enters through this test.
+    if let Ok(role) = env::var("ROLE") {
+        return play(&role);
+    }
     let Pair { near, far, .. } = &Pair::plain();
     let mut peer = Peer::start(&far.host, "listen", near);
     near.post_receive(0, near.entry(8));
