@@ -40,9 +40,7 @@ pub enum Action<L> {
         address: Vec<u8>,
     },
     /// Send this, and call [`Wireup::on_failed`] if it does not go.
-    Send(HandshakeKey, L, Frame),
-    /// Send this to this worker's own dial, which has been accepted.
-    Welcome(L, Frame),
+    Send(L, Frame),
     HangUp(L),
     /// No transport leads to the worker, for these reasons.
     GiveUp(WorkerId, Vec<String>),
@@ -247,7 +245,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
     pub fn on_connected(&mut self, key: HandshakeKey, link: L) {
         let Some(attempt) = self.attempts.get_mut(key) else { return };
         attempt.link = link;
-        self.actions.extend(attempt.hello.take().map(|hello| Action::Send(key, link, hello)));
+        self.actions.extend(attempt.hello.take().map(|hello| Action::Send(link, hello)));
     }
 
     /// A peer has connected over `transport`.
@@ -288,7 +286,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
         let attempt = self.attempts.get_mut(key)?;
         let (link, dialled) = (attempt.link, attempt.dialled);
         match attempt.handshake.receive(frame, &self.credentials, &mut attempt.witness) {
-            Ok(Step::Reply(reply)) => self.actions.push_back(Action::Send(key, link, reply)),
+            Ok(Step::Reply(reply)) => self.actions.push_back(Action::Send(link, reply)),
             Ok(Step::Proven(peer, welcome)) => {
                 let failures = self
                     .dials
@@ -317,7 +315,7 @@ impl<L: Copy, W: Witness + Default> Wireup<L, W> {
 
     /// Has the welcome of a worker's connection to itself sent in its turn.
     pub fn welcome(&mut self, link: L, welcome: Frame) {
-        self.actions.push_back(Action::Welcome(link, welcome));
+        self.actions.push_back(Action::Send(link, welcome));
     }
 
     /// Decides on a connection whose dialler has proved to be `worker`.

@@ -118,9 +118,7 @@ pub(crate) fn run(cx: &mut Services, peers: &mut Peers, inbox: &mut Inbox, wireu
                     cx.interfaces.assign(route, Owner::Handshake(key));
                 }
             }
-            Action::Send(_, (route, _), frame) | Action::Welcome((route, _), frame) => {
-                send(cx, wireup, route, frame)
-            }
+            Action::Send((route, _), frame) => send(cx, wireup, route, frame),
             Action::HangUp((route, _)) => cx.interfaces.disconnect(route),
             Action::GiveUp(worker, reasons) => {
                 let reasons = if reasons.is_empty() {

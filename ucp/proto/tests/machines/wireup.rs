@@ -98,7 +98,7 @@ impl Pair {
                         self.sides[side].on_dialled(worker, Ok(self.links.len()));
                     self.links.push(link);
                 }
-                Action::Send(_, link, frame) | Action::Welcome(link, frame) => {
+                Action::Send(link, frame) => {
                     self.links[link].send(side, Event::Frame(bytes_of(&frame)))
                 }
                 Action::HangUp(link) => self.hang_up(side, link),
