@@ -47,7 +47,7 @@ fn assert_works(prefix: &Path, program: &Path, log: &str) {
 
     let mut compiler = Command::new("cc");
     compiler.args(["-fsyntax-only", "-I"]).arg(prefix.join("include/ucxide"));
-    text(compiler.arg(checkout().join("plugin-examples/c/seqpacket.c")));
+    text(compiler.arg(checkout().join("examples/plugins/c/seqpacket.c")));
 
     for (file, words) in [
         ("bash-completion/completions/ucxide", "perftest"),

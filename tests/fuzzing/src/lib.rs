@@ -1,7 +1,7 @@
 //! Runs the bodies of the fuzz targets, which each crate keeps in its `fuzz` module.
 //!
-//! The programs in `fuzz/` call [`Target::run`] with a fuzzer's input, and each crate's tests call
-//! [`Target::check`]. A body fails by panicking or by allocating too much.
+//! The programs in `libfuzzer/` call [`Target::run`] with a fuzzer's input, and each crate's tests
+//! call [`Target::check`]. A body fails by panicking or by allocating too much.
 
 mod heap;
 #[cfg(feature = "seeded")]

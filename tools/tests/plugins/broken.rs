@@ -23,7 +23,7 @@ fn each_broken_module_is_skipped_with_its_reason_and_the_rest_works() {
     fs::remove_file(shelf.file("gone")).unwrap();
     fs::write(shelf.file("text"), "This is no library.\n").unwrap();
     shelf.cargo("panicky", "tools/tests/plugins/fixtures/panicky.rs");
-    shelf.compile("seqpacket_c", "plugin-examples/c/seqpacket.c", &[]);
+    shelf.compile("seqpacket_c", "examples/plugins/c/seqpacket.c", &[]);
 
     let info = succeed(&mut shelf.ucxide("info -d"));
     for (module, reason) in [

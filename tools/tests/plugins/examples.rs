@@ -28,7 +28,7 @@ fn the_c_example_works_once_it_is_on_the_plugin_path() {
 #[test]
 fn the_rust_example_works_once_it_is_on_the_plugin_path() {
     let shelf = Shelf::new();
-    shelf.cargo("seqpacket_rs", "plugin-examples/rust/src/lib.rs");
+    shelf.cargo("seqpacket_rs", "examples/plugins/rust/src/lib.rs");
     is_listed_conforms_and_carries_traffic(&shelf, "seqpacket_rs");
 
     assert!(succeed(&mut shelf.ucxide("info -c")).contains("UCX_SEQPACKET_RS_BATCH=16"));

@@ -48,10 +48,10 @@ impl Shelf {
     /// Builds a copy of the C example with its own Makefile, or by hand where there is no `make`.
     pub fn make_c_example(&self) {
         if Command::new("make").arg("--version").output().is_err() {
-            return self.compile("seqpacket_c", "plugin-examples/c/seqpacket.c", &[]);
+            return self.compile("seqpacket_c", "examples/plugins/c/seqpacket.c", &[]);
         }
         for file in ["Makefile", "seqpacket.c"] {
-            fs::copy(source("plugin-examples/c").join(file), self.0.path().join(file)).unwrap();
+            fs::copy(source("examples/plugins/c").join(file), self.0.path().join(file)).unwrap();
         }
         let mut make = Command::new("make");
         make.current_dir(&self.0).env("UCT_INCLUDE", source("uct/include"));
@@ -61,8 +61,8 @@ impl Shelf {
     /// Builds a copy of the Rust example, in a workspace of its own and with `library` as its root.
     pub fn cargo(&self, module: &str, library: &str) {
         let package = self.0.path().join(module);
-        let manifest = fs::read_to_string(source("plugin-examples/rust/Cargo.toml")).unwrap();
-        let manifest = (manifest.replace("../../", source("").to_str().unwrap())).replace(
+        let manifest = fs::read_to_string(source("examples/plugins/rust/Cargo.toml")).unwrap();
+        let manifest = (manifest.replace("../../../", source("").to_str().unwrap())).replace(
             "uct_seqpacket_rs\"",
             &format!("uct_{module}\"\npath = {:?}", source(library)),
         );
