@@ -21,6 +21,7 @@ pub mod crowd;
 pub mod cuda;
 pub mod fork;
 pub mod hosts;
+pub mod idling;
 mod job;
 mod launch;
 pub mod leaving;

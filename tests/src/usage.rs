@@ -3,11 +3,9 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
 
 use rustix::net::{getsockname, sockopt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::time::{ClockId, clock_gettime};
 
 /// A reading.
 #[derive(Clone, Copy, Debug)]
@@ -52,11 +50,6 @@ pub fn status_kib(name: &str) -> usize {
 pub fn limit(resource: Resource, soft: Option<u64>) {
     let maximum = getrlimit(resource).maximum;
     setrlimit(resource, Rlimit { current: soft.or(maximum), maximum }).unwrap();
-}
-
-/// The CPU time that all threads have used.
-pub fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 
 #[cfg(target_env = "gnu")]

@@ -2,30 +2,14 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use ucxide_tests::usage::cpu_time;
+use ucxide_tests::idling::rest_during;
 use ucxide_tests::{Job, Rank};
 
-/// Measures the whole process while another thread is in `wait`, which `wake` ends. On a loaded
-/// machine each wake-up costs more, so it takes the first of many windows that is quiet enough.
 fn assert_idle(rank: &Rank, name: &str, wait: impl FnOnce() + Send, wake: impl FnOnce()) {
-    let window = || {
-        let (before, start) = (cpu_time(), Instant::now());
-        thread::sleep(Duration::from_millis(400));
-        (cpu_time() - before).div_duration_f64(start.elapsed())
-    };
-    thread::scope(|scope| {
-        let waiter = scope.spawn(wait);
-        thread::sleep(Duration::from_millis(100));
-        let mut shares = (0..30).map(|_| window()).inspect(|share| eprintln!("{name}: {share}"));
-        let share = shares.find(|&share| share < 0.01).expect("it never came to rest");
-        rank.record(&format!("{name} takes {:.2}% of a core", share * 100.0));
-        assert!(!waiter.is_finished());
-        wake();
-    });
+    let share = rest_during(0.01, wait, wake);
+    rank.record(&format!("{name} takes {:.2}% of a core", share * 100.0));
 }
 
 #[test]

@@ -2,28 +2,23 @@
 
 use std::os::fd::AsFd;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use ucxide::{Owned, Request, Wakeup, WorkerOptions};
-use ucxide_tests::usage::cpu_time;
+use ucxide_tests::idling::{come_to_rest, rest_during, window};
 use ucxide_tests::{Job, Rank, machine};
 
 use crate::asynchronous::runtime;
 use crate::fixture::*;
 
-pub fn pause() -> Duration {
-    machine::time(Duration::from_millis(300))
-}
+/// A loaded machine only lowers the share of a core, and a process that spins takes far more.
+const MOST: f64 = 0.1;
 
-/// Asserts that the whole process hardly runs during `wait`. A loaded machine only lowers the share,
-/// and one that spins takes far more than the limit.
+/// Asserts that the process comes to rest while this thread makes no calls.
 #[track_caller]
-pub fn assert_idle(wait: impl FnOnce()) {
-    let (before, start) = (cpu_time(), Instant::now());
-    wait();
-    let (used, passed) = (cpu_time() - before, start.elapsed().max(pause()));
-    assert!(used < passed / 10, "{used:?} of CPU time in {passed:?}");
+pub fn assert_idle() {
+    come_to_rest(MOST, || thread::sleep(window()));
 }
 
 /// An event loop with no time limit of its own, so that a lost wake-up hangs.
@@ -48,20 +43,18 @@ fn blocking_calls_futures_and_event_loops_sleep() {
     Job::pair().sides(
         |rank| {
             for _ in 0..3 {
-                rank.barrier();
-                assert_idle(|| thread::sleep(pause()));
+                assert_idle();
+                rank.passive_hear(1);
                 rank.endpoint().send(1, &[]).unwrap();
             }
         },
         |rank| {
             let (runtime, mut wakeup) = (runtime(), rank.worker().wakeup().unwrap());
-            let receive = || {
-                rank.barrier();
-                rank.worker().start_recv(1, Vec::new())
-            };
-            assert_idle(|| drop(receive().wait().unwrap()));
-            assert_idle(|| drop(runtime.block_on(receive()).unwrap()));
-            assert_idle(|| drop(sleep_until_done(&mut wakeup, receive())));
+            let (receive, wake) =
+                (|| rank.worker().start_recv(1, Vec::new()), || rank.tell(0, &[]));
+            rest_during(MOST, || drop(receive().wait().unwrap()), wake);
+            rest_during(MOST, || drop(runtime.block_on(receive()).unwrap()), wake);
+            rest_during(MOST, || drop(sleep_until_done(&mut wakeup, receive())), wake);
         },
     );
 }
@@ -74,11 +67,10 @@ fn a_sender_sleeps_while_its_queue_is_full_and_after_its_peer_has_died() {
             let bytes = std::sync::Arc::new(vec![1; 60_000]);
             (0..500).for_each(|_| drop(rank.endpoint().start_send(1, bytes.clone())));
             let mut flush = rank.endpoint().start_flush();
-            assert!(!flush.wait_for(GLANCE));
-            assert_idle(|| assert!(!flush.wait_for(pause())));
+            come_to_rest(MOST, || assert!(!flush.wait_for(window())));
             rank.kill(1);
             assert!(flush.wait().is_err());
-            assert_idle(|| assert!(!rank.worker().start_claim(1).wait_for(pause())));
+            come_to_rest(MOST, || assert!(!rank.worker().start_claim(1).wait_for(window())));
         },
         |_| {},
     );
@@ -93,7 +85,7 @@ fn background_progress_sleeps_after_its_peer_has_closed() {
         endpoint.flush().unwrap();
         rank.barrier();
         endpoint.close().unwrap();
-        assert_idle(|| thread::sleep(pause()));
+        assert_idle();
     });
 }
 

@@ -7,7 +7,7 @@ use ucxide::Endpoint;
 use ucxide_tests::{Job, machine, pattern};
 
 use crate::fixture::*;
-use crate::idling::{assert_idle, pause};
+use crate::idling::assert_idle;
 
 fn receive(endpoint: &Endpoint, seed: u64, length: usize) {
     pattern::check(seed, &endpoint.start_recv(seed, vec![0; length]).wait().unwrap().0);
@@ -39,9 +39,9 @@ fn a_sender_that_has_left_sleeps_until_its_message_is_received() {
     Job::pair().sides(
         |rank| {
             let send = rank.endpoint().start_send(1, pattern::bytes(1, LONG));
-            assert_idle(|| thread::sleep(pause()));
+            assert_idle();
             (0..2).for_each(|_| rank.passive_barrier());
-            assert_idle(|| thread::sleep(pause()));
+            assert_idle();
             send.wait().unwrap();
         },
         |rank| {

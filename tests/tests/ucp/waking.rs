@@ -14,7 +14,7 @@ use ucxide_tests::{Job, Rank, machine};
 
 use crate::asynchronous::runtime;
 use crate::fixture::*;
-use crate::idling::{assert_idle, pause, sleep_until_ended};
+use crate::idling::{assert_idle, sleep_until_ended};
 
 const PING: u64 = 1000;
 
@@ -123,7 +123,7 @@ fn a_blocked_thread_takes_over_and_sleeps_when_a_busy_one_stops_calling() {
                 scope.spawn(|| receive_own(rank, 1));
                 thread::sleep(GLANCE);
                 ping_pong(rank);
-                assert_idle(|| thread::sleep(pause()));
+                assert_idle();
                 rank.tell(0, &[]);
             });
         },
@@ -287,7 +287,7 @@ fn a_leader_that_a_waker_makes_panic_hands_over() {
                 let leader = scope.spawn(|| {
                     let mut never = rank.endpoint().start_recv(3, vec![0]);
                     while !is_over.load(SeqCst) {
-                        never.wait_for(pause());
+                        never.wait_for(ucxide_tests::idling::window());
                     }
                 });
                 thread::sleep(GLANCE);
