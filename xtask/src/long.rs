@@ -18,6 +18,7 @@ const SOFT_ROCE: &str = "soft_roce";
 const IN_GUEST: &[(&str, &[&str])] = &[
     ("tests/faults", &["idling::", "seccomp::", "_puts_", "freezes_in_mid_copy", "locked_memory"]),
     ("tests/limits", &["bounds::", "scaling::", "a_thousand", "a_recorded", "a_handshake"]),
+    ("tests/ucp", &["particular::"]),
     ("tests/long_runs", &["sizes::", "times::", "volumes::"]),
 ];
 
@@ -28,7 +29,7 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<Tally> {
     let tests = if is_for(valgrind::GROUP) {
         "--tests"
     } else {
-        "--test long_* --test faults --test limits"
+        "--test long_* --test faults --test limits --test ucp"
     };
     let arguments =
         format!("build {packages} --profile test --lib --bins --example sim_hip {tests}");

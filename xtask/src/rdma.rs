@@ -27,6 +27,25 @@ const GUEST_VARIABLES: &[&str] = &[
     "UCX_IB_GPU_DIRECT_RDMA=no",
 ];
 
+/// The parts of the protocol layer's suite in which a real NIC can differ from the simulated one. Emulation
+/// is slow, so the guest runs the others only with the long tests.
+const DATA_PATHS: &[&str] = &[
+    "active::",
+    "atomics::",
+    "blocks::",
+    "cancelling::",
+    "closing::",
+    "credit::",
+    "empty::",
+    "forking::",
+    "one_sided::",
+    "protocols::",
+    "read_only::",
+    "refusals::",
+    "streams::",
+    "tags::",
+];
+
 /// Why this machine can build the module, or why it cannot.
 pub fn probe() -> Result<&'static str, &'static str> {
     let tools =
@@ -77,7 +96,7 @@ pub fn arguments(suite: &Suite) -> Option<&'static [&'static str]> {
         // Its tests read packet counters that all processes share.
         (_, "tests/rdma_transfers") => Some(&["--test-threads=1"]),
         (Needs::SoftRoce, _) => Some(&[]),
-        (_, "tests/ucp") => Some(&["--skip", "particular::"]),
+        (_, "tests/ucp") => Some(DATA_PATHS),
         (_, "tests/gpu_transfers") => {
             Some(&["matrix::every_pair_moves_every_threshold_at_any_alignment_without_ipc"])
         }
