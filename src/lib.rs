@@ -1,12 +1,13 @@
 #![doc = include_str!("../README.md")]
 
 pub use ucp::{
-    Access, Address, After, Atomic, Blocks, Buffer, Choice, ConnectOptions, Connecting, Context,
-    Counters, Divisible, Endpoint, EndpointStatistics, Error, ErrorKind, Explanation, Failure,
-    Foreign, Incoming, Leftover, Listener, Mapping, Memory, MemoryKind, MemoryType, Message,
-    Number, Operation, Output, Owned, PartList, Parts, Plain, ProtocolCounters, Proximity, Region,
-    Rejection, RemoteKey, Request, Result, SettingError, Settings, Sink, Source, Statistics,
-    Stream, Tags, Target, Traffic, Wakeup, Word, Worker, WorkerId, WorkerOptions,
+    Access, Address, After, Atomic, Axis, Blocks, Buffer, Choice, ConnectOptions, Connecting,
+    Context, Counters, Divisible, Endpoint, EndpointStatistics, Error, ErrorKind, Explanation,
+    Failure, Foreign, Incoming, Leftover, Listener, Mapping, Memory, MemoryKind, MemoryType,
+    Message, Number, Operation, Output, Owned, PartList, Parts, Plain, ProtocolCounters, Proximity,
+    Region, Rejection, RemoteKey, Request, Result, SettingError, Settings, Sink, Source,
+    Statistics, Stream, Strided, Tags, Target, Traffic, Wakeup, Word, Worker, WorkerId,
+    WorkerOptions,
 };
 #[doc(inline)]
 pub use ucxide_job as job;

@@ -124,7 +124,8 @@ impl Context {
     /// requests and regions that own them exist. A request that is dropped or fails may keep the
     /// buffer for a while, so prefer to give the memory an [owner](Foreign::owner). Nothing else
     /// writes the bytes while the buffer or a transfer reads them, or touches them while either
-    /// writes them. VMM chunks may be remapped between transfers, but not under a region. Host
+    /// writes them. VMM chunks may be remapped between transfers, but not under a region,
+    /// [`Parts`](crate::Parts) or [`Strided`](crate::Strided). Host
     /// memory is all writable or all [read-only](Foreign::read_only), and stays so. GPU memory that is
     /// mapped read-only is declared to be.
     pub unsafe fn adopt(&self, foreign: Foreign) -> Result<Buffer> {

@@ -42,8 +42,8 @@ pub use context::Context;
 pub use failure::Failure;
 pub use memory::atomic::{Atomic, Word};
 pub use memory::{
-    Access, After, Blocks, Buffer, Divisible, Foreign, Memory, Number, Owned, PartList, Parts,
-    Plain, Region, RemoteKey, Sink, Source, Target,
+    Access, After, Axis, Blocks, Buffer, Divisible, Foreign, Memory, Number, Owned, PartList,
+    Parts, Plain, Region, RemoteKey, Sink, Source, Strided, Target,
 };
 pub use raw::{EndpointStatistics, Leftover, Statistics};
 #[doc(hidden)]

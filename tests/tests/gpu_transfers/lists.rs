@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use ucxide::{Blocks, Memory, Region, RemoteKey};
+use ucxide::{Axis, Blocks, ErrorKind, Memory, Parts, Region, RemoteKey, Strided};
 use ucxide_tests::cuda::trial::{contents, expose};
+use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
 use ucxide_tests::{Rank, machine, pattern};
 
 use crate::{matrix, over_each, pair};
@@ -145,5 +146,42 @@ fn a_hundred_thousand_small_blocks_are_one_transfer() {
         cache.transfer(Way::Put, &apart, &between);
         cache.transfer(Way::Get, &adjacent, &apart);
         cache.transfer(Way::Send, &between, &adjacent);
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
+fn foreign_memory_is_gathered_and_scattered_with_no_region() {
+    const ROWS: usize = 64;
+    const ROW: usize = 8192;
+    over_each(pair(true), |rank| {
+        DriverContext::primary(0);
+        let (endpoint, bytes) = (rank.endpoint(), pattern::bytes(1, ROWS * ROW));
+        let adopt = |bytes: &[u8]| Allocation::holding(Kind::Device, bytes).adopt(rank.context());
+        let parts = Parts::new(bytes.chunks(5 * ROW + 1).map(adopt).collect::<Vec<_>>());
+        let rows = [Axis { count: ROWS, stride: 2 * ROW as isize }];
+        let mut halves = Strided::new(adopt(&vec![0; 2 * ROWS * ROW]), ROW, ROW, &rows).unwrap();
+        let send = endpoint.start_send(1, parts);
+        endpoint.recv(1, &mut halves).unwrap();
+        let mut parts = send.wait().unwrap();
+
+        let mut matrix = vec![0; 2 * ROWS * ROW];
+        halves.read(0, &mut matrix).unwrap();
+        let expected = bytes.chunks(ROW).flat_map(|row| [&[0; ROW], row].concat());
+        assert!(matrix.into_iter().eq(expected));
+
+        parts.iter_mut().for_each(|part| part.write(0, &vec![0; part.len()]).unwrap());
+        let send = endpoint.start_send(2, halves);
+        endpoint.recv(2, &mut parts).unwrap();
+        send.wait().unwrap();
+        for (part, expected) in parts.iter().zip(bytes.chunks(5 * ROW + 1)) {
+            let mut got = vec![0; part.len()];
+            part.read(0, &mut got).unwrap();
+            assert!(got == expected);
+        }
+
+        let mixed = Parts::new((adopt(&[1]), vec![2]));
+        assert_eq!(endpoint.send(3, &mixed).unwrap_err().kind(), ErrorKind::InvalidInput);
+        rank.barrier();
     });
 }

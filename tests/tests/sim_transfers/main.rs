@@ -6,6 +6,7 @@ mod exhaustion;
 mod faults;
 mod late_copies;
 mod launches;
+mod mappings;
 mod stalls;
 
 use ucxide_tests::Job;

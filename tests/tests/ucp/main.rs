@@ -32,6 +32,7 @@ mod refusals;
 mod settings;
 mod statistics;
 mod streams;
+mod strided;
 mod tags;
 mod threads;
 mod values;

@@ -8,7 +8,8 @@ use crate::Result;
 /// Bytes that a transfer can read: a slice, an array, a `Vec<u8>`, a [`Buffer`], a [`Region`] or
 /// [`Blocks`] of regions, or a reference or an `Arc` to one of those. It is sealed, as [`Sink`] and
 /// [`Owned`] are. Other owners of bytes or numbers enter by [`Plain`](crate::Plain), several buffers by
-/// [`Parts`](crate::Parts), and raw pointers by [`Context::adopt`](crate::Context::adopt).
+/// [`Parts`](crate::Parts), an array's slice by [`Strided`](crate::Strided), and raw pointers by
+/// [`Context::adopt`](crate::Context::adopt).
 #[diagnostic::on_unimplemented(
     note = "send bytes: a `[u8]`, a `Vec<u8>`, a `Buffer` or a `Region`",
     note = "wrap numbers, or any other owner of bytes, in `Plain::new`"
@@ -16,8 +17,8 @@ use crate::Result;
 pub trait Source: sealed::Readable {}
 
 /// Bytes that a transfer can write: a mutable slice, an array, a `Vec<u8>` (up to its length, which
-/// does not change), a [`Buffer`], a [`Region`], [`Blocks`] of regions, or a [`Plain`](crate::Plain)
-/// or [`Parts`](crate::Parts) that can be written.
+/// does not change), a [`Buffer`], a [`Region`], [`Blocks`] of regions, or a [`Plain`](crate::Plain),
+/// [`Parts`](crate::Parts) or [`Strided`](crate::Strided) that can be written.
 pub trait Sink: sealed::Writable {}
 
 /// A [`Source`] or [`Sink`] that a [`Request`](crate::Request) can own: one whose bytes stay where

@@ -31,6 +31,7 @@ mod region;
 mod region_index;
 mod registrations;
 mod runs;
+mod strided;
 mod target;
 mod unmoved;
 
@@ -58,6 +59,7 @@ pub(crate) use pool::{Pool, Slot};
 pub use region::Region;
 pub(crate) use registrations::{Extents, RegistrationCache, Registrations, heap_info};
 pub(crate) use runs::Runs;
+pub use strided::{Axis, Strided};
 pub use target::Target;
 pub(crate) use target::Targets;
 pub(crate) use ucp_proto::memory::{Class, MAX_BLOCKS, Pieces, RunList, Traits, bounded};

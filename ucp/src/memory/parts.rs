@@ -9,7 +9,7 @@ use super::unmoved::Unmoved;
 use super::{Gate, Layout, MAX_BLOCKS, RunList, Runs};
 use crate::{Error, ErrorKind, Result};
 
-/// Buffers of host memory that one transfer moves as if they lay end to end, with no packing copy. They
+/// Buffers that one transfer moves as if they lay end to end, with no packing copy. They
 /// are a tuple of up to eight sorts, an array or a `Vec`. The two sides need not be cut alike.
 ///
 /// ```
@@ -22,7 +22,8 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok(()) }
 /// ```
 ///
-/// For GPU memory, use [`Blocks`](crate::Blocks).
+/// All lie in host memory, or all on one GPU, where one kernel moves them and none need be registered.
+/// [`After`](crate::After) goes around the whole.
 pub struct Parts<L> {
     list: Unmoved<L>,
     /// Where the bytes to read are. It is forgotten whenever the parts could be changed.
@@ -98,14 +99,15 @@ impl<L: WritableList> Writable for Parts<L> {
 impl<L> Stable for Parts<L> {}
 
 fn join(layouts: &[(Layout, Gate)]) -> Result<Arc<Runs>> {
-    if layouts.iter().any(|(layout, gate)| !layout.is_host() || gate.is_some()) {
-        return Err(Error::invalid(
-            "parts must be host memory that follows no stream: use Blocks for GPU memory, and put \
-             After around the whole",
-        ));
+    if layouts.iter().any(|(_, gate)| gate.is_some()) {
+        return Err(Error::invalid("a part cannot follow a stream: put After around the whole"));
     }
     let filled = layouts.iter().filter(|(layout, _)| !layout.is_empty());
     let parts = filled.map(|(layout, _)| layout.resolve()).collect::<Result<Vec<_>>>()?;
+    let place = |part: &Runs| (part.class.memory_type, part.device());
+    if parts.iter().any(|part| place(part) != place(&parts[0])) {
+        return Err(Error::invalid("parts must all lie in host memory, or all on one GPU"));
+    }
     let mut list = RunList::default().reopen(parts.len());
     for run in parts.iter().flat_map(|part| part.list.iter()) {
         list.push(run.owner, run.span);

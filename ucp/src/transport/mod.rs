@@ -5,6 +5,7 @@
 //! comes back with the result.
 
 mod cpu_copies;
+mod import;
 mod imports;
 mod interfaces;
 mod introduction;
@@ -14,6 +15,7 @@ mod payload;
 mod poller;
 
 pub(crate) use cpu_copies::{CpuCopy, SLICE};
+pub(crate) use import::Pin;
 pub(crate) use imports::Imports;
 pub(crate) use interfaces::{InterfaceId, Interfaces, Route};
 pub use introduction::Introduction;

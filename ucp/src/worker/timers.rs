@@ -145,6 +145,7 @@ fn run(worker: &mut Worker, timer: Timer, now: Duration) {
             for conn in peers.connections() {
                 grants::revoke_dead(cx, conn);
                 conn.keyed_buffers.clear();
+                conn.imports.sweep();
             }
             peers.draining.keys().for_each(|&key| cx.defer(Task::Drain(key)));
             Some(now + SWEEP_EVERY)

@@ -24,6 +24,9 @@ pub const SEAM: usize = 256;
 /// transfers pays one round trip in each such period.
 const TRUST: Duration = LINGER.checked_div(2).unwrap();
 
+/// More than any host has, since a peer can name GPUs at will.
+const MOST_GPU_PAIRS: usize = 4096;
+
 slotmap::new_key_type! {
     /// Names one attempt. Whatever is still under way for an earlier attempt finds nothing by its id.
     pub struct ReceiveId;
@@ -113,6 +116,21 @@ impl<L> Receive<L> {
         self.protocol
     }
 
+    /// The GPUs of its source and its sink.
+    fn gpus(&self) -> (u32, u32) {
+        (self.part.source.gpu, self.sink.gpu)
+    }
+
+    /// Whether `error` says that its protocol will fail for all memory of the same GPUs.
+    fn cannot_map_gpu(&self, error: &Error) -> bool {
+        let mapped_gpu = match self.protocol.one_sided() {
+            Some((Way::Mapping, Direction::Get)) => self.part.source.gpu,
+            Some((Way::Mapping, Direction::Put)) => self.sink.gpu,
+            _ => 0,
+        };
+        mapped_gpu != 0 && error.kind() == ErrorKind::Unreachable
+    }
+
     pub fn has_all_pieces(&self) -> bool {
         matches!(self.phase, Phase::Pieces { arrived, .. } if arrived == self.part.length)
     }
@@ -143,6 +161,8 @@ pub struct Receiver<L> {
     receives: SlotMap<ReceiveId, Receive<L>>,
     /// Protocols that have failed for a reason that lasts.
     blocked: ProtocolSet,
+    /// Likewise for the GPUs of a source and a sink, one of which cannot be mapped for the other.
+    blocked_between: BTreeMap<(u32, u32), ProtocolSet>,
     /// Whether this side does the copying where both use one GPU; `None` within one process.
     leads_on_gpu: Option<bool>,
     /// For how many more messages the traffic on a shared GPU counts as going both ways.
@@ -162,6 +182,7 @@ impl<L> Receiver<L> {
         Self {
             receives: SlotMap::default(),
             blocked: ProtocolSet::NONE,
+            blocked_between: BTreeMap::new(),
             leads_on_gpu,
             two_way_for: 0,
             lent_until: Duration::ZERO,
@@ -207,6 +228,9 @@ impl<L> Receiver<L> {
         let receive = &mut self.receives[id];
         let mut source = receive.part.source.class.without(Traits::LENDABLE);
         let mut excluded = receive.failed.union(self.blocked);
+        if let Some(&blocked) = self.blocked_between.get(&receive.gpus()) {
+            excluded = excluded.union(blocked);
+        }
         if !receive.part.source.keys.is_empty() {
             source = source.with(Traits::KEYED);
         } else if lanes.registrar(source).is_some() {
@@ -315,9 +339,17 @@ impl<L> Receiver<L> {
     }
 
     /// Starts again on a receive whose protocol has failed, and gives that protocol too.
-    pub fn retry(&mut self, id: ReceiveId) -> Option<(ReceiveId, Protocol)> {
+    pub fn retry(&mut self, id: ReceiveId, error: &Error) -> Option<(ReceiveId, Protocol)> {
         let receive = self.receives.remove(id)?;
         let (protocol, failed) = (receive.protocol, receive.failed.with(receive.protocol));
+        // Within one process, it is an allocation's context that puts it out of reach.
+        if self.leads_on_gpu.is_some()
+            && receive.cannot_map_gpu(error)
+            && self.blocked_between.len() < MOST_GPU_PAIRS
+        {
+            let blocked = self.blocked_between.entry(receive.gpus()).or_insert(ProtocolSet::NONE);
+            *blocked = blocked.with(protocol);
+        }
         Some((self.receives.insert(Receive { phase: Phase::Reading, failed, ..receive }), protocol))
     }
 

@@ -159,7 +159,7 @@ impl Transfer {
             Ok(()) => self.finish(id, None),
             Err(error) => self
                 .receiver
-                .retry(id)
+                .retry(id, &error)
                 .into_iter()
                 .for_each(|(id, _)| self.attempt(id, Some(&error))),
         }

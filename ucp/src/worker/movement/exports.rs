@@ -11,7 +11,7 @@ use ucs::memory::MemoryType;
 use uct::{Attributes, Domain, Span};
 
 use crate::memory::{Allocation, Class, RunList, Runs, Slot, Traits, releases};
-use crate::worker::state::{Connection, Outgoing, Services};
+use crate::worker::state::{Connection, Descriptor, Outgoing, Services};
 
 const WORD: usize = size_of::<u64>();
 
@@ -68,7 +68,7 @@ fn export_all(
 fn export(
     cx: &mut Services,
     conn: &mut Connection,
-    mapper: &Domain,
+    mapper: &Arc<Domain>,
     allocation: &Arc<Allocation>,
 ) -> Result<()> {
     // The new allocation may lie where an old one did, which the peer must unmap first.
@@ -84,7 +84,10 @@ fn export(
     let frame =
         Frame::new(Kind::Export, allocation.serial()).detail(export.descriptor.is_some().into());
     if let Some(descriptor) = export.descriptor {
-        conn.enqueue(cx, Outgoing::descriptor(descriptor));
+        // A region may have more chunks than this process may have descriptors.
+        let open = conn.pending.is_clear().then_some(descriptor);
+        let (allocation, mapper) = (Arc::downgrade(allocation), Arc::clone(mapper));
+        conn.enqueue(cx, Outgoing::descriptor(Descriptor { open, allocation, mapper }));
     }
     conn.post(cx, frame.with(&head).with(&export.key[..]));
     Ok(())
@@ -112,7 +115,8 @@ pub(crate) fn on_export(
     let mapper = mapper.filter(|_| body.0.len() <= Attributes::MOST_KEY);
     let mapper = mapper.ok_or_else(|| Error::violation("an export that nothing here can map"))?;
     let mapper = cx.resources.memory.domains.of(mapper);
-    conn.imports.insert(mapper, header.word, base, body.0, header.detail == 1)
+    let device = cx.resources.memory.device_in_use();
+    conn.imports.insert(mapper, (header.word, base, body.0), header.detail == 1, device)
 }
 
 /// Maps `range` of a peer's memory, for a copy to or from memory of the local `device` or the host.
@@ -126,9 +130,8 @@ pub(crate) fn map(
 ) -> Result<Runs> {
     let memory = &cx.resources.memory;
     let device = device.or_else(|| memory.device_in_use()).filter(|_| !remote.class.is_host());
-    let mapper = conn.lanes.mapper(remote.class);
-    let mapper = mapper.map_err(|reason| Error::new(ErrorKind::Unsupported, reason))?;
-    conn.imports.map(memory.domains.of(mapper), &mut conn.tally, remote, range, device)
+    conn.lanes.mapper(remote.class).map_err(|reason| Error::new(ErrorKind::Unsupported, reason))?;
+    conn.imports.map(&mut conn.tally, remote, range, device)
 }
 
 /// A word of memory that the peer can map, with what tells the peer of it, apart from its stamp.

@@ -177,7 +177,7 @@ pub(crate) fn end(cx: &mut Services, conn: &mut Connection, id: ReceiveId, resul
     let receiving = &mut receive.local;
     (receiving.registrations, receiving.claim, receiving.gathered) =
         (Registrations::default(), None, None);
-    if let Some((id, protocol)) = conn.receiver.retry(id) {
+    if let Some((id, protocol)) = conn.receiver.retry(id, &error) {
         conn.fall_back(protocol, &error);
         attempt(cx, conn, id, Some(&error));
     }

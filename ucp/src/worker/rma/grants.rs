@@ -140,6 +140,7 @@ fn take_up(
         .then(|| exports::map(cx, conn, &remote, 0..remote.list.len(), None).ok())
         .flatten();
     Some(Grant {
+        _pins: conn.imports.pin(&remote),
         remote,
         access,
         // SAFETY: the word is aligned, and the grant keeps its mapping.

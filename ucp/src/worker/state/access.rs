@@ -10,6 +10,7 @@ use ucs::error::Result;
 use uct::{Direction, Span};
 
 use crate::memory::{Access, LeaseWord, RemoteKey, Runs, Targets};
+use crate::transport::Pin;
 
 /// A peer's region that this side may reach by itself.
 pub(crate) struct Grant {
@@ -21,6 +22,7 @@ pub(crate) struct Grant {
     pub mapped: Option<Span>,
     pub nic: Option<NicRun>,
     pub _mappings: [Option<Runs>; 2],
+    pub _pins: Vec<Pin>,
 }
 
 /// A region that is one run, with the NIC's key for it.
@@ -43,6 +45,7 @@ impl Grant {
             mapped: None,
             nic,
             _mappings: [None, None],
+            _pins: Vec::new(),
         }
     }
 

@@ -19,7 +19,7 @@ pub(crate) use inbox::{Inbox, Sequences};
 pub use leftovers::Leftover;
 pub(crate) use leftovers::Leftovers;
 pub(crate) use peers::{Draining, Job, Peer, Peers, Work};
-pub(crate) use pending::{Data, Outgoing, Written};
+pub(crate) use pending::{Data, Descriptor, Outgoing, Written};
 pub(crate) use questions::Question;
 pub use services::{Carried, Conventions};
 pub(crate) use services::{Owner, Services, Task, Timer};

@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 use ucp_proto::matching::{Line, Ticket};
 use ucp_proto::wire::{Channel, Frame, Header, Kind};
 use ucs::error::Result;
-use uct::{Capabilities, ConnectionId, Interface, Posted, Span, Token};
+use uct::{Capabilities, ConnectionId, Domain, Interface, Posted, Span, Token};
 use zerocopy::IntoBytes;
 
 use super::{Next, Services, Step};
-use crate::memory::Runs;
+use crate::memory::{Allocation, Runs};
 use crate::transport::{Payload, Route, SLICE, Site, gather, send_parts};
 
 /// What a transport's longest message leaves for headers, so that fragments are round numbers.
@@ -36,8 +36,25 @@ enum Content {
         payload: Span,
         written: usize,
     },
-    Descriptor(OwnedFd),
+    Descriptor(Descriptor),
     Data(Data),
+}
+
+/// The descriptor of an exported allocation, which need not be open until it is its turn.
+pub(crate) struct Descriptor {
+    pub open: Option<OwnedFd>,
+    pub allocation: Weak<Allocation>,
+    pub mapper: Arc<Domain>,
+}
+
+impl Descriptor {
+    /// With none, the peer cannot map the allocation, and its transfers go another way.
+    fn get(&mut self) -> Option<&OwnedFd> {
+        if self.open.is_none() {
+            self.open = self.allocation.upgrade()?.export(&self.mapper).ok()?.descriptor;
+        }
+        self.open.as_ref()
+    }
 }
 
 /// Host memory for a rendezvous receive of the peer.
@@ -81,7 +98,7 @@ impl Outgoing {
         Self { content, is_volatile: false, step: None }
     }
 
-    pub fn descriptor(descriptor: OwnedFd) -> Self {
+    pub fn descriptor(descriptor: Descriptor) -> Self {
         Self { content: Content::Descriptor(descriptor), is_volatile: false, step: None }
     }
 
@@ -119,10 +136,10 @@ impl Outgoing {
             let posted = send_parts(interface, to, header.words(), body, payload, token)?;
             uct::Result::Ok(Sent { posted, length, is_last, has_token })
         };
-        match &self.content {
-            Content::Frame { frame, payload, written } => {
+        match &mut self.content {
+            &mut Content::Frame { ref frame, payload, written } => {
                 let (seam, total) = (frame.body.len(), frame.body.len() + payload.length);
-                let range = *written..written + fragment(total - written);
+                let range = written..written + fragment(total - written);
                 let body = &frame.body[range.start.min(seam)..range.end.min(seam)];
                 let (start, end) = (range.start.max(seam) - seam, range.end.max(seam) - seam);
                 let payload = Span { address: payload.address + start, length: end - start };
@@ -159,7 +176,8 @@ impl Outgoing {
                 send(header, &[], payload, length, length == range.len())
             }
             Content::Descriptor(descriptor) => {
-                let posted = interface.send_descriptor(to, descriptor.as_fd())?;
+                let posted = descriptor.get().map(|it| interface.send_descriptor(to, it.as_fd()));
+                let posted = posted.unwrap_or(Ok(Posted::Done))?;
                 Ok(Sent { posted, length: 0, is_last: true, has_token: false })
             }
         }
