@@ -1,7 +1,8 @@
 //! `cargo xtask build`: the program, its libucp and its modules, as configure.toml asks.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -48,11 +49,7 @@ pub fn build_with(workspace: &Workspace, profile: &str) -> Result<Built> {
     }
 
     let make = |arguments: &str, target: &str| -> Result<PathBuf> {
-        let mut cargo = workspace.cargo(arguments);
-        // Left unset when empty, so that a plain `cargo build --release` shares what is compiled.
-        if !configuration.defaults.is_empty() {
-            cargo.env("UCXIDE_SITE_DEFAULTS", configuration.site_defaults());
-        }
+        let mut cargo = configured_cargo(workspace, &configuration, arguments);
         let path = match &tested {
             Some(artifacts) => product(artifacts, target)?.to_owned(),
             None => product(&compile(cargo.args(["--profile", profile]))?, target)?.to_owned(),
@@ -68,13 +65,49 @@ pub fn build_with(workspace: &Workspace, profile: &str) -> Result<Built> {
         let arguments = format!("rustc --package {} --crate-type cdylib", module.package());
         modules.push((module, make(&arguments, &module.library())?));
     }
-    for module in unwanted {
-        // The program would load what an earlier build left beside it.
+    remove_stale(&program, &unwanted)?;
+    Ok(Built { program, libucp, modules })
+}
+
+/// Builds only what `ucxide demo` uses here, with light optimisation. Its time goes to long copies,
+/// which a release build makes no faster, and a newcomer would wait minutes for one.
+pub fn for_demo(workspace: &Workspace) -> Result<PathBuf> {
+    let configuration = Configuration::read(&workspace.root)?;
+    let (mut arguments, mut unwanted) = ("build --package ucxide-cli".to_owned(), Vec::new());
+    for module in MODULES {
+        if !module.decide(configuration.wish(module.name))?.0 {
+            unwanted.push(module);
+        } else if module.has_gpu() {
+            arguments += &format!(" --package {}", module.package());
+        }
+    }
+    eprintln!("building for the demo alone, with modules only for the GPUs that are here");
+    let mut cargo = configured_cargo(workspace, &configuration, &arguments);
+    let program = product(&compile(cargo.env("CARGO_INCREMENTAL", "0"))?, "ucxide")?.to_owned();
+    remove_stale(&program, &unwanted)?;
+    Ok(program)
+}
+
+fn configured_cargo(
+    workspace: &Workspace,
+    configuration: &Configuration,
+    arguments: &str,
+) -> Command {
+    let mut cargo = workspace.cargo(arguments);
+    // Left unset when empty, so that a plain `cargo build --release` shares what is compiled.
+    if !configuration.defaults.is_empty() {
+        cargo.env("UCXIDE_SITE_DEFAULTS", configuration.site_defaults());
+    }
+    cargo
+}
+
+/// Removes the modules that an earlier build left beside `program`, which it would load.
+fn remove_stale(program: &Path, unwanted: &[&Module]) -> Result<()> {
+    unwanted.iter().try_for_each(|module| {
         let stale = program.with_file_name(module.file_name());
         unless_missing(fs::remove_file(&stale))
-            .with_context(|| format!("cannot remove {}", stale.display()))?;
-    }
-    Ok(Built { program, libucp, modules })
+            .with_context(|| format!("cannot remove {}", stale.display()))
+    })
 }
 
 /// Builds all that the tests need. A smaller selection would turn on other features of the

@@ -43,7 +43,7 @@ use workspace::Workspace;
 enum Task {
     /// Build `ucxide`, and the modules that configure.toml asks for, in target/release
     Build,
-    /// Build, then run `ucxide` with these arguments
+    /// Build, then run `ucxide` with these arguments. `run demo` builds only what it needs, quickly
     Run(PassedOn),
     /// Build, then install the program, its modules and the rest
     Install {
@@ -107,7 +107,11 @@ fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Build => drop(build::build(workspace)?),
         Task::Run(PassedOn { arguments }) => {
-            return become_program(Command::new(build::build(workspace)?.program).args(arguments));
+            let program = match arguments.first() {
+                Some(command) if command == "demo" => build::for_demo(workspace)?,
+                _ => build::build(workspace)?.program,
+            };
+            return become_program(Command::new(program).args(arguments));
         }
         Task::Install { prefix, profile } => {
             install::install(workspace, &profile.name, &prefix)?;

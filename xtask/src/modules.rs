@@ -1,5 +1,7 @@
 //! The modules that can be built, and whether each will be.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 
 use crate::rdma;
@@ -9,11 +11,14 @@ pub struct Module {
     pub name: &'static str,
     /// Why this machine can build it, or why it cannot.
     probe: fn() -> Result<&'static str, &'static str>,
+    /// The device file that a machine with its GPUs has.
+    gpu_device: Option<&'static str>,
 }
 
 pub const MODULES: &[Module] = &[
     Module {
         name: "cuda",
+        gpu_device: Some("/dev/nvidiactl"),
         probe: || match std::env::consts::ARCH {
             "x86_64" | "aarch64" => Ok("it needs no toolkit, and opens the driver at run time"),
             _ => Err("NVIDIA's driver runs on x86-64 and AArch64 only"),
@@ -21,12 +26,13 @@ pub const MODULES: &[Module] = &[
     },
     Module {
         name: "hip",
+        gpu_device: Some("/dev/kfd"),
         probe: || match std::env::consts::ARCH {
             "x86_64" | "aarch64" => Ok("it needs no ROCm, and opens the runtime at run time"),
             _ => Err("its binding covers x86-64 and AArch64 only"),
         },
     },
-    Module { name: rdma::MODULE, probe: rdma::probe },
+    Module { name: rdma::MODULE, gpu_device: None, probe: rdma::probe },
 ];
 
 /// What configure.toml says of a module.
@@ -51,6 +57,12 @@ impl Module {
         })
     }
 
+    /// Whether it is for a sort of GPU that this machine may have. Under WSL, one device serves all sorts.
+    pub fn has_gpu(&self) -> bool {
+        self.gpu_device
+            .is_some_and(|device| [device, "/dev/dxg"].iter().any(|it| Path::new(it).exists()))
+    }
+
     pub fn package(&self) -> String {
         format!("ucxide-{}", self.name.replace('_', "-"))
     }
@@ -72,7 +84,7 @@ mod tests {
     #[test]
     fn a_module_that_cannot_be_built_is_an_error_only_if_required() {
         let builds = |probe| {
-            let module = Module { name: "demo", probe };
+            let module = Module { name: "demo", gpu_device: None, probe };
             [Wish::Auto, Wish::Yes, Wish::No].map(|wish| Some(module.decide(wish).ok()?.0))
         };
         assert_eq!(builds(|| Ok("possible")), [Some(true), Some(true), Some(false)]);
