@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
+use ucs::event::EventFlags;
 use uct::{Error, ErrorKind, Result};
 
 use crate::address::{MOST_ROUTES, Route};

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
+use ucs::event::EventFlags;
 use uct::plugin::Events;
 use uct::{ConnectionId, Error, ErrorKind, Posted, Result, Span, Token};
 

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
+use ucs::event::EventFlags;
 use uct::{Error, ErrorKind, Result};
 
 use crate::greeting::{self, Awaited};

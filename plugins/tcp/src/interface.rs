@@ -9,8 +9,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rustix::event::epoll::EventFlags;
 use slab::Slab;
+use ucs::event::EventFlags;
 use uct::plugin::{Bulk, Events, Interface, Messaging};
 use uct::{ConnectionId, Error, ErrorKind, Link, Posted, Result, Span, Token};
 

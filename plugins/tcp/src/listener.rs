@@ -3,8 +3,8 @@
 
 use std::net::SocketAddr;
 
-use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
+use ucs::event::EventFlags;
 use uct::{Error, ErrorKind, Result};
 
 use crate::address::Route;

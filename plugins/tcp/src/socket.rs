@@ -6,9 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::event::epoll::{self, EventFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt};
+use ucs::event::{EpollSet, EventFlags};
 use uct::Span;
 
 use crate::network::family;
@@ -30,7 +30,7 @@ const _: () = assert!(
 
 pub struct Socket {
     descriptor: OwnedFd,
-    set: Arc<OwnedFd>,
+    set: Arc<EpollSet>,
     /// How it is in the epoll set, if it is.
     watch: Option<(Key, EventFlags)>,
     /// How many bytes were ever written to it, and how many were read.
@@ -59,7 +59,7 @@ impl Socket {
         SocketAddr::try_from(net::getpeername(&self.descriptor)?.ok_or(Errno::NOTCONN)?)
     }
 
-    fn adopt(descriptor: OwnedFd, set: &Arc<OwnedFd>) -> Self {
+    fn adopt(descriptor: OwnedFd, set: &Arc<EpollSet>) -> Self {
         let (written, read) = Default::default();
         Self { descriptor, set: Arc::clone(set), watch: None, written, read }
     }
@@ -108,9 +108,9 @@ impl Socket {
         let wanted = (!interest.is_empty()).then_some((key, interest));
         match (self.watch, wanted) {
             (current, wanted) if current == wanted => return Ok(()),
-            (_, None) => epoll::delete(&self.set, &self.descriptor)?,
-            (None, _) => epoll::add(&self.set, &self.descriptor, key.to_data(), interest)?,
-            _ => epoll::modify(&self.set, &self.descriptor, key.to_data(), interest)?,
+            (_, None) => self.set.remove(&self.descriptor),
+            (None, _) => self.set.add(&self.descriptor, key.to_data(), interest)?,
+            _ => self.set.modify(&self.descriptor, key.to_data(), interest)?,
         }
         self.watch = wanted;
         Ok(())
@@ -184,7 +184,7 @@ impl Drop for Socket {
     /// socket out of the set nor tell the peer.
     fn drop(&mut self) {
         if self.watch.is_some() {
-            let _ = epoll::delete(&self.set, &self.descriptor);
+            self.set.remove(&self.descriptor);
         }
         let _ = net::shutdown(&self.descriptor, Shutdown::Both);
     }

@@ -1,11 +1,10 @@
 //! Sleeping in somebody else's event loop.
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use rustix::event::epoll;
-use ucs::event::Doorbell;
+use ucs::event::{Doorbell, EpollSet};
 
 use super::Worker;
 use crate::runtime::WorkerRef;
@@ -27,7 +26,7 @@ use crate::{Error, Result};
 pub struct Wakeup {
     worker: WorkerRef,
     /// Holds the worker's descriptor and the doorbell, which rings when another thread takes the news.
-    epoll: OwnedFd,
+    epoll: EpollSet,
     doorbell: Arc<Doorbell>,
     events_seen: u64,
 }
@@ -37,12 +36,8 @@ impl Worker {
     pub fn wakeup(&self) -> Result<Wakeup> {
         let doorbell =
             Doorbell::new().map_err(|cause| Error::system("create an event descriptor", cause))?;
-        let failed = |cause| Error::system("create an epoll set", cause);
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
-        for descriptor in [self.0.poller().as_fd(), doorbell.as_fd()] {
-            epoll::add(&epoll, descriptor, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-                .map_err(failed)?;
-        }
+        let epoll = EpollSet::of(&[(self.0.poller().as_fd(), 0), (doorbell.as_fd(), 0)])
+            .map_err(|cause| Error::system("create an epoll set", cause))?;
         // Something may have happened between the caller's last look and now.
         Ok(Wakeup {
             worker: self.0.clone(),
@@ -85,6 +80,6 @@ impl Drop for Wakeup {
 
 impl fmt::Debug for Wakeup {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Wakeup({:?})", self.epoll)
+        write!(formatter, "Wakeup({:?})", self.as_fd())
     }
 }

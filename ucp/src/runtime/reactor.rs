@@ -1,14 +1,13 @@
 //! What the service thread sleeps on: its workers' descriptors, and a doorbell.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
-use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, poll};
-use ucs::event::Doorbell;
+use ucs::event::{Doorbell, EpollSet, EventFlags};
 
 use crate::{Error, Result};
 
@@ -16,7 +15,7 @@ const DOORBELL: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub(super) struct Reactor {
-    epoll: OwnedFd,
+    epoll: EpollSet,
     doorbell: Doorbell,
     is_running: AtomicBool,
     is_stopped: AtomicBool,
@@ -30,12 +29,10 @@ pub(super) enum Event {
 
 impl Reactor {
     pub fn new() -> Result<Self> {
-        let failed = |cause| Error::system("create an epoll set", cause);
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
         let doorbell =
             Doorbell::new().map_err(|cause| Error::system("create an event descriptor", cause))?;
-        epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL), EventFlags::IN)
-            .map_err(failed)?;
+        let epoll = EpollSet::of(&[(doorbell.as_fd(), DOORBELL)])
+            .map_err(|cause| Error::system("create an epoll set", cause))?;
         Ok(Self { epoll, doorbell, is_running: false.into(), is_stopped: false.into() })
     }
 
@@ -64,20 +61,20 @@ impl Reactor {
 
     /// Adds a worker's descriptor, which is not watched yet.
     pub fn add(&self, key: usize, descriptor: &impl AsFd) -> Result<()> {
-        epoll::add(&self.epoll, descriptor, EventData::new_u64(key as u64), EventFlags::ONESHOT)
+        self.epoll
+            .add(descriptor, key as u64, EventFlags::ONESHOT)
             .map_err(|cause| Error::system("watch a worker", cause))
     }
 
     pub fn remove(&self, descriptor: &impl AsFd) {
-        // It cannot fail for a descriptor that was added.
-        let _ = epoll::delete(&self.epoll, descriptor);
+        self.epoll.remove(descriptor);
     }
 
     /// Asks for one event, when the descriptor is next readable.
     pub fn watch(&self, key: usize, descriptor: &impl AsFd) {
         let flags = EventFlags::IN | EventFlags::ONESHOT;
         // This fails only for a worker that has just been removed.
-        let _ = epoll::modify(&self.epoll, descriptor, EventData::new_u64(key as u64), flags);
+        let _ = self.epoll.modify(descriptor, key as u64, flags);
     }
 
     /// Sleeps for at most `longest`, and reports what has happened.
@@ -91,12 +88,9 @@ impl Reactor {
             longest = Duration::ZERO;
         }
         let mut space = [MaybeUninit::uninit(); 16];
-        let timeout = longest.try_into().ok();
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, timeout.as_ref()) else {
-            return;
-        };
-        for event in events {
-            report(match event.data.u64() {
+        let Ok(events) = self.epoll.wait(&mut space, Some(longest)) else { return };
+        for (key, _) in events {
+            report(match key {
                 DOORBELL => {
                     self.doorbell.clear();
                     Event::Doorbell

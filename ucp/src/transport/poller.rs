@@ -1,15 +1,11 @@
 //! The one descriptor that a worker sleeps on.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use rustix::event::{Timespec, epoll};
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
-};
 use ucs::error::{Error, Result};
-use ucs::event::Doorbell;
+use ucs::event::{Doorbell, EpollSet, EventFlags, Timer};
 
 use super::InterfaceId;
 
@@ -28,40 +24,30 @@ const KICK: u64 = u64::MAX;
 /// An epoll set of the transports' descriptors, the listeners' sockets and a timer.
 #[derive(Debug)]
 pub(crate) struct Poller {
-    epoll: OwnedFd,
+    epoll: EpollSet,
     kick: Doorbell,
-    timer: OwnedFd,
+    timer: Timer,
 }
 
 impl Poller {
     pub fn new() -> Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
-            .map_err(|cause| Error::system("create an epoll set", cause))?;
-        let timer = timerfd_create(
-            TimerfdClockId::Monotonic,
-            TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
-        )
-        .map_err(|cause| Error::system("create a timer", cause))?;
+        let timer = Timer::new().map_err(|cause| Error::system("create a timer", cause))?;
         let kick =
             Doorbell::new().map_err(|cause| Error::system("create an event descriptor", cause))?;
-        let poller = Self { epoll, kick, timer };
-        poller.add(poller.kick.as_fd(), KICK, epoll::EventFlags::IN)?;
-        poller.watch(poller.timer.as_fd(), Signal::Timer)?;
-        Ok(poller)
+        let epoll = EpollSet::of(&[(kick.as_fd(), KICK), (timer.as_fd(), TIMER)])
+            .map_err(|cause| Error::system("create an epoll set", cause))?;
+        Ok(Self { epoll, kick, timer })
     }
 
     pub fn watch(&self, descriptor: BorrowedFd<'_>, signal: Signal) -> Result<()> {
-        let readable = epoll::EventFlags::IN;
-        match signal {
-            Signal::Interface(id) => self.add(descriptor, id.0.into(), readable),
+        let (key, interest) = match signal {
+            Signal::Interface(id) => (id.0.into(), EventFlags::IN),
             // By edge, so that a caller who cannot be accepted for lack of descriptors is no spin.
-            Signal::Listener => self.add(descriptor, LISTENER, readable | epoll::EventFlags::ET),
-            Signal::Timer => self.add(descriptor, TIMER, readable),
-        }
-    }
-
-    fn add(&self, descriptor: BorrowedFd<'_>, data: u64, flags: epoll::EventFlags) -> Result<()> {
-        epoll::add(&self.epoll, descriptor, epoll::EventData::new_u64(data), flags)
+            Signal::Listener => (LISTENER, EventFlags::IN | EventFlags::ET),
+            Signal::Timer => (TIMER, EventFlags::IN),
+        };
+        self.epoll
+            .add(descriptor, key, interest)
             .map_err(|cause| Error::system("watch a descriptor", cause))
     }
 
@@ -72,30 +58,19 @@ impl Poller {
 
     /// Has [`Signal::Timer`] reported once, after `delay`, in the place of any earlier setting.
     pub fn set_timer(&self, delay: Duration) {
-        // A time of zero would stop the timer.
-        let delay = delay.max(Duration::from_nanos(1));
-        let it_value =
-            Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().into() };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        // It cannot fail for a valid time.
-        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
+        self.timer.set(delay);
     }
 
     /// Reports what is readable now.
     pub fn poll(&self, mut report: impl FnMut(Signal)) {
         let mut space = [MaybeUninit::uninit(); 16];
-        // An interrupted call reports nothing, and the next one makes up for it.
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()))
-        else {
-            return;
-        };
-        for event in events {
-            match event.data.u64() {
+        let Ok(events) = self.epoll.wait(&mut space, Some(Duration::ZERO)) else { return };
+        for (key, _) in events {
+            match key {
                 KICK => self.kick.clear(),
                 LISTENER => report(Signal::Listener),
                 TIMER => {
-                    // This fails only if the timer has been set again since.
-                    let _ = rustix::io::read(&self.timer, &mut [0; 8]);
+                    self.timer.clear();
                     report(Signal::Timer);
                 }
                 index => report(Signal::Interface(InterfaceId(index as u16))),

@@ -1,12 +1,12 @@
 //! Sleeping until a worker has something to do.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use ucp::{Error, Wakeup};
-use ucs::event::Doorbell;
+use ucs::event::{Doorbell, EpollSet};
 
 use super::{Entered, Worker, progress};
 use crate::abi::Opaque;
@@ -42,7 +42,7 @@ impl Signal {
 pub(super) struct Sleep {
     core: Wakeup,
     /// Holds the core's descriptor and the signal.
-    epoll: OwnedFd,
+    epoll: EpollSet,
 }
 
 fn with_sleep<T>(worker: &Worker, action: impl FnOnce(&mut Sleep) -> Result<T>) -> Result<T> {
@@ -50,15 +50,9 @@ fn with_sleep<T>(worker: &Worker, action: impl FnOnce(&mut Sleep) -> Result<T>) 
     let sleep = match &mut *sleep {
         Some(sleep) => sleep,
         none => {
-            let failed = |cause| Error::system("create an epoll set", cause);
-            let (core, epoll) = (
-                worker.safe.wakeup()?,
-                epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?,
-            );
-            for descriptor in [core.as_fd(), worker.signal.doorbell.as_fd()] {
-                epoll::add(&epoll, descriptor, EventData::new_u64(0), EventFlags::IN)
-                    .map_err(failed)?;
-            }
+            let core = worker.safe.wakeup()?;
+            let epoll = EpollSet::of(&[(core.as_fd(), 0), (worker.signal.doorbell.as_fd(), 0)])
+                .map_err(|cause| Error::system("create an epoll set", cause))?;
             none.insert(Sleep { core, epoll })
         }
     };
@@ -67,7 +61,7 @@ fn with_sleep<T>(worker: &Worker, action: impl FnOnce(&mut Sleep) -> Result<T>) 
 
 /// What becomes readable after [`arm`]. It lives as long as the worker.
 pub fn descriptor(worker: &Worker) -> Result<RawFd> {
-    with_sleep(worker, |sleep| Ok(sleep.epoll.as_raw_fd()))
+    with_sleep(worker, |sleep| Ok(sleep.epoll.as_fd().as_raw_fd()))
 }
 
 /// Puts that descriptor into the application's epoll set.

@@ -1,21 +1,21 @@
 //! Wakes a sleeping worker when GPU work ends.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use rustix::event::{EventfdFlags, eventfd};
+use ucs::event::Doorbell;
 use uct::{Error, Result};
 
 use crate::runtime::{Completion, Device};
 
-/// An eventfd. Callbacks share it, since one may run after its interface is gone.
-pub(super) struct Signal(Arc<OwnedFd>);
+/// Callbacks share the doorbell, since one may run after its interface is gone.
+pub(super) struct Signal(Arc<Doorbell>);
 
 impl Signal {
     pub fn new() -> Result<Self> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map(|descriptor| Self(Arc::new(descriptor)))
-            .map_err(|cause| Error::system("create an eventfd", cause))
+        Doorbell::new()
+            .map(|doorbell| Self(Arc::new(doorbell)))
+            .map_err(|cause| Error::system("create an event descriptor", cause))
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -24,8 +24,7 @@ impl Signal {
 
     /// Call this before looking at completions, so that none ends unseen in between.
     pub fn clear(&self) {
-        // It fails only if there was nothing to clear.
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+        self.0.clear();
     }
 }
 
@@ -46,9 +45,8 @@ impl Watched {
             return false;
         }
         if !self.armed {
-            let descriptor = Arc::clone(&signal.0);
-            // Writing fails only if the counter is full, and then it is readable.
-            let raise = move || _ = rustix::io::write(&descriptor, &1_u64.to_ne_bytes());
+            let doorbell = Arc::clone(&signal.0);
+            let raise = move || doorbell.ring();
             // Where that is refused the caller polls instead of sleeping.
             self.armed = device.notify(&self.completion, Box::new(raise)).is_ok();
         }

@@ -264,7 +264,10 @@ impl Interface for ShmInterface {
         self.doorbell.sleep();
         let may_sleep = match self.channels.prepare_to_sleep() {
             Parking::Refused => false,
-            Parking::Deferred => self.poller.retry_within(GRACE),
+            Parking::Deferred => {
+                self.poller.retry_within(GRACE);
+                true
+            }
             Parking::Done => true,
         };
         may_sleep && !self.doorbell.is_rung()

@@ -7,7 +7,7 @@ mod status;
 #[cfg(test)]
 pub mod tests;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use ibverbs_sys::{
 };
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use rustix::event::epoll::{self, EventData, EventFlags};
+use ucs::event::{EpollSet, EventFlags};
 use ucs::memory::PciAddress;
 use ucs::topology::{Distance, Topology};
 use uct::{Error, Result};
@@ -52,7 +52,7 @@ pub struct Host {
     devices: DeviceList,
     nics: Mutex<Vec<Arc<Nic>>>,
     /// An epoll set of the open devices' asynchronous events.
-    events: OwnedFd,
+    events: EpollSet,
     /// Distances come from sysfs, which is too slow to ask for each registration.
     gpus: Mutex<FxHashMap<PciAddress, GpuRails>>,
 }
@@ -72,8 +72,8 @@ impl Host {
             fabric::for_host(&ports, options.rails, placement.numa_node, placement.local_rank);
         let describe =
             |port: &Port| PortInfo { address: port.state.address, rate: (port.rate as u16).into() };
-        let events = epoll::create(epoll::CreateFlags::CLOEXEC)
-            .map_err(|cause| Error::system("create an epoll set", cause))?;
+        let events =
+            EpollSet::new().map_err(|cause| Error::system("create an epoll set", cause))?;
         Ok(Self {
             info: HostInfo {
                 id: random()?,
@@ -109,13 +109,9 @@ impl Host {
             return Ok(Arc::clone(open));
         }
         let nic = Arc::new(Nic::open(&self.devices, name)?);
-        epoll::add(
-            &self.events,
-            nic.adapter.event_descriptor(),
-            EventData::new_u64(0),
-            EventFlags::IN,
-        )
-        .map_err(|cause| Error::system("watch a device's events", cause))?;
+        self.events
+            .add(nic.adapter.event_descriptor(), 0, EventFlags::IN)
+            .map_err(|cause| Error::system("watch a device's events", cause))?;
         nics.push(Arc::clone(&nic));
         // While it was closed, it could tell of no change.
         self.examine(name);
@@ -157,7 +153,7 @@ impl Host {
                     | IBV_EVENT_CLIENT_REREGISTER => self.examine(name),
                     IBV_EVENT_DEVICE_FATAL => {
                         // A device that has gone leaves its descriptor readable for ever.
-                        let _ = epoll::delete(&self.events, nic.adapter.event_descriptor());
+                        self.events.remove(nic.adapter.event_descriptor());
                         self.ports_of(name).for_each(|(index, _)| {
                             self.status.set(index, Err("has failed".into()))
                         });

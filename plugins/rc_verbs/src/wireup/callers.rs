@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
+use ucs::event::EpollSet;
 use uct::{Error, Result};
 
 use super::dial::TIMEOUT;
@@ -66,7 +66,7 @@ impl Callers {
     }
 
     /// Challenges a new caller. At the limit, the oldest makes way.
-    pub fn admit(&mut self, stream: TcpStream, poller: &OwnedFd, channel: u64) -> Result<()> {
+    pub fn admit(&mut self, stream: TcpStream, poller: &EpollSet, channel: u64) -> Result<()> {
         let failure = |cause| Error::system("set up a side channel", cause);
         let socket = stream.local_addr().map_err(failure)?;
         let mut side_channel = SideChannel::new(stream, poller, channel).map_err(failure)?;

@@ -4,9 +4,9 @@
 //! is tried, and the first on which the right interface proves itself wins.
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use ucs::event::EpollSet;
 use uct::{Error, ErrorKind, Result};
 
 use super::Address;
@@ -59,7 +59,7 @@ impl Dial {
     }
 
     /// Gives the peer, once it has proved itself.
-    pub fn advance(&mut self, poller: &OwnedFd) -> Result<Option<Peer>> {
+    pub fn advance(&mut self, poller: &EpollSet) -> Result<Option<Peer>> {
         let now = Instant::now();
         for index in (0..self.attempts.len()).rev() {
             let Attempt { handshake, side_channel, .. } = &mut self.attempts[index];

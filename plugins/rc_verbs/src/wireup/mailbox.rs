@@ -3,12 +3,12 @@
 
 use std::mem;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, eventfd};
+use ucs::event::Doorbell;
 use uct::{Error, Result};
 
 use super::Address;
@@ -118,13 +118,13 @@ pub enum Notice {
 pub struct Queue<T> {
     items: Mutex<Vec<T>>,
     filled: AtomicBool,
-    doorbell: OwnedFd,
+    doorbell: Doorbell,
 }
 
 impl<T> Queue<T> {
     fn new() -> Result<Self> {
-        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|cause| Error::system("create an eventfd", cause))?;
+        let doorbell =
+            Doorbell::new().map_err(|cause| Error::system("create an event descriptor", cause))?;
         Ok(Self { items: Mutex::default(), filled: AtomicBool::new(false), doorbell })
     }
 
@@ -158,14 +158,12 @@ impl<T> Queue<T> {
     }
 
     pub fn ring(&self) {
-        // This fails only when the count is at its limit, and so readable.
-        let _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+        self.doorbell.ring();
     }
 
     /// To be followed by [`Queue::take`].
     pub fn silence(&self) {
-        // This fails only when the doorbell is silent.
-        let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
+        self.doorbell.clear();
     }
 }
 

@@ -3,11 +3,10 @@
 
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::os::fd::OwnedFd;
 
-use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
+use ucs::event::{EpollSet, EventFlags};
 use uct::{Error, ErrorKind, Result};
 
 use super::frame::Frame;
@@ -25,16 +24,16 @@ pub struct SideChannel {
 impl SideChannel {
     /// Adds `stream` to the epoll set under `channel`. It is edge-triggered, so whoever is woken
     /// receives until there is nothing more.
-    pub fn new(stream: TcpStream, poller: &OwnedFd, channel: u64) -> io::Result<Self> {
+    pub fn new(stream: TcpStream, poller: &EpollSet, channel: u64) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         sockopt::set_tcp_user_timeout(&stream, TIMEOUT_MILLISECONDS)?;
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
-        epoll::add(poller, &stream, EventData::new_u64(channel), interest)?;
+        poller.add(&stream, channel, interest)?;
         Ok(Self { stream, unread: Vec::new(), mac: None })
     }
 
-    pub fn dial(address: SocketAddr, poller: &OwnedFd, channel: u64) -> io::Result<Self> {
+    pub fn dial(address: SocketAddr, poller: &EpollSet, channel: u64) -> io::Result<Self> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::epoll;
+use ucs::event::EpollSet;
 use uct::plugin::Interface;
 use uct::{Error, ErrorKind, Result};
 use zerocopy::FromZeros;
@@ -89,7 +89,7 @@ fn a_listener_that_cannot_prove_itself_is_told_of_no_queue_pair() {
 }
 
 fn side_channel(stream: TcpStream) -> SideChannel {
-    SideChannel::new(stream, &epoll::create(epoll::CreateFlags::CLOEXEC).unwrap(), 0).unwrap()
+    SideChannel::new(stream, &EpollSet::new().unwrap(), 0).unwrap()
 }
 
 fn next(channel: &mut SideChannel) -> Result<Frame> {

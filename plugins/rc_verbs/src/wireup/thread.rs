@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, TcpListener};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
+use ucs::event::{EpollSet, EventFlags};
 use uct::{Error, ErrorKind, Result};
 
 use super::callers::{Caller, Callers};
@@ -51,9 +50,12 @@ pub struct WireupThread {
 impl WireupThread {
     pub fn start(host: &Arc<Host>, mailbox: &Arc<Mailbox>, limits: Limits) -> Result<Self> {
         let (listeners, secret) = (Listeners::new(host)?, Secret(random_bytes()?));
+        let members =
+            [(mailbox.commands.doorbell(), COMMANDS), (host.event_descriptor(), DEVICE_EVENTS)];
         let mut event_loop = EventLoop {
             limits,
-            poller: poller(host, mailbox).map_err(|cause| Error::system("poll", cause))?,
+            poller: EpollSet::of(&members)
+                .map_err(|cause| Error::system("create an epoll set", cause))?,
             listeners: Vec::new(),
             accept_again: None,
             callers: Callers::new(secret.clone(), limits),
@@ -106,22 +108,10 @@ impl Drop for WireupThread {
     }
 }
 
-fn poller(host: &Host, mailbox: &Mailbox) -> Result<OwnedFd, Errno> {
-    let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    epoll::add(&poller, mailbox.commands.doorbell(), EventData::new_u64(COMMANDS), EventFlags::IN)?;
-    epoll::add(
-        &poller,
-        host.event_descriptor(),
-        EventData::new_u64(DEVICE_EVENTS),
-        EventFlags::IN,
-    )?;
-    Ok(poller)
-}
-
 /// The thread's state. Each channel is among the callers, the dials or the sessions.
 struct EventLoop {
     limits: Limits,
-    poller: OwnedFd,
+    poller: EpollSet,
     listeners: Vec<TcpListener>,
     accept_again: Option<Instant>,
     callers: Callers,
@@ -138,18 +128,13 @@ impl EventLoop {
     fn run(&mut self) -> Result<(), Errno> {
         let mut room = [MaybeUninit::uninit(); 64];
         loop {
-            let timeout = self.sleep_limit().and_then(|limit| limit.try_into().ok());
-            let ready = match epoll::wait(&self.poller, &mut room, timeout.as_ref()) {
-                Ok((ready, _)) => ready,
-                Err(Errno::INTR) => continue,
-                Err(cause) => return Err(cause),
-            };
+            let ready = self.poller.wait(&mut room, self.sleep_limit())?;
             // The pool is filled only when nobody waits.
-            if ready.is_empty() && self.pool.wants_filling() {
+            if ready.len() == 0 && self.pool.wants_filling() {
                 self.pool.fill();
             }
-            for event in ready {
-                match { event.data }.u64() {
+            for (key, _) in ready {
+                match key {
                     COMMANDS if self.obey()? => {}
                     COMMANDS => return Ok(()),
                     CALLERS => self.accept(),
@@ -204,7 +189,7 @@ impl EventLoop {
             match command {
                 Command::Listen(listener) => {
                     let interest = EventFlags::IN | EventFlags::ET;
-                    epoll::add(&self.poller, &listener, EventData::new_u64(CALLERS), interest)?;
+                    self.poller.add(&listener, CALLERS, interest)?;
                     self.listeners.push(listener);
                 }
                 Command::Dial { channel, address } => {

@@ -1,13 +1,12 @@
 //! What all the connections of a worker share: the ports in use, with their queues and buffers.
 
 use std::collections::VecDeque;
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ibverbs_sys::ibv_wc;
 use rustc_hash::FxHashMap;
-use rustix::event::epoll::{self, EventData, EventFlags};
+use ucs::event::{EpollSet, EventFlags};
 use uct::{Error, Result};
 
 use crate::host::Host;
@@ -76,15 +75,14 @@ pub struct Ports {
     /// back since those were last served.
     pub is_starved: bool,
     pub has_freed: bool,
-    pub poller: OwnedFd,
+    pub poller: EpollSet,
     serials: u32,
 }
 
 impl Ports {
     pub fn new(host: &Arc<Host>, mailbox: &Arc<Mailbox>) -> Result<Self> {
-        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)
+        let poller = EpollSet::of(&[(mailbox.notices.doorbell(), NOTICES)])
             .map_err(|cause| Error::system("create an epoll set", cause))?;
-        watch(&poller, mailbox.notices.doorbell(), NOTICES)?;
         Ok(Self {
             host: Arc::clone(host),
             mailbox: Arc::clone(mailbox),
@@ -102,7 +100,9 @@ impl Ports {
     pub fn add(&mut self, port: u8, part: PortPart) -> Result<()> {
         match part {
             PortPart::Completions(completions, budget) => {
-                watch(&self.poller, completions.queue.descriptor(), port.into())?;
+                self.poller
+                    .add(completions.queue.descriptor(), port.into(), EventFlags::IN)
+                    .map_err(|cause| Error::system("watch a completion queue", cause))?;
                 self.in_use.push(port);
                 self.ports[usize::from(port)] = Some(Port {
                     receivers: FxHashMap::default(),
@@ -224,8 +224,3 @@ impl Ports {
 }
 
 const ANNOUNCED: &str = "a port's queues and buffers are announced before they are used";
-
-fn watch(poller: &OwnedFd, descriptor: BorrowedFd<'_>, key: u64) -> Result<()> {
-    epoll::add(poller, descriptor, EventData::new_u64(key), EventFlags::IN)
-        .map_err(|cause| Error::system("watch a descriptor", cause))
-}

@@ -1,9 +1,9 @@
 //! One call of progress: it takes in the wire-up thread's notices, and turns completions into events.
 
 use std::mem::{self, MaybeUninit};
+use std::time::Duration;
 
 use ibverbs_sys::ibv_wc;
-use rustix::event::{Timespec, epoll};
 use uct::{Error, ErrorKind, Result};
 
 use super::accesses::Accesses;
@@ -64,12 +64,9 @@ impl<E: EventSink> Progress<'_, E> {
     #[inline(never)]
     fn take_signals(&mut self) {
         let mut room = [MaybeUninit::uninit(); 16];
-        // What an interrupted call misses stays readable.
-        if let Ok((ready, _)) =
-            epoll::wait(&self.ports.poller, &mut room, Some(&Timespec::default()))
-        {
-            for event in ready {
-                match { event.data }.u64() {
+        if let Ok(ready) = self.ports.poller.wait(&mut room, Some(Duration::ZERO)) {
+            for (key, _) in ready {
+                match key {
                     NOTICES => self.ports.mailbox.notices.silence(),
                     port => self.ports.at(port as u8).completions.take_signal(),
                 }
