@@ -76,6 +76,11 @@ fn switches_take_the_usual_words() {
 #[test]
 fn numbers_keep_to_their_ranges() {
     assert_eq!(parse::count("12"), Ok(Value(12)));
+    assert_eq!(["4k", "2 M"].map(parse::count), [Ok(Value(4096)), Ok(Value(2 << 20))]);
+    assert_eq!(parse::clamped("UCX_RC_RX_QUEUE_LEN", "4K", 8..=16384), Ok(4096));
+    for bad in ["k", "4kb", "1.5k", "99999999999999999999g"] {
+        assert!(parse::count(bad).is_err(), "{bad}");
+    }
     assert_eq!(parse::count("inf"), Ok(Infinite));
     assert!(parse::count("-1").is_err() && parse::count("1.5").is_err());
     assert_eq!(parse::ratio("0.100"), Ok(0.1));

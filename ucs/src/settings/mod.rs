@@ -26,7 +26,7 @@ pub mod parse;
 mod privileged;
 mod setting;
 mod sources;
-mod spelling;
+pub mod spelling;
 mod transports;
 mod values;
 

@@ -53,13 +53,12 @@ pub fn time(text: &str) -> Result<Limit<Duration>, ValueError> {
     })
 }
 
-/// A whole number, `inf` or `auto`.
+/// A whole number such as `12` or `4k`, `inf` or `auto`. As in a size, `k`, `m` and `g` are powers
+/// of 1024.
 pub fn count(text: &str) -> Result<Limit<usize>, ValueError> {
     limit(text, |text| {
-        if !is_digits(text) {
-            return Err(ValueError::expected("a whole number, inf or auto"));
-        }
-        text.parse().map_err(|_| large())
+        let malformed = || ValueError::expected("a whole number such as 12 or 4k, inf or auto");
+        whole_number(text).ok_or_else(malformed)?.try_into().map_err(|_| large())
     })
 }
 
@@ -67,12 +66,10 @@ pub fn count(text: &str) -> Result<Limit<usize>, ValueError> {
 /// `variable`: for limits of the hardware, which UCX's users are used to exceeding.
 pub fn clamped(variable: &str, text: &str, range: RangeInclusive<u64>) -> Result<u64, ValueError> {
     let (least, most) = range.into_inner();
-    if !is_digits(text) {
-        return Err(ValueError::expected(format_args!("a whole number from {least} to {most}")));
-    }
-    let asked = text.parse().unwrap_or(u64::MAX);
-    let used = asked.min(most).max(least);
-    if used != asked {
+    let malformed = || ValueError::expected(format_args!("a whole number from {least} to {most}"));
+    let asked = whole_number(&text.to_ascii_lowercase()).ok_or_else(malformed)?;
+    let used = asked.min(most.into()).max(least.into()) as u64;
+    if u128::from(used) != asked {
         log::warn!("{variable}={text} is outside the range {least} to {most}: using {used}");
     }
     Ok(used)
@@ -159,6 +156,14 @@ fn limit<T>(
         "inf" | "infinity" => Ok(Limit::Infinite),
         text => amount(text).map(Limit::Value),
     }
+}
+
+/// Reads digits and a suffix in lower case. What does not fit becomes the largest number.
+fn whole_number(text: &str) -> Option<u128> {
+    let (digits, suffix) = split_unit(text);
+    let power = ["", "k", "m", "g"].iter().position(|&known| known == suffix)?;
+    let number = is_digits(digits).then(|| digits.parse().unwrap_or(u128::MAX))?;
+    Some(number.saturating_mul(1 << (10 * power)))
 }
 
 fn split_unit(text: &str) -> (&str, &str) {

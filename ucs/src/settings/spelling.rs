@@ -17,6 +17,6 @@ pub(super) fn nearest<S: AsRef<str>>(
 }
 
 /// "; did you mean NAME?" to end a message with, or nothing.
-pub(super) fn hint<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+pub fn hint<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(given, candidates).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }
