@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use toml::{Spanned, Value};
 
 use crate::modules::{MODULES, Wish};
 
@@ -14,6 +15,24 @@ pub struct Configuration {
     wishes: BTreeMap<String, Wish>,
     /// Full names of settings, with their values.
     pub defaults: BTreeMap<String, String>,
+}
+
+/// What every version of the format has.
+#[derive(Deserialize)]
+struct Header {
+    version: Option<Spanned<Value>>,
+}
+
+/// Version 1 of the format.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    #[serde(default)]
+    modules: BTreeMap<String, Spanned<Value>>,
+    #[serde(default)]
+    defaults: BTreeMap<String, Spanned<Value>>,
 }
 
 /// The offset in the file of what is wrong, and what that is.
@@ -36,9 +55,10 @@ impl Configuration {
     }
 
     fn parse(bytes: impl AsRef<[u8]>) -> Result<Self> {
-        let text = decode(bytes.as_ref()).replace("\r\n", "\n").replace('\r', "\n");
-        let text = text.trim_start_matches('\u{feff}');
-        Self::from_toml(text).map_err(|(offset, problem)| {
+        // Bytes that are not text become U+FFFD, which is harmless in a comment and refused elsewhere.
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes.as_ref());
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        Self::from_toml(&text).map_err(|(offset, problem)| {
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             // Quoted in this way, the line shows its no-break spaces and other invisible characters.
             let found = text.lines().nth(line).unwrap_or_default();
@@ -47,38 +67,20 @@ impl Configuration {
     }
 
     fn from_toml(text: &str) -> Result<Self, Fault> {
-        let document = DeTable::parse(text)
-            .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().into()))?;
         // The version comes first: a later format may have keys that this one refuses.
-        match document.get_ref().get("version") {
-            Some(version) if text[version.span()].trim_matches(['"', '\'']) == "1" => {}
-            Some(version) => return Err(fault(version, "this checkout reads only version = 1")),
+        match deserialize::<Header>(text)?.version {
+            Some(version) if spelling(&version, text)? == "1" => {}
+            Some(version) => return Err(fault(&version, "this checkout reads only version = 1")),
             None => return Err((0, "the file must begin with version = 1".into())),
         }
-        let mut configuration = Self::default();
-        for (section, table) in document.get_ref() {
-            let add = match section.get_ref().as_ref() {
-                "version" => continue,
-                "modules" => Self::add_wish,
-                "defaults" => Self::add_default,
-                other => {
-                    let problem = format!("expected [modules] or [defaults], but found {other}");
-                    return Err(fault(section, &problem));
-                }
-            };
-            for (key, value) in
-                table.get_ref().as_table().ok_or(fault(table, "expected a table"))?
-            {
-                let value = match value.get_ref() {
-                    DeValue::String(string) => string,
-                    DeValue::Integer(integer) if integer.radix() == 10 => integer.as_str(),
-                    DeValue::Float(float) => float.as_str(),
-                    DeValue::Boolean(_) => &text[value.span()],
-                    _ => return Err(fault(key, "expected a string; write a list as \"a,b\"")),
-                };
-                add(&mut configuration, key.get_ref(), value.trim())
-                    .map_err(|problem| fault(key, &problem))?;
-            }
+        let (file, mut configuration) = (deserialize::<File>(text)?, Self::default());
+        for (module, value) in &file.modules {
+            let added = configuration.add_wish(module, &spelling(value, text)?);
+            added.map_err(|problem| fault(value, &problem))?;
+        }
+        for (name, value) in &file.defaults {
+            let added = configuration.add_default(name, &spelling(value, text)?);
+            added.map_err(|problem| fault(value, &problem))?;
         }
         Ok(configuration)
     }
@@ -116,14 +118,20 @@ impl Configuration {
     }
 }
 
-/// Bytes that are not text become U+FFFD: harmless in a comment, refused elsewhere.
-fn decode(bytes: &[u8]) -> String {
-    let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    toml::from_str(text)
+        .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().into()))
+}
+
+/// A value as text. A number keeps its spelling, since its setting decides what the digits mean.
+fn spelling(value: &Spanned<Value>, text: &str) -> Result<String, Fault> {
+    match value.get_ref() {
+        Value::String(string) => Ok(string.trim().to_owned()),
+        Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => {
+            Ok(text[value.span()].replace('_', ""))
+        }
+        _ => Err(fault(value, "expected a string; write a list as \"a,b\"")),
+    }
 }
 
 fn fault<T>(place: &Spanned<T>, problem: &str) -> Fault {
@@ -151,6 +159,12 @@ mod tests {
             "UCX_CUDA_COPY_MAX_REG_RATIO=\"0.25\"\nUCX_MAX_RNDV_RAILS=\"4\"\n\
              UCX_NET_DEVICES=\"^docker0\"\nUCX_STRICT_PATHS=\"true\"\n"
         );
+    }
+
+    #[test]
+    fn a_number_reaches_its_setting_as_it_was_spelt() {
+        let file = Configuration::parse("version = 1\n[defaults]\nUCX_IB_PKEY = 0x10").unwrap();
+        assert_eq!(file.site_defaults(), "UCX_IB_PKEY=\"0x10\"\n");
     }
 
     #[test]
@@ -187,7 +201,8 @@ mod tests {
             ("\nversion = 2\nnew = 1", "2: this checkout reads only"),
             ("version = 1\r[defaults]\rexport UCX_TLS = 'tcp'", "3: "),
             ("version = 1\n[defaults]\nUCX_A = '\u{fffd}'", "3: the value of UCX_A is not UTF-8"),
-            ("version = 1\n[module]", "2: expected [modules]"),
+            ("version = 1\n[module]", "2: unknown field `module`"),
+            ("version = 1\n[defaults]\nUCX_TLS.a = 1", "3: expected a string"),
             ("version = 1\n[modules]\ncuda = auto", "3: "),
             ("version = 1\n[modules]\ncuda = 'perhaps'", "3: cuda is \"perhaps\""),
             ("version = 1\n[modules]\ncude = 'no'", "3: no module is called cude"),

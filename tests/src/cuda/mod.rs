@@ -2,10 +2,7 @@
 //!
 //! They are named as in CUDA, and are HIP's if the GPU under test is AMD's.
 
-// A link to the crate that the plugins' tests use. Cargo could not package a dependency on that.
 mod capture;
-#[path = "driver/lib.rs"]
-pub mod driver;
 mod memory;
 mod stream;
 pub mod trial;
@@ -16,6 +13,7 @@ pub use capture::Capture;
 pub use driver::simulator;
 pub use memory::{Allocation, CHUNK, Kind};
 pub use stream::{DefaultStream, Stall, Stream};
+pub use test_driver as driver;
 
 /// Of the names that CUDA and HIP have for one function, that of the GPU under test.
 fn either(cuda: &'static str, hip: &'static str) -> &'static str {

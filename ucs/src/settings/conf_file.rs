@@ -1,5 +1,6 @@
 //! Reads `ucx.conf`, in the forms that editors and shell habits give it.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use super::setting::QUOTES;
@@ -50,15 +51,10 @@ pub(super) fn parse<'a>(
     Ok(entries)
 }
 
-/// Bytes that are not text become U+FFFD: harmless in a comment, refused elsewhere.
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+/// The text is UTF-8, unless a byte-order mark says UTF-16. Bytes that are neither become U+FFFD,
+/// which is harmless in a comment and refused elsewhere.
+pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 enum Line<'a> {

@@ -17,7 +17,8 @@ const FILE: &str = "\u{feff}# A comment\r\n\
 /// A `ucx.conf`, each of whose values goes to every parser.
 pub fn settings(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
     let machine = Machine { cpu_model: "Genoa".into(), ..Machine::default() };
-    let text = conf_file::decode(&spoil(FILE.as_bytes()));
+    let bytes = spoil(FILE.as_bytes());
+    let text = conf_file::decode(&bytes);
     let entries = match conf_file::parse(&text, "ucx.conf", &|| &machine) {
         Ok(entries) => entries,
         Err(SettingError::File { origin, .. }) => {
