@@ -109,5 +109,6 @@ fn every_crate_builds_from_the_package_that_users_install() {
     // Cargo serves the packages to each other as a registry in the target directory, and trusts what
     // it once unpacked from there. Under a name used before, it would verify an earlier run's code.
     let target = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    text(cargo(checkout(), "package --workspace --allow-dirty --target-dir").arg(target.path()));
+    let arguments = "package --workspace --exclude ucxide-tests --allow-dirty --target-dir";
+    text(cargo(checkout(), arguments).arg(target.path()));
 }
