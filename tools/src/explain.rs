@@ -3,20 +3,22 @@
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use ucxide::{Context, Explanation, Memory, MemoryType, Operation, Proximity};
+use uct::Capabilities;
+use ucxide::{Context, Explanation, Memory, MemoryType, Operation, Proximity, Settings};
 
-use crate::terminal;
+use crate::inventory::Inventory;
+use crate::{terminal, values};
 
 /// The flags of `ucxide explain`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The sort of transfer
+    /// The operation
     #[arg(long, value_enum, default_value = "tag")]
     op: Transfer,
-    /// The memory that the bytes leave and reach: heap, host, cuda, cuda-managed, hip, ...
+    /// The source and destination memory: heap, host, cuda, cuda-managed, hip, ...
     #[arg(short, long, value_name = "SEND[,RECV]", default_value = "host", value_parser = memories)]
     memory: (Memory, Memory),
-    /// Where the peer is. It is taken to have this process's settings and modules
+    /// Where the peer is. It is assumed to have this process's settings and modules
     #[arg(long, value_enum, default_value = "intra")]
     peer: Peer,
     /// Print JSON
@@ -32,7 +34,7 @@ enum Transfer {
     Am,
     /// A write to the peer's memory
     Put,
-    /// A read of the peer's memory, which is then SEND
+    /// A read of the peer's memory. SEND in -m is then the peer's
     Get,
 }
 
@@ -53,7 +55,7 @@ fn memories(text: &str) -> Result<(Memory, Memory)> {
 }
 
 fn memory(text: &str) -> Result<Memory> {
-    let memory: Memory = text.parse()?;
+    let memory = values::memory(text)?;
     ensure!(
         memory.memory_type() != MemoryType::HOST || [Memory::HOST, Memory::HEAP].contains(&memory),
         "there is no such memory as {memory}"
@@ -72,11 +74,43 @@ pub fn run(Options { op, memory: (source, sink), peer, json }: Options) -> Resul
         Peer::Intra => Proximity::SameHost,
         Peer::Inter => Proximity::OtherHost,
     };
-    let explanation = Context::new()?.explain(operation, source, sink, proximity)?;
-    if json { terminal::print_json(&to_json(&explanation)) } else { terminal::print(explanation) }
+    let settings = Settings::load()?;
+    let explanation = (Context::with_settings(&settings)?
+        .explain(operation, source, sink, proximity))
+    .map_err(|error| values::suggest_memory(error.into(), [source, sink]))?;
+    let inventory = Inventory::take(&settings)?;
+    let mut absences: Vec<String> =
+        [source, sink].into_iter().filter_map(|memory| absence(&inventory, memory)).collect();
+    absences.dedup();
+    if json {
+        return terminal::print_json(&to_json(&explanation, &absences));
+    }
+    for absence in &absences {
+        terminal::print(format_args!(
+            "Note: {absence}. What follows is for a machine that has one."
+        ))?;
+    }
+    terminal::print(explanation)
 }
 
-fn to_json(explanation: &Explanation) -> Value {
+/// Why this machine has no GPU for `memory`. Paths are chosen from what modules announce, so the
+/// explanation does not show that.
+fn absence(inventory: &Inventory, memory: Memory) -> Option<String> {
+    let memory_type = memory.memory_type();
+    let copier = inventory.transports.iter().find(|transport| {
+        transport.can(Capabilities::COPY)
+            && transport.attributes().is_some_and(|found| found.memory_type == memory_type)
+    })?;
+    if let Err(error) = copier.devices() {
+        return Some(format!("this machine has no usable {memory_type} GPU: {error}"));
+    }
+    let wanted = Memory::new(memory_type).on_device(memory.device()?);
+    let present: Vec<String> = copier.gpus().iter().map(|gpu| gpu.memory.to_string()).collect();
+    (!present.contains(&wanted.to_string()))
+        .then(|| format!("this machine has no GPU {wanted} (present: {})", present.join(", ")))
+}
+
+fn to_json(explanation: &Explanation, absences: &[String]) -> Value {
     let choices = explanation.choices.iter().map(|choice| {
         json!({
             "from": choice.lengths.start(),
@@ -93,5 +127,6 @@ fn to_json(explanation: &Explanation) -> Value {
         "subject": explanation.subject,
         "choices": choices.collect::<Value>(),
         "rejected": rejected.collect::<Value>(),
+        "absent_hardware": absences,
     })
 }

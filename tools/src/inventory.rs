@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use ucs::settings::{Settings, general};
 use uct::{Attributes, Capabilities, Component, Device, Domain, Registry};
+use ucxide::Memory;
 
 /// This project's modules for GPUs. They are named so that one whose file is missing is missed.
 const GPU_MODULES: &[&str] = &["cuda", "hip"];
@@ -24,6 +25,12 @@ pub struct Transport {
     pub domain: uct::Result<Arc<Domain>>,
     /// Whether `UCX_TLS` leaves it in use.
     pub allowed: bool,
+}
+
+pub struct Gpu {
+    /// Its plain memory, with its ordinal.
+    pub memory: Memory,
+    pub device: Device,
 }
 
 pub struct AbsentModule {
@@ -51,6 +58,15 @@ impl Inventory {
             }
         }
         Ok(Self { absent_modules: absent_modules(&registry, settings)?, registry, transports })
+    }
+
+    /// The GPUs that the settings allow. This starts their drivers.
+    pub fn gpus(&self) -> Vec<Gpu> {
+        self.transports
+            .iter()
+            .filter(|transport| transport.allowed)
+            .flat_map(Transport::gpus)
+            .collect()
     }
 
     /// Why no GPU memory can be used, as lines of `name: reason`.
@@ -87,6 +103,22 @@ impl Transport {
 
     pub fn can(&self, capabilities: Capabilities) -> bool {
         self.attributes().is_some_and(|attributes| attributes.can(capabilities))
+    }
+
+    /// The GPUs whose memory it copies.
+    pub fn gpus(&self) -> Vec<Gpu> {
+        let Some(attributes) = self.attributes().filter(|found| found.can(Capabilities::COPY))
+        else {
+            return Vec::new();
+        };
+        let memory_type = attributes.memory_type;
+        let gpu = |(index, device): (u32, Device)| {
+            // Settings can leave GPUs out of the list, so a name such as cuda2 tells the ordinal.
+            let digits = device.name.strip_prefix(&memory_type.to_string());
+            let ordinal = digits.and_then(|digits| digits.parse().ok()).unwrap_or(index);
+            Gpu { memory: Memory::new(memory_type).on_device(ordinal), device }
+        };
+        (0..).zip(self.devices().unwrap_or_default()).map(gpu).collect()
     }
 
     /// At least one device, or why there is none. This starts a GPU transport's driver.

@@ -11,6 +11,7 @@ mod pattern;
 mod perftest;
 mod run;
 mod terminal;
+mod values;
 
 use std::io;
 use std::process::ExitCode;
@@ -36,14 +37,14 @@ struct Cli {
 const AFTER_HELP: &str = "\
 Start with `ucxide demo`. Settings are UCX_* variables: `ucxide info -cf` lists them.
 The exit status is 0 for success, 1 for a failure, 2 for a mistake in the command line, and
-141 if the reader of the output has gone.";
+141 if the output is a pipe that was closed.";
 
 #[derive(Subcommand)]
 enum Command {
     /// Move a file to a second process through every pair of memories
     ///
-    /// The receiver checks every byte. Each pair's protocol and speed are printed, timed on a warm
-    /// repeat. The two processes talk only within this host.
+    /// The receiver checks every byte. Each pair's protocol and speed are printed, timed after a
+    /// warm-up. The two processes talk only within this host.
     #[command(after_help = "Examples:
   ucxide demo
   UCX_TLS=tcp ucxide demo weights.bin")]
@@ -51,11 +52,11 @@ enum Command {
     /// Run a program that uses UCX, such as an MPI job or NIXL, on Ucxide
     ///
     /// It preloads Ucxide's libucp, and gives Open MPI, OpenSHMEM and MPICH the settings that make
-    /// them choose it, unless you have set those. Their launchers take all that, and your UCX_*
+    /// them choose it, unless you have set those. Their launchers pass these, and your UCX_*
     /// variables, to other hosts, where Ucxide must be installed at the same path. If no process
     /// on this host used the library, it says so at the end.
     ///
-    /// Signals go on to the command, and its exit status is this one's. That is 125 if Ucxide
+    /// Signals are forwarded, and the exit status is the command's. It is 125 if Ucxide
     /// cannot be preloaded, 126 if the command cannot be run, and 127 if it is not found.
     #[command(after_help = "Examples:
   ucxide run -- mpirun -n 4 ./app
@@ -68,7 +69,7 @@ enum Command {
   ucxide info -d -t tcp
   ucxide info -cf")]
     Info(info::Options),
-    /// Show the path that a transfer would take, and why faster ones are not open
+    /// Show the path that a transfer would take, and why faster ones cannot be used
     #[command(after_help = "Examples:
   ucxide explain -m heap
   ucxide explain --op put -m cuda,host --peer inter")]
@@ -84,22 +85,23 @@ enum Command {
     Perftest(perftest::Options),
     /// Test every operation on this machine, or between two hosts
     ///
-    /// Each transport that has a device first takes the conformance kit. Two processes then run
-    /// every operation over each transport that carries messages, with and without IPC, for every
-    /// pair of memories and on both sides of each protocol threshold. They talk only within this
-    /// host. UCX_TLS narrows the test. Absent hardware is skipped, and any failure gives status 1.
+    /// Each transport that has a device first runs the conformance kit. Two processes on this host
+    /// then run every operation over each transport that carries messages, for every pair of
+    /// memories. Last comes every ordered pair of GPUs, with its path and speed, between processes
+    /// that see all GPUs and between processes that see one each. UCX_TLS and CUDA_VISIBLE_DEVICES
+    /// narrow the test. Absent hardware is skipped, and any failure gives status 1.
     ///
     /// To test two hosts, run it with --listen on one, and with that one's name on the other. Every
     /// operation then runs from each side, in host memory and on each GPU: first with your
     /// settings, then over each RDMA port alone. Each line shows its path and its speed. The
     /// listener serves one caller and ends. With UCX_JOB_SECRET set, the caller needs the same.
     #[command(after_help = "Examples:
-  ucxide check
+  ucxide check > report.txt
   ucxide check --listen    # on the host called node1
   ucxide check node1       # on another host
   ucxide check --module libuct_mine.so")]
     Check(check::Options),
-    /// Print a script that completes this command's words in a shell
+    /// Print a tab-completion script for a shell
     #[command(after_help = "Examples:
   source <(ucxide completions bash)
   ucxide completions fish > ~/.config/fish/completions/ucxide.fish")]
@@ -108,6 +110,8 @@ enum Command {
     DemoReceiver,
     #[command(name = check::ROLE, hide = true)]
     CheckPeer,
+    #[command(name = check::ISOLATED_ROLE, hide = true)]
+    CheckGpuPair(check::IsolatedOptions),
 }
 
 fn main() -> ExitCode {
@@ -133,6 +137,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Completions(options) => completions::run(options, &Cli::command())?,
         Command::DemoReceiver => return partner::follow(demo::receive),
         Command::CheckPeer => return partner::follow(check::follow),
+        Command::CheckGpuPair(options) => return check::lead_isolated(&options),
     }
     Ok(ExitCode::SUCCESS)
 }

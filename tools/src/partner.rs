@@ -22,7 +22,8 @@ pub const WORD: u32 = 1;
 /// How long the second process may leave its socket unattended.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A setting that both processes use, whatever the user has set.
+/// An environment variable of the second process. If it is a `UCX_*` setting, both processes use
+/// it, whatever the user has set.
 pub type Override = (&'static str, String);
 
 /// What each of the two processes has.
@@ -84,7 +85,7 @@ pub fn within_host(inventory: &Inventory) -> Override {
 /// The user's settings under `overrides`.
 pub fn settings_with(overrides: &[Override]) -> Result<Settings> {
     let mut settings = Settings::load()?;
-    for (name, value) in overrides {
+    for (name, value) in overrides.iter().filter(|(name, _)| name.starts_with("UCX_")) {
         settings.set(name, value);
     }
     Ok(settings)

@@ -212,7 +212,70 @@ fn bad_input_is_refused_with_its_cause() {
     assert_refused(&mut ucxide("explain -m host-vmm"), 2, "no such memory");
     assert_refused(&mut ucxide("info -t pigeon"), 1, "no transport is called pigeon");
     assert_refused(&mut ucxide("completions dos"), 2, "possible values: bash");
+    assert_refused(&mut ucxide("check-gpu-pair 0 cuda cuda 0"), 1, "only `ucxide check`");
     assert_refused(&mut ucxide("check-peer"), 1, "only `ucxide demo` and `ucxide check`");
+}
+
+#[test]
+fn a_misspelt_value_gets_the_nearest_suggested() {
+    for (command, status, words) in [
+        ("explain -m hots", 1, "no module handles hots memory; did you mean host?"),
+        ("explain -m heap,cdua-pool:1", 1, "did you mean cuda?"),
+        ("explain -m cuda-pined", 2, "did you mean pinned?"),
+        ("explain --op putt", 2, "similar value exists: 'put'"),
+        ("explain --peer itner", 2, "similar value exists: 'inter'"),
+        ("info -t tpc", 1, "did you mean tcp?"),
+        ("completions bahs", 2, "similar value exists: 'bash'"),
+    ] {
+        assert_refused(&mut ucxide(command), status, words);
+    }
+    assert_refused(&mut ucxide("explain -m cuda"), 1, "modules were looked for in");
+}
+
+#[test]
+fn every_command_warns_once_of_an_unknown_device() {
+    for command in ["info", "explain", "demo --size 1", "check", "perftest -l -t tag_bw -n 1"] {
+        let transports = if command == "check" { "self" } else { "all" };
+        let run =
+            run(ucxide(command).envs([("UCX_NET_DEVICES", "lo,ehh9"), ("UCX_TLS", transports)]));
+        let warnings = run.stderr.matches("UCX_NET_DEVICES names ehh9").count();
+        assert_eq!((run.code, warnings), (Some(0), 1), "{command}: {run:?}");
+    }
+}
+
+#[test]
+fn the_report_of_check_describes_the_machine_and_keeps_what_is_private() {
+    let private =
+        ["UCX_JOB_SECRET", "UCX_JOB_ADDRESS", "UCX_MODULE_DIR"].map(|name| (name, "swordfish"));
+    for command in ["check", "check --json"] {
+        let report = text(ucxide(command).env("UCX_TLS", "self").envs(private));
+        let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
+        for words in [env!("CARGO_PKG_VERSION"), &kernel, "UCX_TLS", "UCX_JOB_SECRET"] {
+            assert!(report.contains(words), "no {words} in {report}");
+        }
+        assert!(!report.contains("swordfish"), "{report}");
+    }
+}
+
+#[test]
+fn troubleshooting_quotes_what_a_bad_start_prints() {
+    let page = include_str!("../../docs/troubleshooting.md");
+    let rows = page.lines().filter_map(|line| line.strip_prefix("| `"));
+    let quotes: Vec<&str> = rows.filter_map(|row| row.split('`').next()).collect();
+    for (command, name, value, topic) in [
+        ("explain -m floppy", "UCX_TLS", "all", "no module handles"),
+        ("explain", "UCX_TLS", "tcp,acme", "not present here"),
+        ("explain", "UCX_TLS", "acme", "no transport is left"),
+        ("explain", "UCX_NET_DEVICES", "lo,acme0", "does not have"),
+        ("explain --peer inter", "UCX_NET_DEVICES", "acme0", "allow none"),
+        ("explain", "UCX_TSL", "tcp", "is not a setting"),
+    ] {
+        let printed = run(ucxide(command).env(name, value)).stderr;
+        let quote = quotes.iter().find(|quote| quote.contains(topic)).expect(topic);
+        let rest =
+            quote.split("...").try_fold(&*printed, |rest, part| Some(rest.split_once(part)?.1));
+        assert!(rest.is_some(), "{quote:?} is not in {printed:?}");
+    }
 }
 
 #[test]

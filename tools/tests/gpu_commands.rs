@@ -50,6 +50,16 @@ fn explain_shows_ipc_or_why_it_is_not_open() {
 
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn explain_says_when_the_gpu_is_not_there() {
+    let hidden = text(ucxide("explain -m cuda").env("CUDA_VISIBLE_DEVICES", ""));
+    assert_eq!(hidden.matches("this machine has no usable cuda GPU").count(), 1, "{hidden}");
+    let beyond = text(&mut ucxide("explain -m host,cuda-pool:999"));
+    assert!(beyond.contains("no GPU cuda:999 (present: cuda:0"), "{beyond}");
+    assert_eq!(json(&mut ucxide("explain -m cuda:0"))["absent_hardware"], serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn the_demo_moves_bytes_through_all_49_pairs() {
     for length in [0, 5_000_001] {
         let report = json(&mut ucxide(&format!("demo --size {length}")));

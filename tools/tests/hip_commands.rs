@@ -26,6 +26,9 @@ fn check_passes_both_transports_and_every_pair_with_ipc_on_and_off() {
         assert_eq!(passed(route).len(), 10, "{report:#}");
         assert!(passed(route)[0]["detail"].as_str().unwrap().contains("25 memory pairs"));
     }
+    for pair in ["hip:0/hip:0", "hip:0/hip:1", "hip:1/hip:0", "hip:1/hip:1"] {
+        assert_eq!(passed(pair).len(), 2, "{report:#}");
+    }
 }
 
 #[test]

@@ -211,6 +211,33 @@ fn a_client_of_another_program_is_refused() {
 }
 
 #[test]
+fn counts_and_sizes_take_suffixes() {
+    let flags = "-l -f -v -t ucp_am_bw -n 1k -w 1k -O 1k -H 1k -D iov -s 8:2 -i 1k";
+    let ended = Process::start("all", flags).end();
+    assert_eq!(figures(&ended.output)[0], 1024.0, "{ended:?}");
+    run_briefly("sm", "-t ucp_get_list -s 8:1k");
+}
+
+#[test]
+fn a_server_that_was_given_a_test_says_that_it_is_the_server() {
+    for (flags, says_so) in [("-t tag_bw", true), ("-s 1k", true), ("", false)] {
+        let mut server = Process::start("sm", &format!("--bind 127.0.0.1 -p 0 {flags}"));
+        let address = server.line().trim().rsplit(' ').next().unwrap().replace(':', " -p ");
+        assert_eq!(Process::start("sm", &format!("{address} -t tag_bw -n 1")).end().code, Some(0));
+        assert_eq!(server.end().errors.contains("this is the server"), says_so, "{flags}");
+    }
+}
+
+#[test]
+fn a_batch_file_in_utf_16_is_read_and_its_misspelt_test_gets_a_suggestion() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let units = "\u{feff}first -t tag_wb\r\n".encode_utf16();
+    std::fs::write(&file, units.flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    let ended = Process::start("all", &format!("-l -b {}", file.path().display())).end();
+    assert_fails(&ended, "did you mean tag_bw?");
+}
+
+#[test]
 fn bad_flags_are_named() {
     for (flags, reason) in [
         ("", "pass -t"),
@@ -221,7 +248,12 @@ fn bad_flags_are_named() {
         ("-t tag_bw -n 0", "-n"),
         ("-t tag_bw -T 0", "-T"),
         ("-t tag_bw -m cuda-fast", "names no memory"),
-        ("-t tag_bw -D bcopy", "expected contig or iov"),
+        ("-t tag_bw -D bcopy", "expected one of contig, iov"),
+        ("-t tag_bw -D contig,iob", "did you mean iov?"),
+        ("-t tag_bw -m cuda-manged", "did you mean managed?"),
+        ("-t tag_wb", "similar value exists: 'tag_bw'"),
+        ("-t tag_bw -T 2k", "from 1 to 1024"),
+        ("-t tag_bw -H 64k", "below 64k"),
         ("-t tag_bw -D iov -s 64:2 -i 8", "-i 8 is less than"),
         ("-t tag_bw -E spin", "poll, sleep"),
         ("-t tag_bw -R 101", "from 0 to 100"),
@@ -241,6 +273,7 @@ fn a_test_that_cannot_be_read_or_run_is_a_failure() {
     for (flags, reason) in [
         ("-t ucp_am_bw -H 9000", "header holds"),
         ("-b no-such-file", "cannot read the batch file no-such-file"),
+        ("-t tag_bw -m host,haep", "did you mean heap?"),
         ("-b /dev/null", "holds no test"),
     ] {
         assert_fails(&Process::start("all", &format!("-l {flags}")).end(), reason);

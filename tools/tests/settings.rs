@@ -68,6 +68,14 @@ fn the_settings_that_job_scripts_hold_most_often_are_declared() {
     // Another test holds this page to the declarations of every module.
     let page = include_str!("../../docs/settings.md");
     for name in names.split(' ') {
-        assert!(page.contains(&format!("`UCX_{name}`")), "UCX_{name}");
+        let own = match name.split_once('_') {
+            Some(("IB" | "RC", rest)) => format!("RC_VERBS_{rest}"),
+            Some(("ROCM", rest)) => format!("HIP_{rest}"),
+            _ => name.to_owned(),
+        };
+        assert!(page.contains(&format!("| `UCX_{own}` |")), "UCX_{name}");
+    }
+    for rule in ["read from `UCX_RC_*`, then `UCX_IB_*`.", "read from `UCX_ROCM_*`."] {
+        assert!(page.contains(rule), "{rule}");
     }
 }

@@ -10,7 +10,13 @@ use program::{having, json, run, text, ucxide};
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn check_covers_every_pair_with_ipc_on_and_off() {
-    let report = json(ucxide("check").env("UCX_MODULES", "cuda"));
+    // Of four cards it sees three, in another order, and may use two: the third and the first.
+    let choice = [
+        ("SIM_CUDA_DEVICES", "4"),
+        ("CUDA_VISIBLE_DEVICES", "2,3,0"),
+        ("UCX_CUDA_COPY_DEVICES", "0,2"),
+    ];
+    let report = json(ucxide("check").env("UCX_MODULES", "cuda").envs(choice));
     let routes = [
         "shm,cma,cuda_copy,cuda_ipc",
         "shm,cuda_copy",
@@ -22,6 +28,23 @@ fn check_covers_every_pair_with_ipc_on_and_off() {
         assert_eq!(passed.len(), 10, "{report:#}");
         assert!(passed[0]["detail"].as_str().unwrap().contains("49 memory pairs"));
     }
+
+    for view in ["all visible", "one visible"] {
+        let lines = having(&report["results"], &[("check", view), ("outcome", "passed")]);
+        let pairs: Vec<_> = lines.iter().map(|line| &line["subject"]).collect();
+        assert_eq!(pairs, ["cuda:0/cuda:0", "cuda:0/cuda:2", "cuda:2/cuda:0", "cuda:2/cuda:2"]);
+        for figures in ["send", "get_list"].map(|name| &lines[3]["figures"][name]) {
+            assert!(figures["protocol"].as_str().unwrap().starts_with("mapped"), "{figures}");
+            assert_eq!(figures["bytes"], 4 << 20);
+        }
+    }
+    let machine = &report["machine"];
+    assert!(machine["versions"]["cuda driver"].as_str().unwrap().starts_with("libcuda.so"));
+    assert_eq!(machine["gpus"]["cuda:2"], "Simulated CUDA device, sm_90, 8192 MiB");
+    assert!(
+        !having(&machine["topology"]["distances"], &[("from", "cuda0"), ("to", "cuda2")])
+            .is_empty()
+    );
 }
 
 #[test]
@@ -44,6 +67,20 @@ fn a_failing_driver_fails_check_and_the_demo() {
         "{report:#}"
     );
     assert!(broken("demo --size 1").stderr.contains("cannot allocate cuda-managed memory"));
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_pair_of_gpus_that_fails_gives_its_cause_and_the_others_are_still_checked() {
+    let mut command = ucxide("check --json");
+    command.env("SIM_CUDA_FAIL", "cuMemAlloc=2").env("UCX_TLS", "mm,cuda_copy");
+    let run = run(command.env("UCX_MODULES", "cuda"));
+    let report: serde_json::Value = serde_json::from_str(&run.stdout).unwrap();
+    for view in ["all visible", "one visible"] {
+        let failed = having(&report["results"], &[("check", view), ("outcome", "failed")]);
+        assert_eq!((run.code, failed.len()), (Some(1), 4), "{report:#}");
+        assert!(failed[1]["detail"].as_str().unwrap().contains("out of memory"), "{report:#}");
+    }
 }
 
 #[test]

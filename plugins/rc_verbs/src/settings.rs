@@ -79,8 +79,8 @@ static GPU_DIRECT: Setting<Ternary> = setting!(
     "try",
     parse::ternary,
     "Whether the NIC reads and writes GPU memory itself. With no, GPU memory is staged through \
-     host buffers; with try, also if every NIC is on another NUMA node than the GPU; with yes, it \
-     is an error if it would have to be."
+     host buffers. With try, it is staged if the NIC cannot reach it, or if every NIC is on another \
+     NUMA node than the GPU. With yes, a transfer that would need staging fails."
 );
 
 static DMABUF: Setting<bool> = setting!(
@@ -94,7 +94,7 @@ static RELAXED_ORDERING: Setting<Option<bool>> = setting!(
     "PCI_RELAXED_ORDERING",
     "auto",
     |text| if is_auto(text) { Ok(None) } else { Ok(Some(parse::ternary(text)? != Ternary::No)) },
-    "Whether the NIC's writes to memory may overtake each other. With auto they may in host \
+    "Whether the NIC's writes to memory may overtake each other. With auto that is allowed in host \
      memory that no peer writes, in all memory on AMD processors, and in GPU memory on Intel's \
      Emerald Rapids."
 );

@@ -18,7 +18,7 @@ static NODELAY: Setting<bool> = Setting::new(
     "UCX_TCP_NODELAY",
     "y",
     parse::switch,
-    "Whether short writes leave at once. Off, the kernel may delay them in order to join them.",
+    "Whether short writes leave at once. With no, Nagle's algorithm may delay and merge them.",
 );
 
 static SNDBUF: Setting<Limit<usize>> = Setting::new(

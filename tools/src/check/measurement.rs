@@ -7,8 +7,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use ucxide::{Counters, Endpoint};
 
-use super::case::{Case, Operation};
+use super::case::{Case, MOST_REPEATS, Operation};
 use crate::inventory::RDMA;
+
+/// About how long the timed repeats of one case take.
+const TIMING: Duration = Duration::from_millis(20);
 
 /// It displays as the report that [`Measurement::parse`] reads.
 #[derive(Default)]
@@ -44,6 +47,14 @@ impl Measurement {
             protocol: protocol.to_owned(),
             transports: choice.map(|choice| choice.transports.join(",")).unwrap_or_default(),
         })
+    }
+
+    /// Has `run` repeat `case` for long enough to time it.
+    pub fn take(case: Case, mut run: impl FnMut(Case) -> Result<Self>) -> Result<Self> {
+        // The first run pays for what is made on first use, and shows how many fit in the time.
+        let once = run(Case { repeats: 1, ..case })?.time.as_secs_f64();
+        let repeats = ((TIMING.as_secs_f64() / once) as u32).clamp(1, MOST_REPEATS);
+        run(Case { repeats, ..case })
     }
 
     pub fn parse(report: &str) -> Option<Self> {

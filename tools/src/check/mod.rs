@@ -1,10 +1,12 @@
-//! `ucxide check`: every transport's contracts, then every operation between two processes.
-//! With a host, or `--listen`, the two are `remote`.
+//! `ucxide check`: every transport's contracts, then every operation between two processes, then
+//! every pair of `gpus`. With a host, or `--listen`, the two are `remote`.
 
 mod atomics;
 mod case;
 mod checker;
 mod exchange;
+mod gpus;
+mod machine;
 mod measurement;
 mod module;
 mod remote;
@@ -25,6 +27,7 @@ use crate::partner;
 use case::Operation;
 use checker::Checker;
 pub use exchange::follow;
+pub use gpus::{ISOLATED_ROLE, IsolatedOptions, lead_isolated};
 use remote::Place;
 use report::Outcome;
 use route::Route;
@@ -82,16 +85,19 @@ pub fn run(Options { host, listen, wait, max_size, json, module }: Options) -> R
 }
 
 fn check_this_host(json: bool) -> Result<()> {
-    let settings = Settings::load()?;
+    let given = Settings::load()?;
     // A bad setting is one error, and not a failure of every check.
-    Context::with_settings(&settings)?;
-    let local = partner::within_host(&Inventory::take(&settings)?);
+    Context::with_settings(&given)?;
+    let local = partner::within_host(&Inventory::take(&given)?);
     let settings = partner::settings_with(std::slice::from_ref(&local))?;
     let inventory = Inventory::take(&settings)?;
     let routes = Route::all(&inventory);
+    let gpus = inventory.gpus();
+    let paired = if routes.is_empty() { &[] } else { &gpus[..] };
 
     let steps = inventory.transports.len() + routes.len() * Operation::ALL.len();
-    let mut checker = Checker::new(steps, json)?;
+    let mut checker = Checker::new(steps + gpus::steps(paired), json)?;
+    checker.report.introduce(machine::describe(&inventory, &given, &gpus))?;
     for module in &inventory.absent_modules {
         checker.report.add(&module.name, "module", Outcome::Skipped(module.reason.clone()))?;
     }
@@ -101,6 +107,7 @@ fn check_this_host(json: bool) -> Result<()> {
     for route in &routes {
         checker.route(route, &local)?;
     }
+    gpus::check(&mut checker, paired, &local)?;
     if routes.is_empty() {
         let reason = "no transport that UCX_TLS allows leads to another process";
         checker.report.add("two processes", "operations", Outcome::Skipped(reason.into()))?;

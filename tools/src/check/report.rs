@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
+use crate::info::Part;
 use crate::terminal;
 
 /// How a check ended, with what it covered or with the reason.
@@ -18,6 +19,8 @@ pub enum Outcome {
 pub struct Report {
     /// The results so far, if JSON is wanted.
     json: Option<Vec<Value>>,
+    /// The description of the machine, for the JSON document.
+    machine: Option<Value>,
     bar: ProgressBar,
     /// The width of the subjects' column.
     width: usize,
@@ -28,7 +31,15 @@ pub struct Report {
 
 impl Report {
     pub fn new(json: bool, bar: ProgressBar) -> Self {
-        Self { json: json.then(Vec::new), bar, width: 26, passed: 0, failed: 0, skipped: 0 }
+        Self {
+            json: json.then(Vec::new),
+            machine: None,
+            bar,
+            width: 26,
+            passed: 0,
+            failed: 0,
+            skipped: 0,
+        }
     }
 
     /// Makes room for subjects of this length.
@@ -39,6 +50,12 @@ impl Report {
     /// Prints a line that is no result, unless JSON is wanted.
     pub fn heading(&self, text: String) -> Result<()> {
         if self.json.is_some() { Ok(()) } else { self.bar.suspend(|| terminal::print(text)) }
+    }
+
+    /// Starts the report with a description of the machine.
+    pub fn introduce(&mut self, machine: Part) -> Result<()> {
+        self.machine = Some(machine.json);
+        self.heading(machine.lines.join("\n") + "\n")
     }
 
     pub fn add(&mut self, subject: &str, check: &str, outcome: Outcome) -> Result<()> {
@@ -74,12 +91,16 @@ impl Report {
 
     /// Prints the totals, and fails if any check did.
     pub fn conclude(self) -> Result<()> {
-        let Self { json, bar, passed, failed, skipped, .. } = self;
+        let Self { json, machine, bar, passed, failed, skipped, .. } = self;
         bar.finish_and_clear();
         match json {
-            Some(results) => terminal::print_json(
-                &json!({ "results": results, "passed": passed, "failed": failed, "skipped": skipped }),
-            )?,
+            Some(results) => {
+                let mut document = json!({ "results": results, "passed": passed, "failed": failed, "skipped": skipped });
+                if let Some(machine) = machine {
+                    document["machine"] = machine;
+                }
+                terminal::print_json(&document)?;
+            }
             None => terminal::print(format_args!(
                 "\n{passed} passed, {failed} failed, {skipped} skipped"
             ))?,

@@ -13,11 +13,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indicatif::BinaryBytes;
 use serde_json::{Value, json};
-use ucs::settings::{Limit, parse};
 use ucxide::{MemoryType, Settings};
 
 use crate::inventory::Inventory;
-use crate::{partner, terminal};
+use crate::{partner, terminal, values};
 use input::Input;
 pub use receiver::receive;
 use sender::Measurement;
@@ -32,24 +31,19 @@ pub struct Options {
     /// The file to move. Without one, data is generated
     file: Option<PathBuf>,
     /// How much data to generate, such as 4096 or 1g
-    #[arg(short, long, default_value = "64m", value_parser = size, conflicts_with = "file")]
+    #[arg(short, long, default_value = "64m", value_parser = values::size, conflicts_with = "file")]
     size: usize,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
-    match parse::size(text) {
-        Ok(Limit::Value(size)) => Ok(size),
-        _ => Err("expected a size such as 4096, 64k or 1g"),
-    }
-}
-
 pub fn run(Options { file, size, json }: Options) -> Result<()> {
     let input = file.as_deref().map_or(Ok(Input::generated(size)), Input::open)?;
     let settings = Settings::load()?;
     ucs::logging::init(&settings)?;
+    // The demo keeps to loopback, so its contexts never see the user's list of devices.
+    ucs::settings::audit_devices(&settings).inspect(|note| note.log_once());
     let inventory = Inventory::take(&settings)?;
     if !json {
         let name = file.map_or("generated data".into(), |path| path.display().to_string());

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use ucs::settings::spelling;
 use uct::{Attributes, Capabilities, Cost, Device, Reach};
 use ucxide::{Memory, MemoryKind};
 
@@ -32,7 +33,8 @@ fn unknown(inventory: &Inventory, name: &str) -> String {
     let present: Vec<&str> = inventory.transports.iter().map(Transport::name).collect();
     let modules = inventory.absent_modules.iter().filter(|module| name.starts_with(&module.name));
     let causes: String = modules.map(|module| format!("; {}", module.reason)).collect();
-    format!("no transport is called {name} (present: {}){causes}", present.join(", "))
+    let hint = spelling::hint(name, present.iter().copied());
+    format!("no transport is called {name} (present: {}){causes}{hint}", present.join(", "))
 }
 
 fn transport(transport: &Transport) -> Part {

@@ -11,6 +11,8 @@ use ucxide::{Context, Settings};
 
 use crate::inventory::Inventory;
 use crate::terminal;
+pub use settings::all_in_force as settings_in_force;
+pub use topology::describe as topology;
 
 /// The flags of `ucxide info`.
 #[derive(clap::Args)]
@@ -45,9 +47,9 @@ pub struct Options {
 }
 
 /// One part of the answer, in both forms.
-struct Part {
-    lines: Vec<String>,
-    json: Value,
+pub struct Part {
+    pub lines: Vec<String>,
+    pub json: Value,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -72,7 +74,7 @@ pub fn run(options: Options) -> Result<()> {
         parts.push(("devices", devices::describe(&inventory, options.transport.as_deref())?));
     }
     if options.topology {
-        parts.push(("topology", topology::describe(&inventory)));
+        parts.push(("topology", topology(&inventory)));
     }
     if config {
         parts.push(("settings", settings::describe(&inventory.registry, &settings, options.full)));
@@ -92,6 +94,6 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 /// A line of `ucx_info`'s layout, in which the colons line up.
-fn field(name: &str, value: impl std::fmt::Display) -> String {
+pub fn field(name: &str, value: impl std::fmt::Display) -> String {
     format!("# {name:>14}: {value}")
 }

@@ -37,6 +37,12 @@ fn in_force(setting: &SettingInfo, settings: &Settings) -> Option<Entry> {
     })
 }
 
+/// The name and the value of each setting that is set, secrets included.
+pub fn all_in_force(registry: &Registry, settings: &Settings) -> Vec<(String, String)> {
+    let declared = groups(registry).into_iter().flat_map(|(_, group)| group);
+    declared.filter_map(|it| in_force(&it, settings).map(|entry| (it.name, entry.value))).collect()
+}
+
 /// The text is a valid `ucx.conf`, with comments if it is `full`.
 pub fn describe(registry: &Registry, settings: &Settings, full: bool) -> Part {
     let (mut lines, mut described) = (Vec::new(), Vec::new());
@@ -97,15 +103,42 @@ fn wrap(text: &str) -> Vec<String> {
     lines
 }
 
+/// The prefix that `group`'s settings start with and those that stand in for it, in order, if one
+/// such rule gives every fallback in the group.
+fn shared_fallbacks(group: &[SettingInfo]) -> Option<(String, Vec<String>)> {
+    let first = group.iter().find(|setting| !setting.fallbacks.is_empty())?;
+    // The longest ending of whole words that all its names have.
+    let mut endings = first.name.match_indices('_').map(|(at, _)| &first.name[at..]);
+    let ending =
+        endings.find(|ending| first.fallbacks.iter().all(|name| name.ends_with(ending)))?;
+    let prefix_of = |name: &String| name[..=name.len() - ending.len()].to_owned();
+    let (prefix, others) =
+        (prefix_of(&first.name), Vec::from_iter(first.fallbacks.iter().map(prefix_of)));
+    let follows_rule = |setting: &SettingInfo| match setting.name.strip_prefix(&prefix) {
+        Some(rest) => others
+            .iter()
+            .map(|other| format!("{other}{rest}"))
+            .eq(setting.fallbacks.iter().cloned()),
+        None => setting.fallbacks.is_empty(),
+    };
+    group.iter().all(follows_rule).then_some((prefix, others))
+}
+
 /// The page `docs/settings.md`. It holds defaults alone, whatever is set.
 pub fn markdown(registry: &Registry) -> String {
     let mut page = INTRODUCTION.trim_end().to_owned();
     for (title, group) in groups(registry) {
-        page += &format!("\n\n## {title}\n\n| Setting | Default | Meaning |\n|---|---|---|");
+        page += &format!("\n\n## {title}\n");
+        let shared = shared_fallbacks(&group);
+        if let Some((prefix, others)) = &shared {
+            let others = others.join("*`, then `");
+            page += &format!("\nA `{prefix}*` setting that is not set is read from `{others}*`.\n");
+        }
+        page += "\n| Setting | Default | Meaning |\n|---|---|---|";
         for SettingInfo { name, fallbacks, default, help, .. } in group {
             let default = if default.is_empty() { "none".into() } else { format!("`{default}`") };
             let mut help = help.replace('|', "\\|").replace('*', "\\*").replace('\n', " ");
-            if !fallbacks.is_empty() {
+            if shared.is_none() && !fallbacks.is_empty() {
                 help += &format!(" If not set, it inherits `{}`.", fallbacks.join("`, then `"));
             }
             page += &format!("\n| `{name}` | {default} | {help} |");

@@ -47,9 +47,9 @@ pub fn cases(parameters: &Parameters, files: &[PathBuf]) -> Result<Vec<Case>> {
 
 /// The words of each line that has any, without comments.
 fn lines(file: &Path) -> Result<Vec<Vec<String>>> {
-    let text = fs::read_to_string(file)
-        .with_context(|| format!("cannot read the batch file {}", file.display()))?;
-    let text = text.trim_start_matches('\u{feff}');
+    let bytes =
+        fs::read(file).with_context(|| format!("cannot read the batch file {}", file.display()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let words = |line: &str| -> Vec<String> {
         line.split_whitespace().take_while(|word| !word.starts_with('#')).map(Into::into).collect()
     };

@@ -20,6 +20,7 @@ mod stages;
 use anyhow::{Context as _, Result};
 use ucxide::Context;
 
+use crate::{terminal, values};
 pub use batch::UsageError;
 use control::Control;
 pub use options::Options;
@@ -40,7 +41,9 @@ pub fn run(options: Options) -> Result<()> {
     let report = Report::new(&options);
     report.header(cases[0].plan.test)?;
     for case in &cases {
-        let measured = session.measure(case, &report);
+        let memories = [case.plan.initiator.0, case.plan.responder.0];
+        let measured =
+            session.measure(case, &report).map_err(|error| values::suggest_memory(error, memories));
         if case.names.is_empty() {
             measured?;
         } else {
@@ -51,6 +54,12 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn serve(options: &Options) -> Result<()> {
+    if options.parameters.are_given() || !options.batch_files.is_empty() {
+        terminal::complain(
+            "no host was given, so this is the server, and the client's flags choose the test. \
+             To run these flags, add the server's host, or -l for a test within this process",
+        );
+    }
     session::pin(&options.cpus)?;
     let context = Context::new()?;
     let control = Control::accept(options.listening_address())?;

@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(short = '6')]
     pub(super) ipv6: bool,
 
-    /// Listen on this address alone, instead of all
+    /// Listen only on this address
     #[arg(long, value_name = "ADDRESS")]
     bind: Option<IpAddr>,
 
@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(short = 'l', conflicts_with = "host")]
     pub(super) loopback: bool,
 
-    /// Run on these CPUs; with -T, on one a thread
+    /// Run on these CPUs; with -T, each thread on one of them
     #[arg(short = 'c', value_name = "CPUS", value_delimiter = ',', action = clap::ArgAction::Set, value_parser = cpu)]
     pub(super) cpus: Vec<usize>,
 

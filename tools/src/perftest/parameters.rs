@@ -1,14 +1,16 @@
 //! The flags that define one test, which the client sends to the server.
 
 use std::fmt;
-use std::str::FromStr;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use clap::{Parser, ValueEnum, value_parser};
+use clap::error::ContextKind;
+use clap::{Parser, ValueEnum};
+use ucs::settings::parse;
 use ucxide::Memory;
 
 use super::catalogue::{Operation, Test};
 use super::shape::{Shape, Sizes};
+use crate::values::{self, count, size};
 
 /// With `-V` each outstanding operation has a buffer. By default they hold at most this in all.
 const VERIFIED_BYTES: usize = 256 << 20;
@@ -23,20 +25,20 @@ pub struct Parameters {
     #[arg(short = 's', default_value = "8")]
     sizes: Sizes,
 
-    /// The iterations to time
-    #[arg(short = 'n', default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..1 << 62))]
-    iterations: u64,
+    /// The iterations to time. In this and other counts, 1k is 1024
+    #[arg(short = 'n', default_value_t = 1_000_000, value_parser = |text: &str| count(text, 1..=1 << 60))]
+    iterations: usize,
 
-    /// The most iterations to warm up with. There is always one, and no more after a tenth of a second
-    #[arg(short = 'w', value_name = "ITERATIONS", default_value_t = 10_000)]
-    warm_up: u64,
+    /// Warm-up iterations. At least one runs, and they stop after a tenth of a second
+    #[arg(short = 'w', value_name = "ITERATIONS", default_value_t = 10_000, value_parser = |text: &str| count(text, 0..=usize::MAX))]
+    warm_up: usize,
 
     /// The most operations outstanding; 0 is the test's default, 32 or 1
-    #[arg(short = 'O', value_name = "COUNT", default_value_t = 0, value_parser = value_parser!(u32).range(..=1 << 20))]
-    window: u32,
+    #[arg(short = 'O', value_name = "COUNT", default_value_t = 0, value_parser = |text: &str| count(text, 0..=1 << 20))]
+    window: usize,
 
-    /// The initiator's memory and the responder's, also in a get: host, cuda, cuda-managed, rocm, cuda:1, ...
-    #[arg(short = 'm', value_name = "SEND[,RECV]", default_value = "host")]
+    /// The client's memory and the server's, whichever way the bytes go: host, cuda, cuda-managed, rocm, cuda:1, ...
+    #[arg(short = 'm', value_name = "SEND[,RECV]", default_value = "host", value_parser = |text: &str| Pair::parse(text, values::memory))]
     memory: Pair<Memory>,
 
     /// Where host memory comes from
@@ -44,23 +46,23 @@ pub struct Parameters {
     allocator: Allocator,
 
     /// How each side passes a message: contig, or iov for a list of the parts of -s
-    #[arg(short = 'D', value_name = "SEND[,RECV]", default_value = "contig")]
+    #[arg(short = 'D', value_name = "SEND[,RECV]", default_value = "contig", value_parser = |text: &str| Pair::parse(text, layout))]
     layout: Pair<Layout>,
 
     /// With -D iov, the distance from one part's start to the next; 0 lays them end to end
-    #[arg(short = 'i', value_name = "BYTES", default_value_t = 0)]
+    #[arg(short = 'i', value_name = "BYTES", default_value_t = 0, value_parser = size)]
     stride: usize,
 
     /// The threads on each side, each with its own worker and buffers
-    #[arg(short = 'T', default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
-    threads: u16,
+    #[arg(short = 'T', default_value_t = 1, value_parser = |text: &str| count(text, 1..=1024))]
+    threads: usize,
 
     /// How to wait
     #[arg(short = 'E', value_name = "MODE", default_value = "poll")]
     wait: Wait,
 
     /// The size of an active message's header, which the figures leave out
-    #[arg(short = 'H', value_name = "BYTES", default_value_t = 0)]
+    #[arg(short = 'H', value_name = "BYTES", default_value_t = 0, value_parser = header)]
     header: u16,
 
     /// Copy out an active message's payload even when it could be read in place
@@ -79,19 +81,19 @@ pub struct Parameters {
     #[arg(short = 'V')]
     verify: bool,
 
-    /// No effect: errors are always handled
+    /// Ignored, since errors are always handled
     #[arg(short = 'e')]
     _error_handling: bool,
 
-    /// No effect: a worker can always sleep
+    /// Ignored, since a worker can always sleep
     #[arg(short = 'I')]
     _wakeup: bool,
 
-    /// No effect: buffers keep their registrations
+    /// Ignored, since buffers keep their registrations
     #[arg(short = 'z')]
     _registered: bool,
 
-    /// No effect: any thread may use a worker
+    /// Ignored, since any thread may use a worker
     #[arg(short = 'M', value_name = "MODE", value_parser = ["single", "serialized", "multi"])]
     _thread_mode: Option<String>,
 }
@@ -118,24 +120,22 @@ enum Layout {
     Iov,
 }
 
-impl FromStr for Layout {
-    type Err = &'static str;
+fn layout(text: &str) -> Result<Layout> {
+    Ok(parse::choice(text, &[("contig", Layout::Contig), ("iov", Layout::Iov)])?)
+}
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        ValueEnum::from_str(text, true).map_err(|_| "expected contig or iov")
-    }
+fn header(text: &str) -> Result<u16> {
+    size(text)?.try_into().map_err(|_| anyhow!("expected a size below 64k"))
 }
 
 /// `SEND[,RECV]`, where one value stands for both.
 #[derive(Clone, Copy, Debug)]
 struct Pair<T>(T, T);
 
-impl<T: FromStr> FromStr for Pair<T> {
-    type Err = T::Err;
-
-    fn from_str(text: &str) -> Result<Self, T::Err> {
+impl<T> Pair<T> {
+    fn parse(text: &str, one: fn(&str) -> Result<T>) -> Result<Self> {
         let (send, receive) = text.split_once(',').unwrap_or((text, text));
-        Ok(Self(send.parse()?, receive.parse()?))
+        Ok(Self(one(send)?, one(receive)?))
     }
 }
 
@@ -173,7 +173,11 @@ impl Parameters {
     pub fn from_words(words: &[String]) -> Result<Self> {
         Line::try_parse_from(words).map(|line| line.parameters).map_err(|error| {
             let text = error.to_string();
-            anyhow!("{}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
+            let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            match error.get(ContextKind::SuggestedValue) {
+                Some(meant) => anyhow!("{problem}; did you mean {meant}?"),
+                None => anyhow!("{problem}"),
+            }
         })
     }
 
@@ -204,6 +208,11 @@ impl Parameters {
         words
     }
 
+    /// Whether any flag differs from its default.
+    pub fn are_given(&self) -> bool {
+        Self::from_words(&[]).is_ok_and(|defaults| defaults.words() != self.words())
+    }
+
     pub fn plan(&self) -> Result<Plan> {
         let test = self.test.context("no test was named: pass -t, such as -t tag_bw")?;
         let length = self.sizes.total();
@@ -217,7 +226,7 @@ impl Parameters {
         let window = match self.window {
             0 if self.verify => (VERIFIED_BYTES / length.max(1)).clamp(1, test.window()),
             0 => test.window(),
-            window => window as usize,
+            window => window,
         };
         let side = |memory: Memory, layout: Layout, shuffle: u64| -> Result<(Memory, Shape)> {
             let on_heap = self.allocator == Allocator::Heap && memory == Memory::HOST;
@@ -233,12 +242,12 @@ impl Parameters {
         Ok(Plan {
             test,
             length,
-            iterations: self.iterations,
-            warm_up: self.warm_up,
+            iterations: self.iterations as u64,
+            warm_up: self.warm_up as u64,
             window,
             initiator: side(self.memory.0, self.layout.0, 1)?,
             responder: side(self.memory.1, self.layout.1, 2)?,
-            threads: self.threads.into(),
+            threads: self.threads,
             wait: self.wait,
             header: self.header.into(),
             copy_payload: self.copy_payload,

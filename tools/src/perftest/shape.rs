@@ -27,7 +27,8 @@ impl FromStr for Sizes {
         let (mut runs, mut parts, mut total) = (Vec::new(), 0_usize, 0_usize);
         for run in text.split(',') {
             let (size, count) = run.split_once(':').unwrap_or((run, "1"));
-            let (Ok(Limit::Value(size)), Ok(count @ 1..)) = (parse::size(size), count.parse())
+            let (Ok(Limit::Value(size)), Ok(Limit::Value(count @ 1..))) =
+                (parse::size(size), parse::count(count))
             else {
                 bail!("expected sizes such as 8, 64k, 16,48 or 4096:32");
             };

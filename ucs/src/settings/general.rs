@@ -16,8 +16,8 @@ pub static TLS: Setting<TransportList> = Setting::new(
     TransportList::parse,
     "Transports to use, separated by commas; after a leading ^, transports to avoid. \
      sm means shm and cma, cuda both CUDA transports, rocm or hip both HIP transports, \
-     and rc or ib means rc_verbs. Among those to use, so do UCX's other names for RDMA, such as \
-     rc_x, dc and ud.",
+     and rc or ib means rc_verbs. In a list to use, UCX's other names for RDMA, such as \
+     rc_x, dc and ud, also mean rc_verbs.",
 );
 
 /// `UCX_NET_DEVICES`.
@@ -85,8 +85,8 @@ pub static JOB_ADDRESS: Setting<String> = Setting::new(
     "UCX_JOB_ADDRESS",
     "",
     parse::text,
-    "Where the ranks of a job meet: rank 0's host, or host:port. What is left out follows from \
-     the launcher's variables.",
+    "Where the ranks of a job find rank 0: its host, or host:port. A part that is not given comes \
+     from the launcher's variables.",
 );
 
 /// `UCX_JOB_SECRET`.
@@ -103,7 +103,7 @@ pub static JOB_RANK: Setting<Option<usize>> = Setting::new(
     "UCX_JOB_RANK",
     "auto",
     launchers_count,
-    "This process's rank, from 0. With auto, the launcher says.",
+    "This process's rank, from 0. With auto, it is read from the launcher's variables.",
 );
 
 /// `UCX_JOB_SIZE`.
@@ -111,8 +111,8 @@ pub static JOB_SIZE: Setting<Option<usize>> = Setting::new(
     "UCX_JOB_SIZE",
     "auto",
     launchers_count,
-    "The number of ranks in the job. With auto, the launcher says; one that gives only a rank \
-     needs this.",
+    "The number of ranks in the job. With auto, it is read from the launcher's variables. Set it \
+     if the launcher gives only a rank.",
 );
 
 /// `UCX_JOB_TIMEOUT`.
@@ -128,7 +128,7 @@ pub static JOB_TIMEOUT: Setting<Duration> = Setting::new(
             Limit::Value(time) => time.min(NEVER),
         })
     },
-    "How long a rank waits for others that live but do not arrive: at the meeting, in a \
+    "How long a rank waits for others that are alive but late: at start-up, in a \
      collective call, or in wait_until.",
 );
 

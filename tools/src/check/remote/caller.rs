@@ -1,7 +1,5 @@
 //! `ucxide check HOST`: runs each check against a listener, and reports it.
 
-use std::time::Duration;
-
 use anyhow::{Context as _, Result, anyhow};
 use serde_json::{Value, json};
 use ucxide::{Memory, MemoryType};
@@ -10,15 +8,12 @@ use super::control::{Control, Lost, printable};
 use super::host::{Here, Host};
 use super::order::{self, Leader};
 use super::{Place, pairing};
-use crate::check::case::{Case, MOST_REPEATS, Operation, TIMED};
+use crate::check::case::{Case, Operation, TIMED};
 use crate::check::checker::Checker;
 use crate::check::exchange::Exchange;
 use crate::check::measurement::Measurement;
 use crate::check::report::Outcome;
 use crate::partner::{self, Link};
-
-/// About how long the timed repeats of one operation take.
-const TIMING: Duration = Duration::from_millis(20);
 
 /// Checks this host against the listener at `place`, with no transfer longer than `longest`.
 pub fn call(place: &Place, longest: usize, json: bool) -> Result<()> {
@@ -254,10 +249,7 @@ impl Caller {
             if operation != Operation::Atomics {
                 case.length = TIMED.min(self.longest);
             }
-            // The first run pays for what is made on first use, and shows how many fit in the time.
-            let once = run(Case { repeats: 1, ..case })?.time.as_secs_f64();
-            let repeats = ((TIMING.as_secs_f64() / once) as u32).clamp(1, MOST_REPEATS);
-            run(Case { repeats, ..case })
+            Measurement::take(case, run)
         };
         let (from_here, from_there) =
             (measure(Leader::Caller, "here")?, measure(Leader::Listener, "there")?);

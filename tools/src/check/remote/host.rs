@@ -7,7 +7,7 @@ use uct::Capabilities;
 use ucxide::{Context, Memory, MemoryType, Settings};
 
 use super::control::printable;
-use crate::inventory::{Inventory, RDMA, Transport};
+use crate::inventory::{self, Inventory, RDMA, Transport};
 use crate::partner::{self, Override};
 
 /// No more ports or GPUs than this are taken from a peer.
@@ -66,16 +66,11 @@ impl Here {
             chosen.map(|device| device.name.clone()).collect()
         };
 
-        let mut gpus = Vec::new();
-        for copier in copiers(&inventory) {
-            let Some(attributes) = copier.attributes() else { continue };
-            gpus.extend((0..).zip(copier.devices().unwrap_or_default()).map(|(ordinal, gpu)| {
-                Gpu {
-                    memory: Memory::new(attributes.memory_type).on_device(ordinal),
-                    ports: gpu.pci.map_or(Vec::new(), |pci| chosen_for(&format!("GPU {pci}"))),
-                }
-            }));
-        }
+        let with_ports = |inventory::Gpu { memory, device }| Gpu {
+            memory,
+            ports: device.pci.map_or(Vec::new(), |pci| chosen_for(&format!("GPU {pci}"))),
+        };
+        let gpus: Vec<Gpu> = inventory.gpus().into_iter().map(with_ports).collect();
         let ports: Vec<String> = devices.iter().map(|device| device.name.clone()).collect();
         let mut gaps = port_gaps(&inventory, &settings, &ports)?;
         if gpus.is_empty() {
