@@ -49,7 +49,8 @@ settings! {
          that have left included. Beyond that, senders announce their messages and keep the bytes.";
     max_announcements: usize = "UCX_MAX_ANNOUNCEMENTS", "4000000",
         |text| within(parse::count(text)?, 4_000_000, 1, 1 << 30),
-        "The most unreceived announcements that a worker takes from one peer. Further sends fail.";
+        "The most unreceived messages from one peer whose bytes wait with their sender, as long \
+         ones do. Further sends fail.";
     max_requests: usize = "UCX_MAX_REQUESTS", "8000000",
         |text| within(parse::count(text)?, 8_000_000, 1, 1 << 30),
         "The most requests that a worker holds, ended or not. Further ones fail.";
@@ -57,7 +58,7 @@ settings! {
         "Fail a GPU transfer that cannot go by IPC or GPUDirect although the settings allow that, \
          instead of staging it with a warning.";
     log_tables: bool = "UCX_PROTO_INFO", "n", proto_info,
-        "Log each protocol selection table when it is first used: y, used or n.";
+        "Log each protocol selection table when it is first used: y or n. UCX's value used means y.";
     memtype_cache: bool = "UCX_MEMTYPE_CACHE", "try", parse::switch,
         "Keep what is known about foreign GPU allocations, and peers' mappings of them, between \
          transfers. The cache cannot go stale.";
@@ -77,17 +78,19 @@ settings! {
     close_timeout: Duration = "UCX_CLOSE_TIMEOUT", "5s", |text| time(text, 5.0),
         "How long dropping a worker waits for what was sent to arrive.";
     cancel_timeout: Duration = "UCX_CANCEL_TIMEOUT", "700ms", |text| time(text, 0.7),
-        "How long a request that is cancelled too late waits for its peer. Then a send or an access \
-         fails and goes on by itself, and a receive whose sender has been silent ends the endpoint.";
+        "How long a request that is cancelled while under way waits for its peer. After that a \
+         send, put or get fails, though the peer may still complete it. A receive whose sender has \
+         been silent ends the endpoint.";
     staging_timeout: Duration = "UCX_STAGING_TIMEOUT", "5m", staging_timeout,
         "How long a GPU copy may take, up to 24 hours. Then its endpoint fails, and its buffers are \
          set aside until the device is done with them. A blocking call goes on waiting.";
     copy_threads: Option<usize> = "UCX_COPY_THREADS", "auto", copy_threads,
-        "The threads of a context that help with copies of 2 MiB or more, up to 64. They start with the \
-         first such copy. With auto they fill three quarters of that thread's CPUs, and are at most 7.";
+        "The threads of a context that help with copies of 2 MiB or more, up to 64. They start with \
+         the first such copy. With auto, copies use three quarters of the CPUs that the calling \
+         thread may run on, with at most 7 helpers.";
     wait_spin: Duration = "UCX_WAIT_SPIN", "200us", |text| time(text, 200e-6),
-        "How long a blocking call polls with nothing to do before it sleeps. A future does so for at most \
-         100us, and only while replies come within that.";
+        "How long a blocking call polls with nothing to do before it sleeps. An awaited request \
+         polls for at most 100us, and only while replies have been that quick.";
     service_thread: bool = "UCX_SERVICE_THREAD", "y", parse::switch,
         "Run one sleeping thread for each context, which answers peers while the program computes. \
          Without it, a frozen peer cannot be told from a busy one, and is not reported.";
