@@ -34,6 +34,8 @@ mod runtime;
 mod transport;
 mod worker;
 
+#[doc(hidden)]
+pub use api::described;
 pub use api::{
     ConnectOptions, Connecting, Endpoint, Incoming, Listener, Mapping, Message, Output, Request,
     Stream, Wakeup, Worker, WorkerOptions,

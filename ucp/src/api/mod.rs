@@ -2,6 +2,8 @@
 
 mod async_stream;
 mod connecting;
+#[doc(hidden)]
+pub mod described;
 mod endpoint;
 mod inbox;
 mod listener;

@@ -43,6 +43,7 @@ pub use buffer::Buffer;
 pub(crate) use claim::ClaimWord;
 pub(crate) use copy::{CopyJob, DeviceCopy};
 pub(crate) use copy_pool::CopyPool;
+pub(crate) use data::sealed;
 pub use data::{Owned, Sink, Source};
 pub(crate) use directory::{Directory, Exposed};
 pub use foreign::Foreign;
