@@ -13,7 +13,7 @@ use crate::workspace::{Artifact, Workspace, compile, product, unless_missing};
 
 pub const RELEASE: &str = "release";
 /// With this profile, the products are the very files that the tests run.
-const TEST: &str = "test";
+pub const TEST: &str = "test";
 
 pub const LIBUCP_PACKAGE: &str = "ucxide-libucp";
 pub const LIBUCP_TARGET: &str = "ucxide_libucp";

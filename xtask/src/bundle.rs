@@ -5,15 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 
-use crate::build::{LIBUCP_PLACE, build, comparison};
+use crate::build::{LIBUCP_PLACE, RELEASE, build, comparison};
 use crate::examples::EXAMPLES;
 use crate::suite::Suite;
 use crate::workspace::{Workspace, compile, place, product, stdout_of};
+use crate::{python, wheel};
 
 const MIB: f64 = 1024.0 * 1024.0;
-const LIMIT_MIB: f64 = 32.0;
+const LIMIT_MIB: f64 = 64.0;
 /// Each example takes 3 MiB, and the tests cover what the others do on a GPU.
 const EXAMPLE: &str = "peer_store";
 
@@ -41,6 +42,7 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
         bytes += place_stripped(product(&tests, example.name)?, &program)?;
         fs::write(program.with_extension("expected"), example.on_gpu.unwrap_or_default())?;
     }
+    bytes += add_python(workspace, &bundle)?;
     let script = bundle.join("run-tests");
     fs::write(&script, include_str!("run-tests.sh"))?;
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755))?;
@@ -50,6 +52,26 @@ pub fn bundle(workspace: &Workspace) -> Result<()> {
     ensure!(size < LIMIT_MIB, "{bundle} holds {size:.1} MiB, over the limit of {LIMIT_MIB} MiB");
     eprintln!("made {bundle} ({size:.1} MiB): copy it to the machine and start run-tests there");
     Ok(())
+}
+
+/// Adds the wheel with its GPU tests and its benchmark, and pytest, which that machine may lack. They
+/// keep their places in the checkout, by which they find each other. Returns their size.
+fn add_python(workspace: &Workspace, bundle: &Path) -> Result<u64> {
+    let folder = bundle.join("python");
+    let build = format!("build --release --package ucxide-benches --bin {}", python::BASELINE);
+    let baseline = compile(&mut workspace.cargo(&build))?;
+    place_stripped(product(&baseline, python::BASELINE)?, &folder.join(python::BASELINE))?;
+    wheel::of_installation(workspace, RELEASE, bundle, &folder)?;
+
+    let mut copy = Command::new("cp");
+    copy.current_dir(&workspace.root).args(["--recursive", "--parents"]);
+    copy.args([python::TESTS, "examples/python", "benches/clients", "docs/python.md"]);
+    stdout_of(copy.arg(&folder))?;
+    let pytest = python::pytest(workspace, wheel::interpreter().as_ref()).map_err(Error::msg)?;
+    stdout_of(Command::new("cp").arg("--recursive").arg(pytest).arg(folder.join("pytest")))?;
+
+    let size = stdout_of(Command::new("du").args(["--summarize", "--bytes"]).arg(&folder))?;
+    Ok(size.split('\t').next().unwrap_or_default().parse()?)
 }
 
 /// Returns the size of the copy.

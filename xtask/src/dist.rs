@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: the tarball of a release.
+//! `cargo xtask dist`: the tarball and the wheel of a release.
 
 use std::env::consts::{ARCH, OS};
 use std::fs;
@@ -9,14 +9,26 @@ use anyhow::{Context, Result};
 
 use crate::build::RELEASE;
 use crate::install::install;
+use crate::prerequisites::succeeds;
+use crate::wheel;
 use crate::workspace::{Workspace, stdout_of};
 
-/// Makes a tarball of an installation, and returns its path.
+/// Makes a tarball of an installation and a wheel beside it, and returns the tarball's path.
 pub fn dist(workspace: &Workspace, profile: &str) -> Result<PathBuf> {
     let suffix = if profile == RELEASE { String::new() } else { format!("-{profile}") };
     let name = format!("ucxide-{}-{ARCH}-{OS}{suffix}", env!("CARGO_PKG_VERSION"));
     let stage = workspace.fresh_directory("dist/stage")?;
     install(workspace, profile, &stage.join(&name))?;
+
+    let mut python = Command::new(wheel::interpreter());
+    python.args(["-c", "import zlib"]);
+    if succeeds(python) {
+        let folder = workspace.target.join("dist");
+        let wheel = wheel::of_installation(workspace, profile, &stage.join(&name), &folder)?;
+        eprintln!("made {}", wheel.display());
+    } else {
+        eprintln!("made no wheel: that needs python3, or an interpreter named in PYTHON");
+    }
 
     let file = format!("{name}.tar.gz");
     let mut tar = Command::new("tar");

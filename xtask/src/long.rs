@@ -8,7 +8,7 @@ use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run, size};
 use crate::tally::Tally;
 use crate::workspace::{Workspace, compile};
-use crate::{clients, prerequisites, rdma, valgrind};
+use crate::{clients, prerequisites, python, rdma, valgrind};
 
 /// The word for all that runs in the guest, and the module of the long tests that run only there.
 const SOFT_ROCE: &str = "soft_roce";
@@ -42,6 +42,10 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<Tally> {
     }
     for suite in suites.iter().filter(|suite| suite.needs == Needs::Patience) {
         found |= on_host(&mut tally, &stage, suite, word)?;
+    }
+    if is_for(python::GROUP) {
+        found = true;
+        python::run_all(&mut tally, workspace, &stage, &artifacts, true)?;
     }
     found |= clients::run_all(&mut tally, workspace, &stage, word, true)?;
     for suite in &suites {

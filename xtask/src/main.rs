@@ -16,6 +16,7 @@ mod made_up_hosts;
 mod modules;
 mod packages;
 mod prerequisites;
+mod python;
 mod rdma;
 mod stage;
 mod suite;
@@ -23,6 +24,7 @@ mod tally;
 mod test;
 mod ucx;
 mod valgrind;
+mod wheel;
 mod workspace;
 
 use std::env;
@@ -53,8 +55,11 @@ enum Task {
         #[command(flatten)]
         profile: Profile,
     },
-    /// Make a tarball of an installation in target/dist, and print its path
+    /// Make a tarball of an installation and the Python wheel in target/dist, and print the
+    /// tarball's path
     Dist(Profile),
+    /// Make only the wheel, and print its path
+    Wheel(Profile),
     /// As root, install what rc_verbs, MPI and the tests need, from Debian, conda-forge and PyPI
     Prepare,
     /// Run every test but the long ones
@@ -67,7 +72,7 @@ enum Task {
         long: bool,
     },
     /// Build, find or install UCX, and compare; with --mpi or --nixl, under that client.
-    /// `bench --help` lists the arguments
+    /// With --python, measure the Python package. `bench --help` lists the arguments
     Bench(PassedOn),
     /// Make target/bundle, which runs the GPU tests on a machine without Rust
     Bundle,
@@ -118,6 +123,7 @@ fn run(task: Task) -> Result<ExitCode> {
             eprintln!("installed {}", prefix.join("bin/ucxide").display());
         }
         Task::Dist(profile) => println!("{}", dist::dist(workspace, &profile.name)?.display()),
+        Task::Wheel(profile) => println!("{}", wheel::wheel(workspace, &profile.name)?.display()),
         Task::Prepare => {
             let debian = || rdma::prepare().and(jobs::prepare());
             clients::prepare_beside(workspace, debian).map_err(anyhow::Error::msg)?;
@@ -132,6 +138,9 @@ fn run(task: Task) -> Result<ExitCode> {
             }
         }
         Task::Bench(PassedOn { arguments }) => {
+            if let Some(mut benchmark) = python::benchmark(workspace, &arguments)? {
+                return become_program(&mut benchmark);
+            }
             let program = build::build(workspace)?.program;
             if let Some(mut client) = clients::bench::comparison(workspace, &program, &arguments)? {
                 return become_program(&mut client);

@@ -1,9 +1,12 @@
 #!/bin/sh
-# Usage: run-tests [--sanitize] [ARGUMENT...]
+# Usage: run-tests [--sanitize | --python | --python-bench] [ARGUMENT...]
 #
 # Runs the GPU tests and examples, then `ucxide check`, on this machine's driver. Needs no Rust.
 # With --sanitize it runs only the tests, made smaller, under the CUDA toolkit's compute-sanitizer.
 # Other arguments go to each test program: a word to filter by, or --nocapture.
+#
+# --python runs the Python package's tests with PyTorch, CuPy and JAX, and --python-bench measures what
+# its calls cost. Both use $PYTHON or python3, install nothing, and pass the other arguments on.
 set -u
 bundle=$(CDPATH= cd -- "$(dirname -- "$0")" && pwd)
 
@@ -71,7 +74,29 @@ END
     done
 }
 
+# Runs Python with the wheel unpacked in a temporary folder.
+with_wheel() {
+    python=${PYTHON:-python3}
+    site=$(mktemp -d) || exit 2
+    trap 'rm -rf "$site"' EXIT
+    "$python" -m zipfile -e "$bundle"/python/ucxide-*.whl "$site" || exit 2
+    env -u UCX_PLUGIN_PATH PYTHONDONTWRITEBYTECODE=1 \
+        PYTHONPATH="$site${PYTHONPATH:+:$PYTHONPATH}${libraries:+:$libraries}" "$python" "$@"
+    exit
+}
+
+libraries=
 case ${1-} in
+--python)
+    shift && libraries=$bundle/python/pytest
+    export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+    with_wheel -m pytest "$bundle/python/bindings/python/tests/gpu" "$@"
+    ;;
+--python-bench)
+    shift
+    with_wheel "$bundle/python/benches/clients/compare_python.py" --gpu \
+        --baseline "$bundle/python/python_baseline" "$@"
+    ;;
 --sanitize) shift && sanitized "$@" ;;
 *) plainly "$@" ;;
 esac

@@ -9,7 +9,8 @@ use crate::suite::{Needs, Suite, run, size, watch};
 use crate::tally::Tally;
 use crate::workspace::{Workspace, compile};
 use crate::{
-    build, clients, examples, hip, jobs, libucp, made_up_hosts, prerequisites, rdma, valgrind,
+    build, clients, examples, hip, jobs, libucp, made_up_hosts, prerequisites, python, rdma,
+    valgrind,
 };
 
 const DOC_TESTS: &str = "doc tests";
@@ -18,8 +19,8 @@ const DOC_TESTS: &str = "doc tests";
 pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
     let namespaces = prerequisites::network_namespaces();
     let (guest, packages) = (rdma::prepare(), rdma::buildable_packages());
-    let artifacts = if word.starts_with(clients::GROUP) {
-        // The clients need only what is staged.
+    let artifacts = if word.starts_with(clients::GROUP) || word == python::GROUP {
+        // These need only what is staged.
         let staged = format!("build {packages} --profile test --lib --bins --example sim_hip");
         compile(&mut workspace.cargo(&staged))?
     } else {
@@ -28,7 +29,7 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
     let stage = Stage::new(workspace, &artifacts)?;
     let mut suites = Suite::all(workspace, &artifacts);
     suites.retain(|suite| suite.name.contains(word));
-    let groups = [DOC_TESTS, examples::GROUP, libucp::GROUP];
+    let groups = [DOC_TESTS, examples::GROUP, libucp::GROUP, python::GROUP];
     let named = groups.iter().any(|group| group.contains(word)) || clients::has(word);
     ensure!(!suites.is_empty() || named, "no suite has {word} in its name");
     let needing = |needs| suites.iter().filter(move |suite| suite.needs == needs);
@@ -74,6 +75,9 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
         }
     }
     libucp::run_all(&mut tally, workspace, &stage, &artifacts, word)?;
+    if python::GROUP.contains(word) {
+        python::run_all(&mut tally, workspace, &stage, &artifacts, false)?;
+    }
     clients::run_all(&mut tally, workspace, &stage, word, false)?;
     if let Err(reason) = rdma::probe() {
         tally.skipped("plugins/rc_verbs", 1, reason);

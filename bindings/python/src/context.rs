@@ -9,6 +9,7 @@ use pyo3::types::PyBool;
 use ucp::{Settings, WorkerOptions};
 use ucs::settings::general::MODULE_DIR;
 
+use crate::callback::Callback;
 use crate::error::OrRaise;
 use crate::region::{Access, Region};
 use crate::waiting::duration;
@@ -25,7 +26,8 @@ impl Context {
     #[new]
     #[pyo3(signature = (settings = None))]
     fn new(py: Python<'_>, settings: Option<BTreeMap<String, Bound<'_, PyAny>>>) -> PyResult<Self> {
-        py.import("ucxide._background")?.call_method0("start")?;
+        static START: Callback = Callback::new("ucxide._background", "start");
+        START.call(py, ())?;
         let mut all = Settings::load().or_raise()?;
         for (name, value) in settings.unwrap_or_default() {
             match value.cast::<PyBool>() {

@@ -1,7 +1,6 @@
 //! The local side of a transfer: any Python object, as a buffer that a request can own.
 
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
 use ucp::described::{Described, sink_layout, source_layout};
 use ucp::raw::{Gate, Layout, Located, RawContext};
@@ -11,6 +10,7 @@ use uct::Precedent;
 use crate::after::After;
 use crate::array::{Array, Loan, Shape, StreamQuery};
 use crate::blocks::Blocks;
+use crate::callback::Callback;
 use crate::deferred::{Deferred, release_buffers};
 use crate::error::{OrRaise, error, invalid};
 use crate::region::Region;
@@ -35,7 +35,7 @@ pub enum Role {
 pub type Data = Described<Deferred<Keeper>>;
 
 /// Keeps the memory of one transfer where it is.
-#[expect(dead_code, reason = "most of the contents are only ever dropped")]
+#[allow(dead_code, reason = "most of the contents are only ever dropped")]
 pub enum Keeper {
     Array(Loan),
     List(Vec<Loan>, Located),
@@ -148,9 +148,9 @@ impl Demand<'_> {
             return self.staged(object.py(), array);
         }
         if !fits_a_list && may_copy && self.role == Role::Source {
-            static COMPACT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-            let compact = COMPACT.import(object.py(), "ucxide._arrays", "compact")?;
-            return self.list(vec![self.array(&compact.call1((object,))?)?]);
+            static COMPACT: Callback = Callback::new("ucxide._arrays", "compact");
+            let compact = COMPACT.call(object.py(), (object,))?;
+            return self.list(vec![self.array(&compact)?]);
         }
         self.list(vec![array])
     }

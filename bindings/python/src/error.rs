@@ -1,17 +1,17 @@
 //! Errors as Python's exceptions, whose classes `_errors.py` defines.
 
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use ucp::{Error, ErrorKind};
+
+use crate::callback::Callback;
 
 /// The exception for `error`.
 #[cold]
 pub fn exception(error: &Error) -> PyErr {
-    static MAKE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static MAKE: Callback = Callback::new("ucxide._errors", "make");
     Python::attach(|py| {
         let arguments = (format!("{:?}", error.kind()), error.to_string());
-        let made = MAKE.import(py, "ucxide._errors", "make").and_then(|make| make.call1(arguments));
-        made.map_or_else(|failure| failure, PyErr::from_value)
+        MAKE.call(py, arguments).map_or_else(|failure| failure, PyErr::from_value)
     })
 }
 

@@ -8,6 +8,7 @@ mod address;
 mod after;
 mod array;
 mod blocks;
+mod callback;
 mod context;
 mod data;
 mod deferred;

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyGenericAlias, PyType};
 use ucp::ErrorKind;
 
+use crate::callback::Callback;
 use crate::deferred::drop_and_release;
 use crate::error::{error, exception};
 use crate::operation::{Operation, Outcome};
@@ -172,8 +172,8 @@ impl Request {
     }
 
     fn __await__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        static WAIT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        WAIT.import(this.py(), "ucxide._asyncio", "wait")?.call1((this,))
+        static WAIT: Callback = Callback::new("ucxide._asyncio", "wait");
+        WAIT.call(this.py(), (this,))
     }
 
     #[classmethod]

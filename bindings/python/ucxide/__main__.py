@@ -10,7 +10,7 @@ def main() -> None:
     # Python ignores these, and the command and its children would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    program = Path(__file__).parent / "bin" / "ucxide"
+    program = str(Path(__file__).parent / "bin" / "ucxide")
     os.execv(program, [program, *sys.argv[1:]])
 
 

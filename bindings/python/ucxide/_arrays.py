@@ -31,7 +31,7 @@ def export(array: Any) -> tuple[Memory, int | None, bool]:
     # Following the array's own stream holds up no other, whereas DLPack makes the default one wait.
     try:
         interface = array.__cuda_array_interface__
-    except Exception:
+    except Exception:  # noqa: BLE001
         # Libraries raise all sorts of error for a host array, or a type that this cannot describe.
         interface = {}
     if interface.get("stream") is not None:

@@ -10,6 +10,7 @@ import logging
 import os
 import threading
 import time
+import traceback
 
 from . import _native
 
@@ -56,7 +57,11 @@ def start() -> None:
 def _deliver() -> None:
     _native.release_buffers()
     for level, text in _native.take_log_records():
-        _logger.log(level, "%s", text)
+        try:
+            _logger.log(level, "%s", text)
+        except Exception:  # noqa: BLE001
+            # A faulty filter or handler must not end the thread.
+            traceback.print_exc()
 
 
 def _finish() -> None:

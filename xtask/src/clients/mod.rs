@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use self::catalogue::{Client, RC_VERBS, When};
-pub use self::install::prepare_beside;
+pub use self::install::{prepare_beside, python};
 use crate::stage::Stage;
 use crate::tally::Tally;
 use crate::workspace::{Workspace, stdout_of};

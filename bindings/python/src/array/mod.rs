@@ -12,10 +12,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 
 pub use self::shape::Shape;
+use crate::callback::Callback;
 
 /// The memory of an object, which stays where it is while `loan` exists.
 pub struct Array {
@@ -38,7 +38,7 @@ pub enum Items {
 }
 
 /// Dropping it gives the memory back, which needs the interpreter's lock.
-#[expect(dead_code, reason = "the contents are only ever dropped")]
+#[allow(dead_code, reason = "the contents are only ever dropped")]
 pub enum Loan {
     Buffer(buffer::View),
     Dlpack(dlpack::Managed),
@@ -62,8 +62,8 @@ impl Array {
         };
         // Only such a tensor can be one of PyTorch's lazy views.
         if array.items == Items::Complex || !array.shape.is_contiguous() {
-            static CHECK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-            CHECK.import(object.py(), "ucxide._arrays", "refuse_lazy_view")?.call1((object,))?;
+            static CHECK: Callback = Callback::new("ucxide._arrays", "refuse_lazy_view");
+            CHECK.call(object.py(), (object,))?;
         }
         Ok(array)
     }
@@ -103,8 +103,8 @@ impl Protocol {
 }
 
 fn borrow_by_python(object: &Bound<'_, PyAny>) -> PyResult<Array> {
-    static EXPORT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let exported = EXPORT.import(object.py(), "ucxide._arrays", "export")?.call1((object,))?;
+    static EXPORT: Callback = Callback::new("ucxide._arrays", "export");
+    let exported = EXPORT.call(object.py(), (object,))?;
     let (memory, stream, is_read_only): (Bound<'_, PyAny>, Option<usize>, bool) =
         exported.extract()?;
     if let Ok(capsule) = memory.cast::<PyCapsule>() {
