@@ -86,6 +86,8 @@ fn the_tarball_works_once_unpacked_moved_and_linked_to() {
     let home = tempfile::tempdir().unwrap();
     let [tarball, log] = outputs(&mut xtask("dist --profile test"));
     let tarball = Path::new(tarball.trim_end());
+    let wheel = Path::new(log.lines().find_map(|line| line.strip_prefix("made ")).unwrap());
+    assert!(wheel.is_file() && wheel.parent() == tarball.parent(), "{log}");
     text(Command::new("tar").current_dir(&home).arg("-xf").arg(tarball));
 
     let name = tarball.file_name().unwrap().to_str().unwrap().strip_suffix(".tar.gz").unwrap();

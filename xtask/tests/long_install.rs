@@ -105,6 +105,24 @@ fn a_new_crate_can_install_the_library_and_run_the_readme_example() {
 
 #[test]
 #[ignore = "compiles for minutes: run cargo xtask test --long"]
+fn pip_installs_the_python_package_from_the_repository() {
+    const EXCHANGE: &str = "import ucxide
+worker = ucxide.Context().worker()
+worker.connect(worker.address).send(1, b'hello')
+print(worker.recv_vec(1, 5)[0])";
+    let home = tempfile::tempdir().unwrap();
+    text(Command::new("python3").args(["-m", "venv"]).arg(home.path()));
+    let mut pip = Command::new(home.path().join("bin/pip"));
+    pip.envs(cargo(home.path(), "").get_envs().filter_map(|(name, value)| Some((name, value?))));
+    text(pip.args(["install", "--config-settings", "profile=dev", &format!("git+{}", url())]));
+
+    assert_eq!(text(installed(&home.path().join("bin/python"), "-c").arg(EXCHANGE)), "b'hello'\n");
+    let settings = text(&mut installed(&home.path().join("bin/ucxide"), "info -c"));
+    assert!(settings.contains("\nUCX_CUDA_"), "{settings}");
+}
+
+#[test]
+#[ignore = "compiles for minutes: run cargo xtask test --long"]
 fn every_crate_builds_from_the_package_that_users_install() {
     // Cargo serves the packages to each other as a registry in the target directory, and trusts what
     // it once unpacked from there. Under a name used before, it would verify an earlier run's code.
