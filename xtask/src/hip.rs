@@ -11,6 +11,7 @@ use crate::tally::Tally;
 
 /// The GPU transfer tests that need nothing that is CUDA's alone.
 const ANY_VENDOR: &[&str] = &[
+    "busy::",
     "cancelling::",
     "capture::",
     "empty::",

@@ -40,7 +40,7 @@ uct_gpu::functions! {
         cuCtxGetDevice(device: *mut CUdevice);
         cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
 
-        cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+        cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
         cuStreamDestroy_v2(stream: CUstream);
         cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
         cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);

@@ -9,7 +9,8 @@ use cuda_driver_sys::CUstream;
 use cuda_driver_sys::CUstream_flags::{CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING};
 use uct::{Piece, Result};
 use uct_gpu::driver::{
-    Callback, CaptureMode, CaptureStatus, ContextHandle, Event, Kernel, Module, Stream, Work,
+    Callback, CaptureMode, CaptureStatus, ContextHandle, Event, Kernel, Module, Priority, Stream,
+    Work,
 };
 
 use crate::api::Cuda;
@@ -42,12 +43,12 @@ unsafe impl Work for Cuda {
         }
     }
 
-    fn create_stream(&self, blocking: bool) -> Result<Stream> {
+    fn create_stream(&self, blocking: bool, priority: Priority) -> Result<Stream> {
         let flags = if blocking { CU_STREAM_DEFAULT } else { CU_STREAM_NON_BLOCKING };
         let mut stream = ptr::null_mut();
         // SAFETY: the output is valid, and the stream lives until it is destroyed.
         unsafe {
-            self.cuStreamCreate(&mut stream, flags as c_uint)?;
+            self.cuStreamCreateWithPriority(&mut stream, flags as c_uint, priority.number())?;
             Ok(Stream::new(stream as usize))
         }
     }

@@ -2,18 +2,20 @@
 
 mod fixture;
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use fixture::application::{map_chunk, use_device};
 use fixture::{Gpu, alone, pages, pattern, piece};
 use test_driver::simulator::{calls, fail, hold, live};
-use test_driver::{call, get};
+use test_driver::{await_gather_kernel, call, get};
 use ucs::memory::{MemoryFlags, MemoryKind};
 use uct::{Allocation, CopyFlags, ErrorKind, Piece, Posted, Token};
 
 /// An allocation, and `count` pieces that copy its first half to its second.
 fn blocks(gpu: &mut Gpu, count: usize) -> (Allocation, Vec<Piece>) {
     let allocation = gpu.allocate(MemoryKind::PLAIN, 128 * count);
+    await_gather_kernel();
     let base = allocation.info().base;
     gpu.write(base, &pattern(count, 64 * count));
     (
@@ -46,7 +48,7 @@ fn a_lone_copy_starts_at_once_and_queued_ones_share_a_launch() {
         while gpu.progress(false).is_empty() {
             std::thread::yield_now();
         }
-        assert_eq!((calls(c"cuModuleLoadData"), calls(c"cuStreamAddCallback")), (0, 0));
+        assert_eq!(calls(c"cuStreamAddCallback"), 0);
 
         assert_eq!(cost(|| post_each(&mut gpu, &pieces, CopyFlags::KERNEL)), (1, 1));
         assert_eq!(cost(|| post_each(&mut gpu, &pieces, CopyFlags::KERNEL)), (1, 0));
@@ -81,6 +83,40 @@ fn without_the_kernel_each_piece_is_a_copy_call() {
             }
             assert_eq!(calls(c"cuModuleLoadData"), loads);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_list_of_unregistered_memory_goes_by_copy_calls_while_the_kernel_cannot_be_loaded() {
+    extern "C" fn block(gate: Box<mpsc::Receiver<()>>) {
+        let _ = gate.recv_timeout(Duration::from_secs(60));
+    }
+
+    alone(&[], || {
+        use_device(0);
+        let (mut gpu, base) = (Gpu::open(&[]), get("cuMemAlloc_v2", &[1024]));
+        let pieces =
+            Vec::from_iter((0..8).map(|at| piece(base + 512 + 64 * at, base + 64 * at, 64)));
+        let mut copy = |seed| {
+            gpu.write(base, &pattern(seed, 512));
+            let cost = cost(|| gpu.post(&pieces, CopyFlags::KERNEL, 1));
+            gpu.finish(1);
+            assert_eq!(gpu.read(base + 512, 512), pattern(seed, 512));
+            cost
+        };
+        let (open, gate) = mpsc::channel::<()>();
+        let (stream, gate) = (get("cuStreamCreate", &[1]), Box::into_raw(Box::new(gate)));
+        call("cuLaunchHostFunc", &[stream, block as *const () as usize, gate as usize]);
+        assert_eq!([copy(1), copy(2)], [(0, 8); 2]);
+        while calls(c"cuModuleLoadData") == 0 {
+            std::thread::yield_now();
+        }
+        open.send(()).expect("something waited for the stream until it gave up");
+
+        await_gather_kernel();
+        let pinned = calls(c"cuMemHostAlloc");
+        assert_eq!((copy(3), calls(c"cuMemHostAlloc")), ((1, 0), pinned));
     });
 }
 
@@ -302,14 +338,14 @@ fn a_driver_with_no_device_says_so() {
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn a_device_with_little_memory_keeps_few_lists_in_flight() {
-    // The device is slow enough that each launch would otherwise pin a list of its own.
+    // The device is slow enough that a launch must wait for one of its two lists.
     alone(&[("SIM_CUDA_MEMORY", "268435456"), ("SIM_CUDA_DELAY_US", "50000")], || {
         const COUNT: usize = 5 * (16 << 10);
         let mut gpu = Gpu::open(&[]);
         let (_allocation, pieces) = blocks(&mut gpu, COUNT);
         let before = live(c"allocations");
         assert_eq!(cost(|| gpu.post(&pieces, CopyFlags::KERNEL, 1)), (5, 0));
-        assert!(live(c"allocations") <= before + 2);
+        assert_eq!(live(c"allocations"), before);
         gpu.finish(1);
         assert!(gpu.read(pieces[0].destination as usize, 64 * COUNT) == pattern(COUNT, 64 * COUNT));
     });

@@ -40,7 +40,7 @@ uct_gpu::functions! {
         hipDeviceCanAccessPeer(can: *mut c_int, ordinal: c_int, peer: c_int);
         hipDeviceEnablePeerAccess(peer: c_int, flags: c_uint);
 
-        hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint);
+        hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
         hipStreamDestroy(stream: hipStream_t);
         hipStreamIsCapturing(stream: hipStream_t, status: *mut c_uint);
         hipStreamQuery(stream: hipStream_t);
@@ -51,8 +51,6 @@ uct_gpu::functions! {
         hipEventDestroy(event: hipEvent_t);
         hipEventRecord(event: hipEvent_t, stream: hipStream_t);
         hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, stop: hipEvent_t);
-        hipEventQuery(event: hipEvent_t);
-        hipEventSynchronize(event: hipEvent_t);
 
         hipMemcpyAsync(to: *mut c_void, from: *const c_void, length: usize, kind: hipMemcpyKind, stream: hipStream_t);
         hipMemsetAsync(to: *mut c_void, byte: c_int, length: usize, stream: hipStream_t);

@@ -49,13 +49,6 @@ impl Hip {
         })
     }
 
-    /// Whether `hipEventQuery` and `hipEventSynchronize` may ignore the thread's capture mode, and
-    /// so invalidate another thread's capture. ROCm 7 began that, and 7.2.1 mended it.
-    pub fn event_queries_break_captures(&self) -> bool {
-        // The version does not tell 7.2.1 from 7.2.0.
-        self.version().is_ok_and(|version| (70_000_000..70_300_000).contains(&version))
-    }
-
     fn version(&self) -> Result<c_int> {
         if let Some(&known) = self.version.get() {
             return Ok(known);

@@ -1,21 +1,25 @@
 //! Streams, events and copies.
 
 use std::ffi::c_void;
+use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use hip_sys::hiprt::hipError_t::{hipErrorNotReady, hipErrorStreamCaptureImplicit};
 use hip_sys::hiprt::hipMemcpyKind::hipMemcpyDefault;
 use hip_sys::hiprt::{
-    hipEventDisableTiming, hipEventReleaseToSystem, hipStream_t, hipStreamDefault,
-    hipStreamNonBlocking,
+    hipEventReleaseToSystem, hipStream_t, hipStreamDefault, hipStreamNonBlocking,
 };
 use uct::{Error, ErrorKind, Piece, Result};
 use uct_gpu::driver::{
-    Callback, CaptureMode, CaptureStatus, ContextHandle, Devices, Event, Stream, Work,
+    Callback, CaptureMode, CaptureStatus, ContextHandle, Devices, Event, Priority, Stream, Work,
 };
 
 use crate::loader::Hip;
 use crate::status::{Failure, Status};
+
+/// A wait for an event polls without a break for this long, and then with pauses.
+const SPIN: Duration = Duration::from_millis(1);
+const PAUSE: Duration = Duration::from_micros(100);
 
 // SAFETY: these are the runtime's own promises.
 unsafe impl Work for Hip {
@@ -39,12 +43,12 @@ unsafe impl Work for Hip {
         }
     }
 
-    fn create_stream(&self, blocking: bool) -> Result<Stream> {
+    fn create_stream(&self, blocking: bool, priority: Priority) -> Result<Stream> {
         let flags = if blocking { hipStreamDefault } else { hipStreamNonBlocking };
         let mut stream = ptr::null_mut();
         // SAFETY: the output is valid, and the stream lives until it is destroyed.
         unsafe {
-            self.hipStreamCreateWithFlags(&mut stream, flags)?;
+            self.hipStreamCreateWithPriority(&mut stream, flags, priority.number())?;
             Ok(Stream::new(stream as usize))
         }
     }
@@ -79,8 +83,8 @@ unsafe impl Work for Hip {
 
     fn create_event(&self) -> Result<Event> {
         // Without the release, the CPU need not see what was copied into non-coherent host memory.
-        let timing = if self.event_queries_break_captures() { 0 } else { hipEventDisableTiming };
-        let flags = timing | hipEventReleaseToSystem;
+        // Timing stays on, for `is_done`.
+        let flags = hipEventReleaseToSystem;
         let mut event = ptr::null_mut();
         // SAFETY: the output is valid, and the event lives until it is destroyed.
         unsafe {
@@ -106,27 +110,24 @@ unsafe impl Work for Hip {
         self.retain_context(ordinal)
     }
 
+    /// `hipEventElapsedTime` fails with "not ready" just as `hipEventQuery` does. Unlike that call and
+    /// `hipEventSynchronize`, it does not look at the event's stream, which may have been freed. And
+    /// from ROCm 7.0 to 7.2.0 those two invalidate another thread's capture in any capture mode.
     fn is_done(&self, event: &Event) -> Result<bool> {
         let event = event.raw() as _;
         // SAFETY: the handle and the output are valid.
-        readiness(unsafe {
-            match self.event_queries_break_captures() {
-                // This fails with "not ready" just as a query does, and ignores captures.
-                true => self.hipEventElapsedTime(&mut 0.0, event, event),
-                false => self.hipEventQuery(event),
-            }
-        })
+        readiness(unsafe { self.hipEventElapsedTime(&mut 0.0, event, event) })
     }
 
     fn wait(&self, event: &Event) -> Result<()> {
-        if self.event_queries_break_captures() {
-            while !self.is_done(event)? {
-                thread::yield_now();
+        let start = Instant::now();
+        while !self.is_done(event)? {
+            match start.elapsed() < SPIN {
+                true => thread::yield_now(),
+                false => thread::sleep(PAUSE),
             }
-            return Ok(());
         }
-        // SAFETY: the handle is valid.
-        Ok(unsafe { self.hipEventSynchronize(event.raw() as _) }?)
+        Ok(())
     }
 
     fn hold(&self, stream: &Stream, event: &Event) -> Result<()> {

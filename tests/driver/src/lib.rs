@@ -24,10 +24,36 @@ fn raw(name: &str, arguments: &[usize]) -> usize {
         // SAFETY: loading the driver is harmless.
         unsafe { Library::new(name) }.expect("the driver is on the library path")
     });
-    type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
-    let [a, b, c, d, e] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    // SAFETY: such arguments travel in registers, where a function ignores those it does not take.
-    unsafe { DRIVER.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e) }
+    type Word = usize;
+    type Function = unsafe extern "C" fn(
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+        Word,
+    ) -> Word;
+    let [a, b, c, d, e, f, g, h, i, j, k] =
+        std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    // SAFETY: each such argument takes a register or a word of the caller's stack, and a function
+    // ignores those that it does not take.
+    unsafe { DRIVER.get::<Function>(name.as_bytes()).unwrap()(a, b, c, d, e, f, g, h, i, j, k) }
+}
+
+/// Returns once no gather kernel is being loaded. Ucxide stops waiting for that after a while, so a
+/// test that counts launches needs this on a slow machine.
+pub fn await_gather_kernel() {
+    let is_loader = |task: std::fs::DirEntry| {
+        std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"ucxide-gpu-load\n")
+    };
+    while std::fs::read_dir("/proc/self/task").unwrap().flatten().any(is_loader) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
 }
 
 /// Makes a call that may fail.

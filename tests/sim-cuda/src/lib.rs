@@ -24,18 +24,18 @@
 //!   what is being captured, and a use of the null stream while a blocking stream captures. A stream
 //!   that waits for a captured event joins the capture.
 //! - A copy must stay within one allocation, or within adjacent VMM chunks that grant access.
-//! - `cuMemFree` (except of pool memory), `cuMemFreeHost` and the end of a context wait for the
-//!   context's work. Unmapping, unregistering and closing an IPC handle do not. Driver 580 waits in
-//!   the last two, and to load or unload a module, but NVIDIA does not promise that.
+//! - `cuMemFree` (except of pool memory), `cuMemFreeHost`, loading a module and the end of a context
+//!   wait for the context's work. Unmapping, unregistering and closing an IPC handle do not. Driver
+//!   580 waits in the last two, and to unload a module, but NVIDIA does not promise that.
 //! - Work that meets an address it cannot reach gives its context a sticky
 //!   `CUDA_ERROR_ILLEGAL_ADDRESS`. Later work is skipped, host functions included; only the
 //!   callbacks of `cuStreamAddCallback` still run.
 //! - The IPC handle of freed memory still opens while its exporter lives, and shows other bytes.
 //! - Calls fail before `cuInit`, in a child forked after it, and without a context they need.
 //!
-//! Two kernels are found by name in PTX text, and emulated. One is `gather(const Piece *pieces,
-//! unsigned count)`, where a `Piece` is three 64-bit words: destination, source and length. The other
-//! is `push`, of the example `peer_store`.
+//! Three kernels are found by name in PTX text, and emulated. One is `gather(const Piece *pieces,
+//! unsigned count)`, where a `Piece` is three 64-bit words: destination, source and length. The others
+//! are `push`, of the example `peer_store`, and the tests' `spin`.
 //!
 //! Each `cuMemAlloc` and each exportable `cuMemCreate` holds one file descriptor. Legacy IPC opens
 //! it through `/proc`, so both processes need the same user and pid namespace.
@@ -48,6 +48,8 @@
 //! |---|---|---|
 //! | `SIM_CUDA_DEVICES` | number of devices; with 0, `cuInit` gives `CUDA_ERROR_NO_DEVICE` | 2 |
 //! | `CUDA_VISIBLE_DEVICES` | indices or `GPU-` UUID prefixes, as for the real driver | all |
+//! | `CUDA_DEVICE_MAX_CONNECTIONS` | hardware queues that a context's streams share; nothing passes a wait or a callback in one | one for each stream |
+//! | `GPU_MAX_HW_QUEUES` | the same in HIP's way: for each priority, and nothing passes anything | one for each stream |
 //! | `SIM_CUDA_NAME` | the devices' name, such as `Tesla T4` | `Simulated CUDA device` |
 //! | `SIM_CUDA_MEMORY` | bytes of a device that one process can allocate | 8 GiB |
 //! | `SIM_CUDA_DELAY_US` | least time from queueing an operation to running it | 100 |

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::device::Card;
+use crate::work::connection::Sharing;
 
 pub(crate) struct Settings {
     /// The cards that this process sees, indexed by device ordinal.
@@ -13,6 +14,8 @@ pub(crate) struct Settings {
     /// Bytes of memory on each card.
     pub(crate) memory: usize,
     pub(crate) delay: Duration,
+    /// `None` gives each stream a hardware queue of its own.
+    pub(crate) sharing: Option<Sharing>,
 }
 
 pub(crate) fn get() -> &'static Settings {
@@ -21,6 +24,8 @@ pub(crate) fn get() -> &'static Settings {
         name: variable("SIM_CUDA_NAME").unwrap_or_else(|| "Simulated CUDA device".into()),
         memory: variable("SIM_CUDA_MEMORY").unwrap_or(8 << 30),
         delay: Duration::from_micros(variable("SIM_CUDA_DELAY_US").unwrap_or(100)),
+        sharing: (variable("CUDA_DEVICE_MAX_CONNECTIONS").map(Sharing::Connections))
+            .or(variable("GPU_MAX_HW_QUEUES").map(Sharing::ByPriority)),
     });
     &SETTINGS
 }

@@ -35,7 +35,7 @@ functions! {
     cuCtxGetDevice(device: *mut c_int);
     cuCtxEnablePeerAccess(peer: usize, flags: c_uint);
 
-    cuStreamCreate(stream: *mut hipStream_t, flags: c_uint);
+    cuStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
     cuStreamDestroy_v2(stream: hipStream_t);
     cuStreamGetCtx(stream: hipStream_t, context: *mut usize);
     cuStreamQuery(stream: hipStream_t);

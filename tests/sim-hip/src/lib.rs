@@ -18,7 +18,8 @@
 //! - No attribute tells pool memory from plain, or says whether memory can be exported.
 //! - `hipMemGetAddressRange` gives registered memory no base.
 //! - A dma-buf holds the whole allocation, whichever part was asked for.
-//! - `hipStreamDestroy` waits for the stream's work.
+//! - `hipStreamDestroy` waits for the stream's work. Querying or waiting for an event that was last
+//!   recorded in a destroyed stream, which makes the real runtime read freed memory, ends the process.
 //! - `hipMemcpy` between devices' memories, and `hipMemset` of one, return before they have run. No
 //!   flag changes that.
 //! - During a graph capture, ROCm 5 refuses `hipStreamQuery` and `hipStreamSynchronize` in every

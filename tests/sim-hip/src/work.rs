@@ -1,6 +1,6 @@
 //! Streams, events, copies and fills.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
 use std::sync::Mutex;
@@ -18,6 +18,9 @@ const RELAXED: hipStreamCaptureMode = hipStreamCaptureMode_hipStreamCaptureModeR
 /// The events that keep time.
 static TIMED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
+/// The stream in which each event was last recorded, or `None` if that has been destroyed.
+static RECORDED: Mutex<BTreeMap<usize, Option<usize>>> = Mutex::new(BTreeMap::new());
+
 /// Ends a call that has put work in the null stream. It waits only if that touches host memory.
 fn wait_if_on_host(pointers: &[*const c_void]) -> Result {
     for &pointer in pointers {
@@ -27,6 +30,21 @@ fn wait_if_on_host(pointers: &[*const c_void]) -> Result {
         }
     }
     Ok(())
+}
+
+/// # Safety
+/// The output is valid.
+unsafe fn create_stream(stream: *mut hipStream_t, flags: c_uint, priority: c_int) -> Result {
+    require([hipStreamDefault, hipStreamNonBlocking].contains(&flags))?;
+    enter()?;
+    // SAFETY: by this function's contract.
+    unsafe { cuStreamCreateWithPriority(stream, (flags == hipStreamNonBlocking).into(), priority) }
+}
+
+/// Stands for the look that the real runtime takes at the stream in which an event was recorded.
+fn read_stream_of(event: hipEvent_t) {
+    let stream = RECORDED.lock().unwrap().get(&(event as usize)).copied();
+    assert_ne!(stream, Some(None), "the runtime would read the event's destroyed stream");
 }
 
 #[unsafe(no_mangle)]
@@ -46,14 +64,19 @@ unsafe extern "C" fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int {
 
 export! {
     fn hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint) {
-        require([hipStreamDefault, hipStreamNonBlocking].contains(&flags))?;
-        enter()?;
-        cuStreamCreate(stream, (flags == hipStreamNonBlocking).into())
+        create_stream(stream, flags, 0)
+    }
+
+    fn hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int) {
+        create_stream(stream, flags, priority)
     }
 
     fn hipStreamDestroy(stream: hipStream_t) {
         // A stream whose work failed is destroyed all the same.
         in_mode(RELAXED, || cuStreamSynchronize(stream)).ok();
+        for recorded in RECORDED.lock().unwrap().values_mut() {
+            recorded.take_if(|own| *own == stream as usize);
+        }
         cuStreamDestroy_v2(stream)
     }
 
@@ -69,6 +92,7 @@ export! {
 
     fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint) {
         enter()?;
+        read_stream_of(event);
         cuStreamWaitEvent(stream, event, flags)
     }
 
@@ -98,19 +122,23 @@ export! {
 
     fn hipEventDestroy(event: hipEvent_t) {
         TIMED.lock().unwrap().remove(&(event as usize));
+        RECORDED.lock().unwrap().remove(&(event as usize));
         cuEventDestroy_v2(event)
     }
 
     fn hipEventRecord(event: hipEvent_t, stream: hipStream_t) {
         enter()?;
+        RECORDED.lock().unwrap().insert(event as usize, Some(stream as usize));
         cuEventRecord(event, stream)
     }
 
     fn hipEventQuery(event: hipEvent_t) {
+        read_stream_of(event);
         on_event(|| cuEventQuery(event))
     }
 
     fn hipEventSynchronize(event: hipEvent_t) {
+        read_stream_of(event);
         on_event(|| cuEventSynchronize(event))
     }
 

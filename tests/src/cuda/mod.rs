@@ -3,6 +3,7 @@
 //! They are named as in CUDA, and are HIP's if the GPU under test is AMD's.
 
 mod capture;
+mod kernel;
 mod memory;
 mod stream;
 pub mod trial;
@@ -11,6 +12,7 @@ use driver::{call, get, is_hip};
 
 pub use capture::Capture;
 pub use driver::simulator;
+pub use kernel::LongKernel;
 pub use memory::{Allocation, CHUNK, Kind};
 pub use stream::{DefaultStream, Stall, Stream};
 pub use test_driver as driver;

@@ -2,6 +2,7 @@
 //!
 //! `empty`, `lists`, `matrix` and `mixes` allocate through Ucxide alone, so they suit any vendor.
 
+mod busy;
 mod cancelling;
 mod capture;
 mod chaos;

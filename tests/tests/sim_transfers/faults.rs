@@ -187,17 +187,20 @@ fn a_transfer_survives_one_failure_of_any_driver_call() {
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn a_list_arrives_though_the_gather_kernel_does_not_load_or_a_launch_fails() {
     const PAGES: usize = 256;
-    for (function, times) in [(c"cuModuleLoadData", -1), (c"cuLaunchKernel", 1)] {
+    for (at_loading, function) in [(true, c"cuModuleLoadData"), (false, c"cuLaunchKernel")] {
         over_shm().run(|rank| {
+            fail(function, UNKNOWN, at_loading.into());
             let buffer = pattern::buffer(rank.context(), Memory::CUDA, rank.index() as u64, LONG);
             let (region, key) = expose(rank, buffer);
             if rank.index() == 0 {
                 let (mut local, mut remote) = (Blocks::new(), Blocks::new());
                 local.push_pages(&region, LONG / PAGES, (0..PAGES).rev()).unwrap();
                 remote.push_pages(&key, LONG / PAGES, (0..PAGES).rev()).unwrap();
-                fail(function, UNKNOWN, times);
+                ucxide_tests::cuda::driver::await_gather_kernel();
+                let before = calls(c"cuLaunchKernel");
+                fail(function, UNKNOWN, 1);
                 rank.endpoint().put(&local, &remote).unwrap();
-                assert!(calls(function) > 0);
+                assert_eq!(calls(c"cuLaunchKernel") == before, at_loading);
             }
             rank.barrier();
             pattern::check(0, &contents(&region));

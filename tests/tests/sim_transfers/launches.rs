@@ -1,6 +1,7 @@
 //! How much is asked of the driver.
 
 use ucxide::{Blocks, Memory};
+use ucxide_tests::cuda::driver::await_gather_kernel;
 use ucxide_tests::cuda::simulator::{calls, hold, live};
 use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind};
@@ -12,6 +13,7 @@ const BLOCK: usize = 4096;
 
 /// The kernel launches and the copy calls that `work` makes.
 fn count(work: impl FnOnce()) -> [usize; 2] {
+    await_gather_kernel();
     let so_far = || [calls(c"cuLaunchKernel"), calls(c"cuMemcpyAsync")];
     let before = so_far();
     work();

@@ -7,7 +7,7 @@ use std::{fmt, ptr, slice};
 use parking_lot::Mutex;
 use ucs::fork::Birth;
 use ucs::memory::{MemoryInfo, MemoryType};
-use uct::Span;
+use uct::{Capabilities, RegisterRequest, Span};
 
 use super::arenas::Carving;
 use super::{Allocation, Class, CopyJob, Memory, MemoryManager, Runs, Slot, bounded, probe};
@@ -270,6 +270,18 @@ impl Buffer {
         match (&self.storage.gpu, &self.storage.manager) {
             (Some(memory), Some(manager)) => manager.wait_for_queued_copies(memory),
             _ => Ok(()),
+        }
+    }
+
+    /// Lets its GPU's copier do now what would otherwise slow the first transfers.
+    pub(super) fn prepare_copies(&self) {
+        if let (Ok(()), Some(memory), Some(manager)) =
+            (self.storage.check_process(), &self.storage.gpu, &self.storage.manager)
+            && let Ok(copier) = manager.domains.find(Capabilities::COPY, memory.memory_type)
+        {
+            // What it prepares outlasts the registration, and transfers work without it.
+            // SAFETY: the buffer keeps the memory for as long as the registration lasts.
+            drop(unsafe { copier.register(&RegisterRequest::new(memory, memory.range().into())) });
         }
     }
 

@@ -85,6 +85,7 @@ impl Region {
             buffer.parts().0.check_process()?;
             buffer.wait_for_queued_copies()?;
         }
+        buffer.prepare_copies();
         let exposed = directory.insert(buffer, access)?;
         Ok(Self(Arc::new(Registered {
             layout: Layout::list(&exposed.runs),

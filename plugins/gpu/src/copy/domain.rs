@@ -14,9 +14,9 @@ use uct::{
     Span,
 };
 
-use super::CopyInterface;
 use super::memops::{Memops, Origin};
 use super::pins::Pin;
+use super::{CopyInterface, gather};
 use crate::Vendor;
 use crate::driver::{Driver, Properties, Relaxed};
 use crate::runtime::Buffer;
@@ -114,6 +114,19 @@ impl<V: Vendor> CopyDomain<V> {
         Ok(memory)
     }
 
+    /// Loads the gather kernel for the device of `memory` now, ahead of the transfers that need it.
+    fn prepare_kernel(&self, memory: &MemoryInfo) {
+        let wanted =
+            memory.flags.contains(MemoryFlags::KERNEL) && memory.kind != MemoryKind::PINNED;
+        // If the device cannot be used, its first transfer says so.
+        if self.kernel
+            && wanted
+            && let Ok(device) = self.runtime.get().and_then(|it| it.device(memory.device))
+        {
+            gather::prepare(device);
+        }
+    }
+
     fn inspect(&self, address: usize) -> Result<(&'static dyn Driver, MemoryInfo)> {
         let driver = V::loaded().ok_or_else(|| {
             let reason = format!("{address:#x} is not {} memory", V::MEMORY_TYPE);
@@ -202,6 +215,7 @@ unsafe impl<V: Vendor> Allocator for CopyDomain<V> {
         let device = device.map_or_else(|| runtime.default_device(), |one| runtime.device(one))?;
         let buffer = device.allocate(kind, length)?;
         let memory = self.meet(buffer.span().address, Origin::Library)?;
+        self.prepare_kernel(&memory);
         self.buffers.lock().insert(memory.base, buffer);
         Ok(memory)
     }
@@ -226,6 +240,7 @@ unsafe impl<V: Vendor> Registrar for CopyDomain<V> {
         }
         if memory.memory_type == V::MEMORY_TYPE {
             check_within(memory, span)?;
+            self.prepare_kernel(memory);
             return Ok(Registered::new(
                 NOTHING_HELD,
                 memory.registration_range(span.range()).into(),

@@ -44,7 +44,7 @@ impl Followers {
         }
         let wait = |Marker { device, completion, in_order }| Wait {
             device,
-            work: Watched::new(completion),
+            work: Watched::application_work(completion),
             in_order,
         };
         self.0.push(Follower { token, waits: markers.into_iter().map(wait).collect() });

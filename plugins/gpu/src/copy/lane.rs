@@ -110,7 +110,7 @@ impl Lane {
         }
         if self.wants_to_start() {
             if self.obstacle.as_ref().is_none_or(|known| known.completion.poll().is_ready()) {
-                self.obstacle = self.device.streams().next_return().map(Watched::new);
+                self.obstacle = self.device.streams().next_return().map(Watched::copies);
             }
             if !self.obstacle.as_mut().is_some_and(|work| work.arm(&self.device, signal)) {
                 return false;
@@ -174,7 +174,7 @@ impl Lane {
                         last = Some(end.clone());
                         self.tokens.extend(tokens);
                         self.in_flight
-                            .push_back(Batch { end: Watched::new(end), tokens: copies.len() });
+                            .push_back(Batch { end: Watched::copies(end), tokens: copies.len() });
                     }
                     Err(error) => self.failed.extend(tokens.map(|token| (token, error.clone()))),
                 }

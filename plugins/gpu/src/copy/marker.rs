@@ -5,7 +5,9 @@ use std::sync::Arc;
 use ucs::memory::MemoryInfo;
 use uct::{Error, ErrorKind, Precedent, Result};
 
-use crate::driver::{CaptureStatus, ContextHandle, Driver, Entered, Event, Stream, released};
+use crate::driver::{
+    CaptureStatus, ContextHandle, Driver, Entered, Event, Priority, Stream, released,
+};
 use crate::runtime::{Completion, Device, Runtime};
 
 /// The end of all that was in a stream or an event of the application at one moment.
@@ -64,11 +66,14 @@ impl Marker {
         let stream = if stream.is_legacy() { &Stream::LEGACY } else { stream };
 
         let status = driver.capture_status(stream)?;
-        let in_order = status == CaptureStatus::None
-            && stream.is_legacy()
-            && device.context().handle() == context;
-        // The application may destroy its stream and its context, so a stream of ours takes over.
-        let relay = |stream: &Stream| {
+        let is_ours = device.context().handle() == context;
+        let in_order = status == CaptureStatus::None && stream.is_legacy() && is_ours;
+        let mark = |stream: &Stream| {
+            if is_ours {
+                return Completion::record(device.context(), stream);
+            }
+            // The application may destroy its context and any event in it, so a stream of ours
+            // takes over.
             let mut completion = None;
             driver.with_event(stream, &mut |event| {
                 device.follow(event).map(|followed| completion = Some(followed))
@@ -76,16 +81,15 @@ impl Marker {
             Ok(completion.expect("the event was followed"))
         };
         let completion = match status {
-            CaptureStatus::None if in_order => Completion::record(device.context(), stream),
-            CaptureStatus::None => relay(stream),
+            CaptureStatus::None => mark(stream),
             CaptureStatus::Active => Err(invalid(
                 "the stream is capturing a graph, so its work does not run now: follow the stream \
                  that launches the graph instead",
             )),
             CaptureStatus::Implicit => {
                 // The work of a blocking stream comes after the legacy stream's, without using it.
-                let behind = driver.create_stream(true)?;
-                let completion = relay(&behind);
+                let behind = driver.create_stream(true, Priority::Lowest)?;
+                let completion = mark(&behind);
                 // SAFETY: the stream is ours, and is not used again.
                 released(unsafe { driver.destroy_stream(&behind) });
                 completion

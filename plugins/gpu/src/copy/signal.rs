@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ucs::event::Doorbell;
 use uct::{Error, Result};
 
+use crate::driver::Callback;
 use crate::runtime::{Completion, Device};
 
 /// Callbacks share the doorbell, since one may run after its interface is gone.
@@ -31,12 +32,20 @@ impl Signal {
 /// A completion, which raises a [`Signal`] only if someone has gone to sleep on it.
 pub(super) struct Watched {
     pub completion: Completion,
+    /// [`Device::notify`] or [`Device::watch`].
+    call_at_end: fn(&Device, &Completion, Callback) -> Result<()>,
     armed: bool,
 }
 
 impl Watched {
-    pub fn new(completion: Completion) -> Self {
-        Self { completion, armed: false }
+    /// The end of our own copies.
+    pub fn copies(completion: Completion) -> Self {
+        Self { completion, call_at_end: Device::notify, armed: false }
+    }
+
+    /// The end of the application's work, which may be far off.
+    pub fn application_work(completion: Completion) -> Self {
+        Self { completion, call_at_end: Device::watch, armed: false }
     }
 
     /// Whether the work is still running, and `signal` will be raised at its end.
@@ -48,7 +57,7 @@ impl Watched {
             let doorbell = Arc::clone(&signal.0);
             let raise = move || doorbell.ring();
             // Where that is refused the caller polls instead of sleeping.
-            self.armed = device.notify(&self.completion, Box::new(raise)).is_ok();
+            self.armed = (self.call_at_end)(device, &self.completion, Box::new(raise)).is_ok();
         }
         self.armed
     }

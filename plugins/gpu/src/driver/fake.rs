@@ -177,7 +177,7 @@ unsafe impl Work for Fake {
         Ok(CaptureStatus::None)
     }
 
-    fn create_stream(&self, _: bool) -> Result<Stream> {
+    fn create_stream(&self, _: bool, _: Priority) -> Result<Stream> {
         Ok(Stream(self.create()))
     }
 

@@ -5,6 +5,7 @@
 //! more than look something up is made under a [`Relaxed`] guard, which entering a context includes.
 
 mod devices;
+pub mod exit;
 #[cfg(test)]
 pub(crate) mod fake;
 mod guards;
@@ -20,7 +21,7 @@ pub use guards::{Entered, Relaxed};
 pub use library::LazyLibrary;
 pub use memory::{IpcHandle, Memory, Sharing};
 use uct::{Error, ErrorKind, Result};
-pub use work::{Callback, CaptureMode, CaptureStatus, Work};
+pub use work::{Callback, CaptureMode, CaptureStatus, Priority, Work};
 
 /// The pause before a wait that the driver refused is tried again.
 const RETRY: Duration = Duration::from_micros(20);

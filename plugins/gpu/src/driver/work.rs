@@ -27,6 +27,28 @@ pub enum CaptureStatus {
     Implicit,
 }
 
+/// The priority of a stream.
+///
+/// Streams share a few hardware queues, in which one stream's work can hold up another's. HIP keeps
+/// separate queues for each priority, and most streams of an application have neither of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// For copies, which should wait for nothing.
+    Highest,
+    /// For waits that may be long.
+    Lowest,
+}
+
+impl Priority {
+    /// Its number for CUDA and HIP, which clamp it to the range that the device has.
+    pub fn number(self) -> i32 {
+        match self {
+            Self::Highest => -100,
+            Self::Lowest => 100,
+        }
+    }
+}
+
 /// Queues work and tracks it.
 ///
 /// # Safety
@@ -41,7 +63,7 @@ pub unsafe trait Work {
     fn capture_status(&self, stream: &Stream) -> Result<CaptureStatus>;
 
     /// Makes a stream. A `blocking` one is ordered with the application's default stream.
-    fn create_stream(&self, blocking: bool) -> Result<Stream>;
+    fn create_stream(&self, blocking: bool, priority: Priority) -> Result<Stream>;
 
     /// Destroys a stream, without waiting for its work.
     ///
@@ -71,7 +93,8 @@ pub unsafe trait Work {
     /// This needs no context.
     fn context_of(&self, stream: &Stream) -> Result<ContextHandle>;
 
-    /// Whether the event's work is done. If a graph capture forbids asking, it is not.
+    /// Whether the event's work is done. If a graph capture forbids asking, it is not. Here and in
+    /// [`Work::wait`], the stream that it was recorded in may have been destroyed.
     fn is_done(&self, event: &Event) -> Result<bool>;
 
     /// Blocks until the event's work is done, unless it fails. See [`super::Driver::finish`].
@@ -95,7 +118,8 @@ pub unsafe trait Work {
     /// The memory is valid until that is done.
     unsafe fn zero(&self, stream: &Stream, address: usize, length: usize) -> Result<()>;
 
-    /// Loads the gather kernel. Without one, each piece is a copy call.
+    /// Loads the gather kernel, which may take seconds and wait for all the context's work. Without
+    /// one, each piece is a copy call.
     fn load_gather(&self) -> Result<(Module, Kernel)> {
         lacks("gather kernel")
     }

@@ -8,7 +8,7 @@ use ucs::memory::MemoryKind;
 use uct::{Error, ErrorKind, Result, Span};
 
 use super::{Completion, Context, Lease};
-use crate::driver::released;
+use crate::driver::{Stream, released};
 
 /// Zeroed memory of a GPU driver. Dropping it waits for the completions that use it.
 pub struct Buffer {
@@ -25,21 +25,35 @@ impl Buffer {
         if length == 0 {
             return Err(Error::new(ErrorKind::Invalid, "cannot allocate 0 bytes"));
         }
-        let (context, stream) = (lease.context(), lease.stream());
-        context.run(|driver| {
-            let span = driver.allocate(kind, context.ordinal(), length, stream)?;
-            context.allocations.fetch_add(1, Relaxed);
-            let mut buffer = Self { context: Arc::clone(context), kind, span, uses: Vec::new() };
-            if kind == MemoryKind::PINNED {
-                // SAFETY: the memory is the CPU's to write, and nobody else has it yet.
-                unsafe { ptr::write_bytes(span.address as *mut u8, 0, span.length) };
-            } else {
-                // SAFETY: the buffer is not freed before the completion, or the wait in its place.
-                unsafe { driver.zero(stream, span.address, span.length)? };
-                buffer.used_until(lease.completion()?);
-            }
-            Ok(buffer)
-        })
+        if kind == MemoryKind::PINNED {
+            return Self::pinned(lease.context(), length);
+        }
+        let mut buffer = Self::uninitialized(lease.context(), kind, length, lease.stream())?;
+        let Span { address, length } = buffer.span;
+        // SAFETY: the buffer is not freed before the completion, or the wait in its place.
+        lease.context().run(|driver| unsafe { driver.zero(lease.stream(), address, length) })?;
+        buffer.used_until(lease.completion()?);
+        Ok(buffer)
+    }
+
+    /// Allocates pinned memory, which takes no stream.
+    pub(crate) fn pinned(context: &Arc<Context>, length: usize) -> Result<Self> {
+        let buffer = Self::uninitialized(context, MemoryKind::PINNED, length, &Stream::LEGACY)?;
+        // SAFETY: the memory is the CPU's to write, and nobody else has it yet.
+        unsafe { ptr::write_bytes(buffer.span.address as *mut u8, 0, buffer.span.length) };
+        Ok(buffer)
+    }
+
+    fn uninitialized(
+        context: &Arc<Context>,
+        kind: MemoryKind,
+        length: usize,
+        stream: &Stream,
+    ) -> Result<Self> {
+        let span =
+            context.run(|driver| driver.allocate(kind, context.ordinal(), length, stream))?;
+        context.allocations.fetch_add(1, Relaxed);
+        Ok(Self { context: Arc::clone(context), kind, span, uses: Vec::new() })
     }
 
     /// Where it is.

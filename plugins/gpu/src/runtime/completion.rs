@@ -1,7 +1,7 @@
 //! The end of some work on a device.
 
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Poll;
 
 use uct::Result;
@@ -12,6 +12,15 @@ use crate::driver::{Event, Stream};
 /// Stands for all that was in a stream at one moment. Clones share one event and one outcome.
 #[derive(Clone)]
 pub struct Completion(Arc<Shared>);
+
+/// A [`Completion`] that this does not keep alive.
+pub(super) struct WeakCompletion(Weak<Shared>);
+
+impl WeakCompletion {
+    pub fn upgrade(&self) -> Option<Completion> {
+        self.0.upgrade().map(Completion)
+    }
+}
 
 struct Shared {
     context: Arc<Context>,
@@ -63,6 +72,10 @@ impl Completion {
     /// Whether an earlier poll or wait saw it end.
     pub(super) fn was_seen_to_end(&self) -> bool {
         self.0.outcome.get().is_some()
+    }
+
+    pub(super) fn downgrade(&self) -> WeakCompletion {
+        WeakCompletion(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -8,16 +8,19 @@ use parking_lot::Mutex;
 use ucs::memory::MemoryKind;
 use uct::{Error, ErrorKind, Result};
 
+use super::poller::Poller;
 use super::relays::Relays;
 use super::{Buffer, Completion, Context, Options, Sizes, StreamPool};
-use crate::driver::{Callback, CaptureStatus, Driver, Event, Properties};
+use crate::driver::{Callback, CaptureStatus, Driver, Event, Priority, Properties};
 
 /// A device that is in use.
 pub struct Device {
     // Declared first, so that it is dropped while the streams that it may use still exist.
     state: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
     streams: Arc<StreamPool>,
-    relays: Relays,
+    poller: Poller,
+    event_relays: Relays,
+    callback_relays: Relays,
     context: Arc<Context>,
     properties: Properties,
     pub(crate) sizes: Sizes,
@@ -39,7 +42,9 @@ impl Device {
                 sizes.streams,
                 options.blocking_streams,
             )),
-            relays: Relays::new(Arc::clone(&context), sizes.streams),
+            poller: Poller::default(),
+            event_relays: Relays::new(Arc::clone(&context), Priority::Lowest, sizes.streams),
+            callback_relays: Relays::new(Arc::clone(&context), Priority::Highest, sizes.streams),
             context,
             properties,
             sizes,
@@ -84,9 +89,10 @@ impl Device {
         Ok(buffer)
     }
 
-    /// A completion for what an event of any context has captured now.
+    /// A completion for what an event of any context has captured now. No call copies an event, so
+    /// a stream must wait for it.
     pub fn follow(&self, event: &Event) -> Result<Completion> {
-        self.relays.run(|driver, stream| {
+        self.event_relays.run(|driver, stream| {
             driver.hold(stream, event)?;
             // No call tells this of an event without invalidating the capture.
             if driver.capture_status(stream)? == CaptureStatus::Active {
@@ -98,9 +104,16 @@ impl Device {
         })
     }
 
-    /// Has a thread of the driver run `callback` once `completion` has ended.
+    /// Has a thread of ours run `callback` soon after `completion` has ended or has been dropped.
+    /// This suits work that may take long, since the device does not wait for it.
+    pub fn watch(&self, completion: &Completion, callback: Callback) -> Result<()> {
+        self.poller.watch(completion, callback)
+    }
+
+    /// Has a thread of the driver run `callback` once `completion` has ended. A stream waits for
+    /// that, so it should be of our own copies.
     pub fn notify(&self, completion: &Completion, callback: Callback) -> Result<()> {
-        self.relays.run(|driver, stream| {
+        self.callback_relays.run(|driver, stream| {
             completion.hold(stream)?;
             ucs::signals::blocked(|| driver.call_back(stream, callback))
         })

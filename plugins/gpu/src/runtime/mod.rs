@@ -1,9 +1,11 @@
 //! Each device's resources, made on first use: its context, streams, completions and buffers.
 
+mod background;
 mod buffer;
 mod completion;
 mod context;
 mod device;
+mod poller;
 mod pool;
 mod relays;
 mod sizes;
@@ -13,6 +15,7 @@ mod tests;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use background::Background;
 pub use buffer::Buffer;
 pub use completion::Completion;
 pub use context::Context;

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use uct::Result;
 
 use super::{Completion, Context};
-use crate::driver::{Stream, released};
+use crate::driver::{Priority, Stream, released};
 
 /// How long a free stream is kept for a ticket whose holder does not come for it.
 const PATIENCE: Duration = Duration::from_millis(1);
@@ -155,7 +155,7 @@ impl StreamPool {
         let stream = match state.idle.pop() {
             Some(stream) => stream,
             None => ucs::signals::blocked(|| {
-                self.context.run(|driver| driver.create_stream(self.blocking))
+                self.context.run(|driver| driver.create_stream(self.blocking, Priority::Highest))
             })?,
         };
         state.leased += 1;

@@ -1,8 +1,8 @@
 //! Streams that only wait.
 //!
-//! A wait for the application's work may last for ever, and a callback stalls its stream for as
-//! long as the host takes. Neither may hold up a copy or another wait, so each gets a stream to
-//! itself, outside the pool.
+//! A wait for an event of the application may last for ever, and a callback stalls its stream for as
+//! long as the host takes. So each gets a stream to itself, outside the pool. That stream still
+//! shares a hardware queue with others, so long waits are made here only where nothing else will do.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use uct::Result;
 
 use super::Context;
-use crate::driver::{CaptureStatus, Driver, Stream, released};
+use crate::driver::{CaptureStatus, Driver, Priority, Stream, released};
 
 pub(super) struct Relays {
     context: Arc<Context>,
+    priority: Priority,
     /// How many are kept for reuse. The driver destroys the others when their work is done.
     limit: usize,
     /// The oldest first.
@@ -22,8 +23,8 @@ pub(super) struct Relays {
 }
 
 impl Relays {
-    pub fn new(context: Arc<Context>, limit: usize) -> Self {
-        Self { context, limit, kept: Mutex::default() }
+    pub fn new(context: Arc<Context>, priority: Priority, limit: usize) -> Self {
+        Self { context, priority, limit, kept: Mutex::default() }
     }
 
     /// Lets `queue` fill an empty stream, in the context.
@@ -36,7 +37,7 @@ impl Relays {
                     && driver.is_idle(stream) == Ok(true)
             });
             let reused = idle.and_then(|index| kept.remove(index));
-            let create = || ucs::signals::blocked(|| driver.create_stream(false));
+            let create = || ucs::signals::blocked(|| driver.create_stream(false, self.priority));
             let stream = reused.map_or_else(create, Ok)?;
             let result = queue(driver, &stream);
             kept.push_back(stream);

@@ -13,7 +13,7 @@ const MEMORY_PER_LIST: usize = 384 << 20;
 /// The limits of one device's pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sizes {
-    /// Streams for copies, and as many again that are kept for waits.
+    /// Streams for copies, and as many again that are kept for waits, and for callbacks.
     pub streams: usize,
     /// Lists of the gather kernel in flight. Past that, a launch waits for the oldest.
     pub lists: usize,

@@ -1,7 +1,9 @@
 //! Modules, and the kernels that are emulated.
 
 use std::ffi::c_void;
+use std::time::{Duration, Instant};
 
+use crate::context;
 use crate::driver::{self, Handle};
 use crate::entry::{In, Out, Text, call};
 use crate::memory::access::{Access, Engine, Spans};
@@ -19,6 +21,7 @@ pub(crate) struct Module {
 enum Kernel {
     Gather,
     Push,
+    Spin,
 }
 
 impl Kernel {
@@ -26,6 +29,7 @@ impl Kernel {
         match self {
             Self::Gather => "gather",
             Self::Push => "push",
+            Self::Spin => "spin",
         }
     }
 }
@@ -60,15 +64,31 @@ fn push(context: Handle, entry: usize, offset: usize, source: usize, length: usi
     Ok(())
 }
 
+/// Runs until the word at `flag` is not 0. If that takes too long, it sets the word to all ones.
+fn spin(context: Handle, flag: usize, limit: Duration) -> Result {
+    let word = driver::lock().reach(context, Engine::Kernel, flag, 4, Access::Write)?;
+    let start = Instant::now();
+    while word.to_vec() == [0; 4] {
+        if start.elapsed() > limit {
+            word.fill(u8::MAX);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleLoadData(module: Out<Handle>, image: Text) -> Status {
     call("cuModuleLoadData", || {
+        let context = driver::lock().current()?.handle;
+        context::synchronize(context)?;
         let mut driver = driver::lock();
-        let context = driver.current()?.handle;
         let ptx = image.get().ok().filter(|text| text.contains(".version")).ok_or(INVALID_IMAGE)?;
         let kernel = ptx.split(".entry").skip(1).find_map(|entry| {
             let name = entry.split('(').next()?.trim();
-            [Kernel::Gather, Kernel::Push].into_iter().find(|kernel| kernel.name() == name)
+            [Kernel::Gather, Kernel::Push, Kernel::Spin]
+                .into_iter()
+                .find(|kernel| kernel.name() == name)
         });
         let handle = driver::new_handle();
         module.set(handle)?;
@@ -112,6 +132,13 @@ struct PushParameters {
     count: In<u32>,
 }
 
+/// The same for `spin`.
+#[repr(C)]
+struct SpinParameters {
+    flag: In<usize>,
+    nanoseconds: In<u64>,
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuLaunchKernel(
     function: Handle,
@@ -144,6 +171,12 @@ extern "C" fn cuLaunchKernel(
                 let GatherParameters { pieces, count } = unsafe { &*parameters.cast() };
                 let (table, count) = (pieces.get()?, count.get()? as usize);
                 driver.submit(stream, Box::new(move || gather(context, table, count))).map(drop)
+            }
+            Kernel::Spin => {
+                // SAFETY: as above.
+                let SpinParameters { flag, nanoseconds } = unsafe { &*parameters.cast() };
+                let (flag, limit) = (flag.get()?, Duration::from_nanos(nanoseconds.get()?));
+                driver.submit(stream, Box::new(move || spin(context, flag, limit))).map(drop)
             }
             Kernel::Push => {
                 // SAFETY: as above.

@@ -89,12 +89,8 @@ impl Queue {
         Ok(Self { operations, progress })
     }
 
-    /// Queues `action` to run once every mark in `after` is reached.
-    pub(super) fn submit(&self, after: Vec<Mark>, action: Action) -> Mark {
-        self.submit_step(after, Box::new(|health| health.and_then(|()| action())))
-    }
-
-    pub(super) fn submit_step(&self, after: Vec<Mark>, step: Step) -> Mark {
+    /// Queues `step` to run once every mark in `after` is reached.
+    pub(super) fn submit(&self, after: Vec<Mark>, step: Step) -> Mark {
         // The delay runs from submission, so that a batch pays it once, like a launch latency.
         let due = Instant::now() + settings::get().delay;
         let mut counts = self.progress.counts.lock().unwrap();

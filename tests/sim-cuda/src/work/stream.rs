@@ -1,9 +1,10 @@
 //! Streams, and the order between a context's null stream and its blocking ones.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Weak};
 
-use super::queue::{Action, Fault, Mark, Progress, Queue};
+use super::connection::{Connection, Connections};
+use super::queue::{Action, Fault, Mark, Progress, Queue, Step};
 use crate::driver::{self, Driver, Handle};
 use crate::entry::{Out, call};
 use crate::status::*;
@@ -29,11 +30,20 @@ pub(crate) struct Stream {
     pub(crate) context: Handle,
     role: Role,
     queue: Queue,
+    connection: Connection,
 }
 
 impl Stream {
     pub(super) fn is_blocking(&self) -> bool {
         self.role == Role::Blocking
+    }
+
+    /// Queues `step` behind `after`. With `is_wait`, the device waits for something at that point.
+    fn submit(&self, mut after: Vec<Mark>, is_wait: bool, step: Step) -> Mark {
+        after.extend(self.connection.obstacle());
+        let end = self.queue.submit(after, step);
+        self.connection.add(&end, is_wait);
+        end
     }
 }
 
@@ -44,6 +54,7 @@ pub(crate) struct Streams {
     all: Vec<(Role, Weak<Progress>)>,
     /// The ends of other contexts' copies of this one's memory.
     visits: Vec<Mark>,
+    connections: Connections,
     fault: Fault,
 }
 
@@ -52,8 +63,10 @@ impl Streams {
         let fault = Fault::default();
         let queue = Queue::start(fault.clone())?;
         let all = vec![(Role::Null, Arc::downgrade(&queue.progress))];
+        let mut connections = Connections::default();
         Ok(Self {
-            null: Stream { context, role: Role::Null, queue },
+            null: Stream { context, role: Role::Null, queue, connection: connections.assign(0) },
+            connections,
             all,
             visits: Vec::new(),
             fault,
@@ -81,11 +94,12 @@ impl Streams {
         chosen.filter_map(|(_, progress)| Some(progress.upgrade()?.mark())).collect()
     }
 
-    fn create(&mut self, role: Role) -> Result<Stream> {
+    fn create(&mut self, role: Role, priority: c_int) -> Result<Stream> {
         let queue = Queue::start(self.fault.clone())?;
         self.all.retain(|(_, progress)| progress.strong_count() > 0);
         self.all.push((role, Arc::downgrade(&queue.progress)));
-        Ok(Stream { context: self.null.context, role, queue })
+        let connection = self.connections.assign(priority);
+        Ok(Stream { context: self.null.context, role, queue, connection })
     }
 }
 
@@ -116,7 +130,7 @@ impl Driver {
             return Ok(self.stream(stream)?.0.queue.progress.mark());
         }
         let (stream, after) = self.stream(stream)?;
-        Ok(stream.queue.submit(after, action))
+        Ok(stream.submit(after, false, Box::new(|health| health.and_then(|()| action()))))
     }
 
     /// The points that must be reached for a stream to be idle.
@@ -134,18 +148,30 @@ pub(super) fn synchronize(stream: Handle) -> Result {
     marks.iter().try_for_each(Mark::wait)
 }
 
+fn create(stream: Out<Handle>, flags: u32, priority: c_int) -> Result {
+    require(flags <= NON_BLOCKING, INVALID_VALUE)?;
+    let role = if flags == NON_BLOCKING { Role::NonBlocking } else { Role::Blocking };
+    let mut driver = driver::lock();
+    let created = driver.current()?.streams.create(role, priority)?;
+    let handle = driver::new_handle();
+    stream.set(handle)?;
+    driver.streams.insert(handle, created);
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreate(stream: Out<Handle>, flags: u32) -> Status {
-    call("cuStreamCreate", || {
-        require(flags <= NON_BLOCKING, INVALID_VALUE)?;
-        let role = if flags == NON_BLOCKING { Role::NonBlocking } else { Role::Blocking };
-        let mut driver = driver::lock();
-        let created = driver.current()?.streams.create(role)?;
-        let handle = driver::new_handle();
-        stream.set(handle)?;
-        driver.streams.insert(handle, created);
-        Ok(())
-    })
+    call("cuStreamCreate", || create(stream, flags, 0))
+}
+
+/// A test counts it, and makes it fail, as `cuStreamCreate`.
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamCreateWithPriority(
+    stream: Out<Handle>,
+    flags: u32,
+    priority: c_int,
+) -> Status {
+    call("cuStreamCreate", || create(stream, flags, priority))
 }
 
 #[unsafe(no_mangle)]
@@ -182,7 +208,7 @@ extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> St
         let recorded = driver.recorded(event)?;
         let (stream, mut after) = driver.stream(stream)?;
         after.extend(recorded);
-        stream.queue.submit(after, Box::new(|| Ok(())));
+        stream.submit(after, true, Box::new(|_| Ok(())));
         Ok(())
     })
 }
@@ -220,7 +246,7 @@ extern "C" fn cuStreamAddCallback(
         let capture = driver.capture_of(handle);
         driver.forbid_query(capture, STREAM_CAPTURE_UNSUPPORTED)?;
         let (stream, after) = driver.stream(handle)?;
-        stream.queue.submit_step(after, Box::new(step));
+        stream.submit(after, true, Box::new(step));
         Ok(())
     })
 }
