@@ -4,14 +4,27 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use cuda_driver_sys::{
     CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUipcMemHandle, CUmemAccessDesc,
-    CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationProp,
-    CUmemGenericAllocationHandle, CUmemLocation, CUmodule, CUstream, CUuuid,
+    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemGenericAllocationHandle,
+    CUmemLocation, CUmodule, CUstream, CUuuid,
 };
 
 use crate::status::{Failure, Status};
 
 type StreamCallback = unsafe extern "C" fn(CUstream, Status, *mut c_void);
 type HostFunction = unsafe extern "C" fn(*mut c_void);
+
+/// `CUmemAllocationProp`, with integers for its enums, of which newer drivers have more values.
+#[repr(C)]
+#[derive(Default)]
+pub struct RawProperties {
+    _kind: c_uint,
+    _handle_types: c_uint,
+    pub location_type: c_uint,
+    _location_id: c_int,
+    _rest: [u64; 2],
+}
+
+const _: () = assert!(size_of::<RawProperties>() == size_of::<CUmemAllocationProp>());
 
 uct_gpu::functions! {
     /// The loaded driver.
@@ -82,6 +95,7 @@ uct_gpu::functions! {
     }
     optional {
         cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
+        cuCtxGetId(context: CUcontext, id: *mut u64);
         cuStreamAddCallback(stream: CUstream, callback: StreamCallback, data: *mut c_void, flags: c_uint);
         cuMemAllocAsync(address: *mut CUdeviceptr, length: usize, stream: CUstream);
         cuMemGetHandleForAddressRange(handle: *mut c_void, address: CUdeviceptr, length: usize, kind: c_uint, flags: u64);
@@ -95,6 +109,7 @@ uct_gpu::functions! {
             properties: *const CUmemAllocationProp, flags: u64
         );
         cuMemRetainAllocationHandle(handle: *mut CUmemGenericAllocationHandle, address: *mut c_void);
+        cuMemGetAllocationPropertiesFromHandle(properties: *mut RawProperties, handle: CUmemGenericAllocationHandle);
         cuMemRelease(handle: CUmemGenericAllocationHandle);
         cuMemAddressReserve(address: *mut CUdeviceptr, length: usize, alignment: usize, hint: CUdeviceptr, flags: u64);
         cuMemAddressFree(address: CUdeviceptr, length: usize);
@@ -104,11 +119,11 @@ uct_gpu::functions! {
         cuMemGetAccess(access: *mut u64, location: *const CUmemLocation, address: CUdeviceptr);
         cuMemExportToShareableHandle(
             shared: *mut c_void, handle: CUmemGenericAllocationHandle,
-            kind: CUmemAllocationHandleType, flags: u64
+            kind: c_uint, flags: u64
         );
         cuMemImportFromShareableHandle(
             handle: *mut CUmemGenericAllocationHandle, shared: *mut c_void,
-            kind: CUmemAllocationHandleType
+            kind: c_uint
         );
     }
 }

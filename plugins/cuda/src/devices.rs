@@ -5,6 +5,7 @@ use std::path::Path;
 use std::{fs, ptr};
 
 use cuda_driver_sys::CUdevice_attribute::{self, *};
+use cuda_driver_sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED;
 use cuda_driver_sys::{CUcontext, CUdevice, CUuuid};
 use ucs::memory::PciAddress;
 use uct::Result;
@@ -131,6 +132,18 @@ impl Devices for Cuda {
     unsafe fn release_context(&self, ordinal: u32) -> Result<()> {
         // SAFETY: by this function's contract.
         Ok(unsafe { self.cuDevicePrimaryCtxRelease_v2(self.device(ordinal)?) }?)
+    }
+
+    fn context_id(&self, ordinal: u32, context: &ContextHandle) -> Result<Option<u64>> {
+        let mut id = 0;
+        // SAFETY: the output is valid, and the handle of a primary context outlasts a reset.
+        match unsafe { self.cuCtxGetId(context.raw() as CUcontext, &mut id) } {
+            Ok(()) => Ok(Some(id)),
+            Err(failure) if failure.is(CUDA_ERROR_CONTEXT_IS_DESTROYED) => Ok(None),
+            // Before CUDA 12 a reset shows only until the device is used again.
+            Err(failure) if failure.status.is_none() => Ok(self.is_active(ordinal).then_some(0)),
+            Err(failure) => Err(failure.into()),
+        }
     }
 
     fn enter(&self, context: &ContextHandle) -> Result<usize> {

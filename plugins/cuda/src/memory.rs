@@ -12,11 +12,11 @@ use cuda_driver_sys::{
 };
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind, MemoryType};
 use uct::{Error, ErrorKind, Result, Span};
-use uct_gpu::driver::{ContextHandle, Memory, Stream};
+use uct_gpu::driver::{ContextHandle, Devices, Memory, Stream};
 
 use crate::api::Cuda;
 use crate::status::Failure;
-use crate::vmm::DESCRIPTOR;
+use crate::vmm::{DESCRIPTOR, FABRIC};
 
 // These are newer than the CUDA 10.2 that `cuda-driver-sys` describes.
 const CU_CTX_SYNC_MEMOPS: c_uint = 0x80;
@@ -46,6 +46,14 @@ impl Cuda {
         Ok(values)
     }
 
+    /// A device that has been given access to a chunk in host memory, and if possible one in use.
+    fn device_reaching(&self, address: usize) -> Option<u32> {
+        let [base] = self.attributes(address, [CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR]).ok()?;
+        (0..self.device_count().ok()?)
+            .filter(|&ordinal| self.has_access(ordinal, base as usize))
+            .min_by_key(|&ordinal| !self.is_active(ordinal))
+    }
+
     /// Completes the description of memory that belongs to no context: a pool's, or a VMM chunk.
     fn describe_unowned(&self, address: usize, memory: &mut MemoryInfo) -> Result<()> {
         // A driver that does not know the attribute has no pools.
@@ -72,6 +80,8 @@ impl Cuda {
             (MemoryKind::VMM, base as usize, length as usize);
         if handle_types & DESCRIPTOR as u64 != 0 {
             memory.flags |= MemoryFlags::EXPORTABLE | MemoryFlags::EXPORTS_DESCRIPTOR;
+        } else if handle_types & FABRIC as u64 != 0 {
+            memory.flags |= MemoryFlags::EXPORTABLE;
         }
         memory.flags.set(MemoryFlags::KERNEL, self.has_access(memory.device, memory.base));
         Ok(())
@@ -84,7 +94,13 @@ unsafe impl Memory for Cuda {
         // Asking for one attribute by itself is several times slower where it fails.
         let which = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID];
         let [place, id] = self.attributes(address, which.map(|one| one as c_uint)).ok()?;
-        (place != 0).then_some(id)
+        // A pool or a chunk in host memory that no device can reach is just the host's.
+        let is_hosts_alone = || {
+            self.attributes(address, [CU_POINTER_ATTRIBUTE_CONTEXT as c_uint])
+                .is_ok_and(|it| it == [0])
+                && self.device_reaching(address).is_none()
+        };
+        (place != 0 && !(place == CU_MEMORYTYPE_HOST as u64 && is_hosts_alone())).then_some(id)
     }
 
     fn describe(&self, address: usize) -> Result<MemoryInfo> {
@@ -109,6 +125,13 @@ unsafe impl Memory for Cuda {
         if managed != 0 {
             memory.kind = MemoryKind::MANAGED;
         } else if context == 0 {
+            if place == CU_MEMORYTYPE_HOST as u64 || self.is_host_chunk(address) {
+                // The CPU need not have access, so it is moved as the memory of a device that has.
+                memory.device = self.device_reaching(address).ok_or_else(|| {
+                    let reason = format!("no GPU has access to the host memory at {address:#x}");
+                    Error::new(ErrorKind::Invalid, reason)
+                })?;
+            }
             self.describe_unowned(address, &mut memory)?;
         } else if place == CU_MEMORYTYPE_HOST as u64 {
             memory.kind = MemoryKind::PINNED;

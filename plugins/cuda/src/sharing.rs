@@ -16,8 +16,8 @@ use crate::api::Cuda;
 const CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_uint = 124;
 const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_uint = 1;
 
-// SAFETY: the driver keeps imported memory until it is closed or unmapped, and both imports fail
-// unless the current device gets access.
+// SAFETY: the driver keeps imported memory until it is closed or unmapped, and every import fails
+// unless its device gets access.
 unsafe impl Sharing for Cuda {
     fn export_dmabuf(&self, ordinal: u32, pages: Span) -> Result<Dmabuf> {
         if !self.supports(ordinal, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) {
@@ -64,6 +64,18 @@ unsafe impl Sharing for Cuda {
         ordinal: u32,
     ) -> Result<usize> {
         Ok(self.import_chunk(descriptor, ordinal, length)?.address)
+    }
+
+    fn export_fabric_handle(&self, base: usize) -> Result<IpcHandle> {
+        self.export_fabric_chunk(base)
+    }
+
+    fn map_fabric_handle(&self, handle: &IpcHandle, length: usize, ordinal: u32) -> Result<usize> {
+        Ok(self.import_fabric_chunk(handle, ordinal, length)?.address)
+    }
+
+    fn share_chunk(&self, span: Span, ordinal: u32) -> Result<()> {
+        self.grant_access(ordinal, span)
     }
 
     unsafe fn unmap(&self, span: Span) -> Result<()> {

@@ -40,6 +40,8 @@ impl<'a> Failure<'a> {
         [
             (CUresult::CUDA_ERROR_INVALID_VALUE, ErrorKind::Invalid),
             (CUresult::CUDA_ERROR_OUT_OF_MEMORY, ErrorKind::Exhausted),
+            // An older mapping of the exporter's address is in the way until its user closes it.
+            (CUresult::CUDA_ERROR_ALREADY_MAPPED, ErrorKind::Exhausted),
             (CUresult::CUDA_ERROR_DEINITIALIZED, ErrorKind::Closed),
             (CUresult::CUDA_ERROR_NO_DEVICE, ErrorKind::NoDevice),
             (CUresult::CUDA_ERROR_INVALID_DEVICE, ErrorKind::NoDevice),

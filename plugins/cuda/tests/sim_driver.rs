@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use fixture::application::{map_chunk, use_device};
-use fixture::{Gpu, alone, pages, pattern, piece};
+use fixture::{Gpu, alone, assert_passes, pages, pattern, piece, this_test_with};
 use test_driver::simulator::{calls, fail, hold, live};
 use test_driver::{await_gather_kernel, call, get};
 use ucs::memory::{MemoryFlags, MemoryKind};
@@ -29,6 +29,24 @@ fn cost(work: impl FnOnce()) -> (usize, usize) {
     let before = (calls(c"cuLaunchKernel"), calls(c"cuMemcpyAsync"));
     work();
     (calls(c"cuLaunchKernel") - before.0, calls(c"cuMemcpyAsync") - before.1)
+}
+
+/// Has a warning end the process.
+fn forbid_warnings() {
+    struct Strict;
+    impl log::Log for Strict {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record<'_>) {
+            eprintln!("{}", record.args());
+            std::process::exit(1);
+        }
+        fn flush(&self) {}
+    }
+
+    log::set_logger(&Strict).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
 }
 
 fn post_each(gpu: &mut Gpu, pieces: &[Piece], flags: CopyFlags) {
@@ -206,24 +224,11 @@ fn dropping_everything_waits_for_copies_and_leaves_nothing() {
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn a_driver_that_has_shut_down_is_left_in_silence() {
-    struct Strict;
-    impl log::Log for Strict {
-        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-            true
-        }
-        fn log(&self, record: &log::Record<'_>) {
-            eprintln!("{}", record.args());
-            std::process::exit(1);
-        }
-        fn flush(&self) {}
-    }
-
     alone(&[], || {
         let mut gpu = Gpu::open(&[]);
         let (allocation, pieces) = blocks(&mut gpu, 4);
         gpu.post(&pieces, CopyFlags::KERNEL, 1);
-        log::set_logger(&Strict).unwrap();
-        log::set_max_level(log::LevelFilter::Warn);
+        forbid_warnings();
         let events = [c"cuEventQuery", c"cuEventSynchronize", c"cuEventDestroy"];
         for function in [c"cuCtxPushCurrent", c"cuDeviceGet"].into_iter().chain(events) {
             fail(function, 4, -1);
@@ -348,5 +353,99 @@ fn a_device_with_little_memory_keeps_few_lists_in_flight() {
         assert_eq!(live(c"allocations"), before);
         gpu.finish(1);
         assert!(gpu.read(pieces[0].destination as usize, 64 * COUNT) == pattern(COUNT, 64 * COUNT));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn after_a_device_reset_nothing_old_is_touched_and_a_new_domain_works() {
+    alone(&[], || {
+        forbid_warnings();
+        let host = pages(4096);
+        for is_used_again in [false, true] {
+            let mut old = Gpu::open(&[]);
+            let (allocation, pieces) = blocks(&mut old, 4);
+            let (chunk, pin) = (old.allocate(MemoryKind::VMM, 1), old.pin(host).unwrap());
+            old.post(&pieces, CopyFlags::KERNEL, 1);
+            call("cuDevicePrimaryCtxReset_v2", &[0]);
+
+            let new = is_used_again.then(|| {
+                let mut new = Gpu::open(&[]);
+                (blocks(&mut new, 4), new.pin(host).unwrap(), new)
+            });
+            let destroyed = || [c"cuEventDestroy", c"cuStreamDestroy", c"cuMemFree"].map(calls);
+            let (before, queries) = (destroyed(), calls(c"cuEventQuery"));
+            old.post(&pieces, CopyFlags::KERNEL, 2);
+            for (_, outcome) in old.outcomes(2) {
+                assert!(outcome.unwrap_err().to_string().contains("GPU 0 has been reset"));
+            }
+            drop((old, allocation, chunk, pin));
+            assert_eq!((destroyed(), calls(c"cuEventQuery")), (before, queries));
+
+            if let Some(((_allocation, pieces), _pin, mut new)) = new {
+                assert_eq!(live(c"pins"), 1);
+                new.post(&pieces, CopyFlags::KERNEL, 1);
+                new.finish(1);
+                assert_eq!(new.read(pieces[0].destination as usize, 256), pattern(4, 256));
+            }
+            assert_eq!([c"allocations", c"contexts"].map(live), [0, 0]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_chunk_in_host_memory_belongs_to_a_device_that_can_reach_it_or_to_none() {
+    const LENGTH: usize = 2 << 20;
+    alone(&[], || {
+        use_device(1);
+        let (mut gpu, base) = (Gpu::open(&[]), get("cuMemAddressReserve", &[LENGTH]));
+        // `CUmemAllocationProp` for NUMA node 0, and `CUmemAccessDesc` for device 1.
+        let (properties, access) = ([1_u32, 0, 3, 0, 0, 0, 0, 0], [1_u32, 1, 3]);
+        let chunk = get("cuMemCreate", &[LENGTH, properties.as_ptr() as usize, 0]);
+        call("cuMemMap", &[base, LENGTH, 0, chunk, 0]);
+        assert_eq!(gpu.copy.allocation_id(base), None);
+
+        call("cuMemSetAccess", &[base, LENGTH, access.as_ptr() as usize, 1]);
+        let memory = gpu.copy.describe(base).unwrap();
+        assert_eq!((gpu.copy.allocation_id(base), memory.device), (Some(memory.id), 1));
+        assert!(memory.flags.contains(MemoryFlags::KERNEL));
+        let (bytes, mut back) = (pattern(1, 100), vec![0_u8; 100]);
+        for (piece, flags) in [
+            (piece(base, bytes.as_ptr() as usize, 100), CopyFlags::FROM_HOST),
+            (piece(back.as_mut_ptr() as usize, base, 100), CopyFlags::TO_HOST),
+        ] {
+            let flags = flags | CopyFlags::WAIT;
+            // SAFETY: both sides outlive the call, which waits.
+            let posted = unsafe { gpu.interface.copy(memory.device, &[piece], flags, Token::NONE) };
+            assert_eq!(posted, Ok(Posted::Done));
+        }
+        assert_eq!((back, live(c"contexts")), (bytes, 1));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA driver: run cargo xtask test"]
+fn a_handle_that_an_older_mapping_stands_in_the_way_of_is_refused_only_for_now() {
+    const KEYS: &str = "UCXIDE_TEST_KEYS";
+    if let Ok(keys) = std::env::var(KEYS) {
+        let keys: Vec<u8> = keys.split(',').map(|byte| byte.parse().unwrap()).collect();
+        let (gpu, (older, newer)) = (Gpu::open(&[]), keys.split_at(keys.len() / 2));
+        let mapping = gpu.ipc.import(older, None, None).unwrap();
+        assert_eq!(gpu.ipc.import(newer, None, None).err().unwrap().kind(), ErrorKind::Exhausted);
+        drop(mapping);
+        return drop(gpu.ipc.import(newer, None, None).unwrap());
+    }
+    alone(&[], || {
+        use_device(0);
+        let gpu = Gpu::open(&[]);
+        // SAFETY: the allocation is live, and only this test uses it.
+        let key = |base| unsafe { gpu.ipc.export(&gpu.copy.describe(base).unwrap()) }.unwrap().key;
+        let base = get("cuMemAlloc_v2", &[100]);
+        let older = key(base);
+        call("cuMemFree_v2", &[base]);
+        assert_eq!(get("cuMemAlloc_v2", &[100]), base);
+        let keys = Vec::from_iter([older, key(base)].concat().iter().map(u8::to_string));
+        assert_passes(this_test_with(KEYS, &keys.join(",")).env("SIM_CUDA_ALREADY_MAPPED", "1"));
     });
 }

@@ -94,7 +94,8 @@ impl<V: Vendor> LazyRuntime<V> {
         running.retain(|(.., runtime)| runtime.strong_count() > 0);
         let shared = (running.iter())
             .filter(|(owner, options, _)| *owner == V::MEMORY_TYPE && *options == self.options)
-            .find_map(|(.., runtime)| runtime.upgrade());
+            .filter_map(|(.., runtime)| runtime.upgrade())
+            .find(|runtime| !runtime.has_reset_device());
         if let Some(runtime) = shared {
             return Ok(runtime);
         }

@@ -7,7 +7,7 @@ use hip_sys::hiprt::{
     hipUUID,
 };
 
-use crate::status::{Failure, Status};
+use crate::status::{Failure, Status, unless_exiting};
 
 /// `hipPointerAttribute_t`, with an integer for its enum, whose values ROCm 6 changed.
 #[repr(C)]
@@ -24,11 +24,24 @@ pub struct PointerAttributes {
 const _: () =
     assert!(size_of::<PointerAttributes>() == size_of::<hip_sys::hiprt::hipPointerAttribute_t>());
 
+/// `hsa_amd_pointer_info_t`, as far as every release has it.
+#[repr(C)]
+#[derive(Default)]
+pub struct RocrPointerInfo {
+    pub size: u32,
+    pub kind: c_uint,
+    pub agent_base: usize,
+    pub host_base: usize,
+    pub length: usize,
+    pub user_data: usize,
+    pub owner: u64,
+}
+
 type StreamCallback = unsafe extern "C" fn(hipStream_t, Status, *mut c_void);
 
 uct_gpu::functions! {
     /// The functions of the loaded runtime.
-    Api
+    Api through unless_exiting
     required {
         hipInit(flags: c_uint);
         hipRuntimeGetVersion(version: *mut c_int);
@@ -77,6 +90,13 @@ uct_gpu::functions! {
         hipThreadExchangeStreamCaptureMode(mode: *mut c_uint);
         hipDeviceGetUuid(uuid: *mut hipUUID, device: hipDevice_t);
         hipMemGetHandleForAddressRange(handle: *mut c_void, address: *mut c_void, length: usize, kind: c_uint, flags: u64);
+
+        // These are ROCr's, which the runtime depends on.
+        hsa_amd_pointer_info(
+            address: *const c_void, info: *mut RocrPointerInfo,
+            allocate: *const c_void, count: *mut u32, agents: *mut c_void
+        );
+        hsa_agent_get_info(agent: u64, attribute: c_uint, value: *mut u32);
     }
     plain {
         hipGetErrorName: unsafe extern "C" fn(Status) -> *const c_char;

@@ -24,7 +24,7 @@ impl RawProperties {
 }
 
 impl Hip {
-    fn pci_address(&self, ordinal: c_int) -> PciAddress {
+    pub fn pci_address(&self, ordinal: c_int) -> PciAddress {
         let mut text = [0_u8; 32];
         // A failure leaves the text empty.
         // SAFETY: the output has the room that is stated.

@@ -4,6 +4,7 @@
 //! at run time, so neither building it nor loading it needs ROCm.
 
 mod api;
+mod arena;
 mod devices;
 mod generation;
 mod loader;

@@ -8,7 +8,7 @@ use std::sync::{Once, OnceLock};
 use libloading::os::unix::Library;
 use parking_lot::Mutex;
 use uct::{Error, ErrorKind, Result};
-use uct_gpu::driver::{LazyLibrary, Memory, Stream};
+use uct_gpu::driver::{LazyLibrary, Memory, Stream, exit};
 
 use crate::api::Api;
 use crate::generation::Generation;
@@ -62,11 +62,16 @@ impl Hip {
 
 /// The runtime, if the process has loaded it by now.
 pub fn loaded() -> Option<&'static Hip> {
-    static FIRST_QUERY: Once = Once::new();
-    let hip = HIP.loaded()?;
-    // Any query starts the runtime and its threads, if the application has only loaded it.
-    FIRST_QUERY.call_once(|| _ = ucs::signals::blocked(|| hip.allocation_id(1)));
-    Some(hip)
+    HIP.loaded().inspect(|hip| on_first_use(hip))
+}
+
+fn on_first_use(hip: &Hip) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        // Any query starts the runtime and its threads, if the application has only loaded it.
+        let _ = ucs::signals::blocked(|| hip.allocation_id(1));
+        exit::register_handler();
+    });
 }
 
 /// Loads and initialises the runtime.
@@ -82,6 +87,7 @@ pub fn start() -> Result<&'static Hip> {
     // SAFETY: the output is valid, and both may be called at any time, and again.
     unsafe { hip.hipGetDeviceCount(&mut 0).and_then(|()| hip.hipInit(0)) }.map_err(no_device)?;
     hip.generation()?;
+    on_first_use(hip);
     Ok(hip)
 }
 

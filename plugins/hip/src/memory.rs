@@ -17,6 +17,7 @@ use uct::{Error, ErrorKind, Result, Span};
 use uct_gpu::driver::{Memory, Stream};
 
 use crate::api::PointerAttributes;
+use crate::arena::is_arena;
 use crate::generation::Place;
 use crate::loader::Hip;
 
@@ -56,18 +57,7 @@ impl Hip {
         memory.flags.set(MemoryFlags::CPU, address == on_host);
     }
 
-    /// Where the device can fault host pages in, the runtime may answer for a pointer that it does
-    /// not know with its arena: device memory of the greatest length. A real allocation can have
-    /// the same `RANGE_SIZE`, so the whole length decides.
-    fn is_arena(&self, address: usize, range_size: u64) -> bool {
-        range_size as u32 == u32::MAX
-            && !self.address_range(address).is_ok_and(|range| range.length <= isize::MAX as usize)
-    }
-}
-
-// SAFETY: descriptions come from the runtime. Only its host pointers are called the CPU's.
-unsafe impl Memory for Hip {
-    fn allocation_id(&self, address: usize) -> Option<u64> {
+    fn look_up(&self, address: usize) -> Option<Found> {
         if address == 0 {
             return None;
         }
@@ -79,12 +69,39 @@ unsafe impl Memory for Hip {
                 (HIP_POINTER_ATTRIBUTE_RANGE_SIZE, 0),
             ],
         );
-        (ordinal as i32 >= 0 && !self.is_arena(address, range_size)).then_some(id)
+        if (ordinal as i32) < 0 {
+            return None;
+        }
+        // A real allocation can have the arena's `RANGE_SIZE`, so the whole length decides.
+        if range_size as u32 == u32::MAX && self.address_range(address).map_or(true, is_arena) {
+            return self.describe_in_arena(address).map(Found::InArena);
+        }
+        Some(Found::Allocation { id })
+    }
+}
+
+enum Found {
+    /// The runtime's own.
+    Allocation {
+        id: u64,
+    },
+    InArena(MemoryInfo),
+}
+
+// SAFETY: descriptions come from the runtime. Only its host pointers are called the CPU's.
+unsafe impl Memory for Hip {
+    fn allocation_id(&self, address: usize) -> Option<u64> {
+        let (Found::Allocation { id } | Found::InArena(MemoryInfo { id, .. })) =
+            self.look_up(address)?;
+        Some(id)
     }
 
     fn describe(&self, address: usize) -> Result<MemoryInfo> {
         let unknown = || Error::new(ErrorKind::Invalid, format!("{address:#x} is not HIP memory"));
-        let id = self.allocation_id(address).ok_or_else(unknown)?;
+        let id = match self.look_up(address).ok_or_else(unknown)? {
+            Found::Allocation { id } => id,
+            Found::InArena(memory) => return Ok(memory),
+        };
         let mut found = PointerAttributes::default();
         // SAFETY: the output is valid, and the runtime checks the address.
         unsafe { self.hipPointerGetAttributes(&mut found, address as _)? };

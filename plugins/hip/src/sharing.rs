@@ -8,8 +8,9 @@ use hip_sys::hiprt::hipError_t::{hipErrorInvalidValue, hipErrorPeerAccessAlready
 use hip_sys::hiprt::{hipIpcMemHandle_t, hipIpcMemLazyEnablePeerAccess};
 use rustix::fs::{SeekFrom, seek};
 use uct::{Dmabuf, Error, ErrorKind, Result, Span};
-use uct_gpu::driver::{ContextHandle, IpcHandle, Sharing};
+use uct_gpu::driver::{ContextHandle, IpcHandle, Process, Sharing};
 
+use crate::arena::is_arena;
 use crate::loader::Hip;
 
 // These are newer than the ROCm 5.4 that `hip-sys` describes.
@@ -32,6 +33,9 @@ unsafe impl Sharing for Hip {
     /// say where in it that is. So this serves only allocations that provably start their block.
     fn export_dmabuf(&self, _: u32, pages: Span) -> Result<Dmabuf> {
         let whole = self.address_range(pages.address)?;
+        if is_arena(whole) {
+            return Err(Error::new(ErrorKind::Unsupported, "HIP did not allocate this memory"));
+        }
         let mut raw: c_int = -1;
         let (output, base) = ((&raw mut raw).cast(), whole.address as _);
         // SAFETY: the output is valid, the runtime checks the range, and the descriptor is new.
@@ -60,6 +64,23 @@ unsafe impl Sharing for Hip {
         // SAFETY: the output is valid, and the runtime checks the address.
         unsafe { self.hipIpcGetMemHandle(&mut handle, base as _)? };
         Ok(handle.reserved.map(|byte| byte as u8))
+    }
+
+    fn check_exporter(&self, exporter: &Process, handle: &IpcHandle) -> Result<()> {
+        let own = Process::current();
+        // ROCr has two modes, and which is the default depends on the release. Only in the dma-buf
+        // mode does a handle name the exporter's abstract socket, by the pid in its third word.
+        let by_socket = handle[8..12] == (exporter.pid as u32).to_ne_bytes();
+        let networks = [exporter.network, own.network];
+        let reason = if exporter.pid == own.pid {
+            "HIP takes a process with the same pid for this one: give both one pid namespace"
+        } else if by_socket && networks[0] != networks[1] && !networks.contains(&0) {
+            "HIP's dma-buf IPC does not leave a network namespace: give both processes one, or set \
+             HSA_ENABLE_IPC_MODE_LEGACY=1"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Unreachable, reason))
     }
 
     fn open_handle(&self, handle: &IpcHandle) -> Result<usize> {

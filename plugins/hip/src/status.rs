@@ -4,11 +4,19 @@ use std::ffi::{CStr, c_uint};
 
 use hip_sys::hiprt::hipError_t::{self, *};
 use uct::{Error, ErrorKind};
+use uct_gpu::driver::exit;
 
 use crate::api::Api;
 
 /// What a call returns.
 pub type Status = c_uint;
+
+/// Makes a call, unless the process is exiting. The runtime then tears itself down, and unlike CUDA's
+/// driver it does not refuse later calls but crashes in them.
+#[inline]
+pub fn unless_exiting(call: impl FnOnce() -> Status) -> Status {
+    exit::Call::begin().map_or(hipErrorDeinitialized as Status, |_under_way| call())
+}
 
 /// A call that did not succeed.
 #[derive(Clone, Copy)]
@@ -31,7 +39,7 @@ impl<'a> Failure<'a> {
                 let _ = unsafe { api.hipGetDevice(&mut 0) };
             }
             // SAFETY: it may be called at any time.
-            Some(_) => _ = unsafe { (api.hipGetLastError)() },
+            Some(_) => _ = unless_exiting(|| unsafe { (api.hipGetLastError)() }),
             None => {}
         }
         Self { api, call, status }
@@ -53,6 +61,7 @@ impl<'a> Failure<'a> {
             (hipErrorInvalidValue, ErrorKind::Invalid),
             (hipErrorInvalidDevicePointer, ErrorKind::Invalid),
             (hipErrorOutOfMemory, ErrorKind::Exhausted),
+            (hipErrorAlreadyMapped, ErrorKind::Exhausted),
             (hipErrorDeinitialized, ErrorKind::Closed),
             (hipErrorNoDevice, ErrorKind::NoDevice),
             (hipErrorInvalidDevice, ErrorKind::NoDevice),
@@ -69,6 +78,9 @@ impl From<Failure<'_>> for Error {
         let Failure { api, call, status } = failure;
         let Some(status) = status else {
             return Self::new(ErrorKind::Unsupported, format!("this ROCm does not have {call}"));
+        };
+        let Some(_under_way) = exit::Call::begin() else {
+            return Self::new(ErrorKind::Closed, format!("{call} failed: the process is exiting"));
         };
         // SAFETY: any number gives a static C string, or null.
         let name = unsafe {

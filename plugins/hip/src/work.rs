@@ -12,6 +12,7 @@ use hip_sys::hiprt::{
 use uct::{Error, ErrorKind, Piece, Result};
 use uct_gpu::driver::{
     Callback, CaptureMode, CaptureStatus, ContextHandle, Devices, Event, Priority, Stream, Work,
+    exit,
 };
 
 use crate::loader::Hip;
@@ -104,6 +105,8 @@ unsafe impl Work for Hip {
     }
 
     fn context_of(&self, stream: &Stream) -> Result<ContextHandle> {
+        let _under_way = exit::Call::begin()
+            .ok_or_else(|| Error::new(ErrorKind::Closed, "the process is exiting"))?;
         // SAFETY: the handle is valid.
         let ordinal = u32::try_from(unsafe { (self.hipGetStreamDeviceId)(stream.raw() as _) })
             .map_err(|_| Error::new(ErrorKind::Invalid, "the stream belongs to no device"))?;

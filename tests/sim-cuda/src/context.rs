@@ -23,12 +23,15 @@ pub(crate) struct Context {
     pub(crate) streams: Streams,
     /// How often a primary context is retained.
     references: usize,
+    /// Unlike the handle, it is new each time that a primary context is made.
+    id: u64,
 }
 
 impl Context {
     fn new(handle: Handle, card: Card, flags: u32) -> Result<Self> {
         let streams = Streams::new(handle)?;
-        Ok(Self { handle, card, flags, peers: Vec::new(), streams, references: 0 })
+        let id = driver::new_handle() as u64;
+        Ok(Self { handle, card, flags, peers: Vec::new(), streams, references: 0, id })
     }
 }
 
@@ -103,7 +106,7 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: c_int) -> S
             Some(context) => context,
             None => Context::new(handle, card, 0)?,
         };
-        context.references += 1;
+        context.references += 1 + driver.reset_references.remove(&handle).unwrap_or(0);
         driver.contexts.insert(handle, context);
         Ok(())
     })
@@ -114,6 +117,10 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> Status {
     call("cuDevicePrimaryCtxRelease", || {
         let handle = primary(Card::from_ordinal(device)?);
         let mut driver = driver::lock();
+        if let Some(references @ 1..) = driver.reset_references.get_mut(&handle) {
+            *references -= 1;
+            return Ok(());
+        }
         let context = driver.contexts.get_mut(&handle).ok_or(INVALID_CONTEXT)?;
         context.references = context.references.checked_sub(1).ok_or(INVALID_CONTEXT)?;
         if context.references == 0 {
@@ -127,6 +134,29 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRelease(device: c_int) -> Status {
     cuDevicePrimaryCtxRelease_v2(device)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxReset_v2(device: c_int) -> Status {
+    call("cuDevicePrimaryCtxReset", || {
+        let handle = primary(Card::from_ordinal(device)?);
+        let mut driver = driver::lock();
+        if let Some(context) = driver.contexts.get_mut(&handle) {
+            let references = std::mem::take(&mut context.references);
+            driver.reset_references.insert(handle, references);
+            drop(driver);
+            destroy(handle);
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetId(handle: Handle, id: Out<u64>) -> Status {
+    call("cuCtxGetId", || {
+        let handle = if handle == 0 { top().ok_or(INVALID_CONTEXT)? } else { handle };
+        id.set(driver::lock().contexts.get(&handle).ok_or(CONTEXT_IS_DESTROYED)?.id)
+    })
 }
 
 #[unsafe(no_mangle)]

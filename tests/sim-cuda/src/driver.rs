@@ -20,6 +20,8 @@ pub(crate) type Handle = usize;
 #[derive(Default)]
 pub(crate) struct Driver {
     pub(crate) contexts: BTreeMap<Handle, Context>,
+    /// How often each primary context that a reset has destroyed is still retained.
+    pub(crate) reset_references: BTreeMap<Handle, usize>,
     pub(crate) streams: BTreeMap<Handle, Stream>,
     pub(crate) events: BTreeMap<Handle, Event>,
     pub(crate) captures: BTreeMap<Handle, Capture>,

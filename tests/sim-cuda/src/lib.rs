@@ -23,7 +23,9 @@
 //!   the capture, as far as its mode and the calling thread's say. In every mode so does a query of
 //!   what is being captured, and a use of the null stream while a blocking stream captures. A stream
 //!   that waits for a captured event joins the capture.
-//! - A copy must stay within one allocation, or within adjacent VMM chunks that grant access.
+//! - A copy must stay within one allocation, or within adjacent VMM chunks that grant its own
+//!   device access. A chunk may lie in host memory, where it has no device, and may have a fabric handle.
+//! - Resetting a device destroys all that its primary context has, although that stays retained.
 //! - `cuMemFree` (except of pool memory), `cuMemFreeHost`, loading a module and the end of a context
 //!   wait for the context's work. Unmapping, unregistering and closing an IPC handle do not. Driver
 //!   580 waits in the last two, and to unload a module, but NVIDIA does not promise that.
@@ -53,6 +55,7 @@
 //! | `SIM_CUDA_NAME` | the devices' name, such as `Tesla T4` | `Simulated CUDA device` |
 //! | `SIM_CUDA_MEMORY` | bytes of a device that one process can allocate | 8 GiB |
 //! | `SIM_CUDA_DELAY_US` | least time from queueing an operation to running it | 100 |
+//! | `SIM_CUDA_ALREADY_MAPPED` | if set, an IPC handle gives that error while the process maps an older allocation at the same address of its exporter, as in some drivers | unset |
 //! | `SIM_CUDA_FAIL` | calls that always fail: `cuIpcOpenMemHandle_v2=201,cuInit=803` | none |
 //!
 //! # Functions for tests

@@ -14,6 +14,8 @@ pub(crate) struct Settings {
     /// Bytes of memory on each card.
     pub(crate) memory: usize,
     pub(crate) delay: Duration,
+    /// An IPC handle does not open while an older allocation at its address is mapped.
+    pub(crate) already_mapped: bool,
     /// `None` gives each stream a hardware queue of its own.
     pub(crate) sharing: Option<Sharing>,
 }
@@ -24,6 +26,7 @@ pub(crate) fn get() -> &'static Settings {
         name: variable("SIM_CUDA_NAME").unwrap_or_else(|| "Simulated CUDA device".into()),
         memory: variable("SIM_CUDA_MEMORY").unwrap_or(8 << 30),
         delay: Duration::from_micros(variable("SIM_CUDA_DELAY_US").unwrap_or(100)),
+        already_mapped: variable::<String>("SIM_CUDA_ALREADY_MAPPED").is_some(),
         sharing: (variable("CUDA_DEVICE_MAX_CONNECTIONS").map(Sharing::Connections))
             .or(variable("GPU_MAX_HW_QUEUES").map(Sharing::ByPriority)),
     });

@@ -82,6 +82,7 @@ fn translate(status: c_uint) -> Result {
         101 => hipError_t_hipErrorInvalidDevice,
         201 => hipError_t_hipErrorInvalidContext,
         205 => hipError_t_hipErrorMapFailed,
+        208 => hipError_t_hipErrorAlreadyMapped,
         217 => hipError_t_hipErrorPeerAccessUnsupported,
         400 => hipError_t_hipErrorInvalidHandle,
         600 => hipError_t_hipErrorNotReady,

@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// The backend's context for a device, which is made on first use and kept.
-fn context(ordinal: c_int) -> Result<usize> {
+pub fn context(ordinal: c_int) -> Result<usize> {
     static CONTEXTS: Mutex<BTreeMap<c_int, usize>> = Mutex::new(BTreeMap::new());
     let mut contexts = CONTEXTS.lock().unwrap();
     let context = contexts.entry(ordinal).or_default();

@@ -36,6 +36,7 @@ pub(crate) use export;
 
 /// Runs the body of a function. As in the real runtime, any call initialises it.
 pub fn call(body: impl FnOnce() -> Result) -> hipError_t {
+    let _call = crate::exit::Call::begin();
     // SAFETY: it may be called at any time.
     let status = unsafe { cuInit(0) }.and_then(|()| body()).err().unwrap_or(hipError_t_hipSuccess);
     if *ROCM < 7 || ![hipError_t_hipSuccess, hipError_t_hipErrorNotReady].contains(&status) {
@@ -70,6 +71,7 @@ export! {
 
 #[unsafe(no_mangle)]
 extern "C" fn hipGetLastError() -> hipError_t {
+    let _call = crate::exit::Call::begin();
     LAST_ERROR.replace(hipError_t_hipSuccess)
 }
 

@@ -26,13 +26,15 @@ pub struct Allocation {
     ordinal: c_int,
 }
 
-/// What stands in for every unknown pointer, under `SIM_HIP_ARENA`.
-fn arena() -> Option<Allocation> {
-    static IS_ON: LazyLock<bool> = LazyLock::new(|| std::env::var_os("SIM_HIP_ARENA").is_some());
-    IS_ON.then_some(Allocation { kind: Kind::Device, range: 0..usize::MAX, id: 1, ordinal: 0 })
-}
+/// What stands in for a pointer that only ROCr knows, or for any under `SIM_HIP_ARENA`.
+const ARENA: Allocation =
+    Allocation { kind: Kind::Device, range: 0..usize::MAX, id: 1, ordinal: 0 };
 
 pub fn find(address: *const c_void) -> Result<Option<Allocation>> {
+    static HAS_ALL: LazyLock<bool> = LazyLock::new(|| std::env::var_os("SIM_HIP_ARENA").is_some());
+    if crate::hsa::find(address as usize).is_some() {
+        return Ok(Some(ARENA));
+    }
     // CUDA's MEMORY_TYPE, BUFFER_ID, IS_MANAGED, DEVICE_ORDINAL and RANGE_*.
     let (which, mut values) = ([2, 7, 8, 9, 11, 12], [0_u64; 6]);
     let mut outputs = values.each_mut().map(ptr::from_mut);
@@ -40,7 +42,7 @@ pub fn find(address: *const c_void) -> Result<Option<Allocation>> {
     unsafe { cuPointerGetAttributes(6, which.as_ptr(), outputs.as_mut_ptr(), address)? };
     let [place, id, managed, ordinal, base, length] = values.map(|value| value as usize);
     let kind = match (place, managed) {
-        (0, _) => return Ok(arena()),
+        (0, _) => return Ok(HAS_ALL.then_some(ARENA)),
         (1, _) => Kind::Host,
         (_, 0) => Kind::Device,
         _ => Kind::Managed,

@@ -22,10 +22,12 @@ pub enum Kind {
     Vmm,
     /// Chunks of device 0 that cannot be exported.
     PrivateVmm,
+    /// Chunks of device 0 that can be exported as fabric handles only. Few machines allow that.
+    FabricVmm,
 }
 
 impl Kind {
-    /// Every way.
+    /// Every way that any machine has.
     pub const ALL: [Self; 6] =
         [Self::Device, Self::Pinned, Self::Managed, Self::Pool, Self::Vmm, Self::PrivateVmm];
 
@@ -36,7 +38,7 @@ impl Kind {
             Self::Pinned => MemoryKind::PINNED,
             Self::Managed => MemoryKind::MANAGED,
             Self::Pool => MemoryKind::POOL,
-            Self::Vmm | Self::PrivateVmm => MemoryKind::VMM,
+            Self::Vmm | Self::PrivateVmm | Self::FabricVmm => MemoryKind::VMM,
         }
     }
 }
@@ -63,7 +65,7 @@ impl Allocation {
                 synchronize(0);
                 address
             }
-            Kind::Vmm | Kind::PrivateVmm => {
+            Kind::Vmm | Kind::PrivateVmm | Kind::FabricVmm => {
                 get("cuMemAddressReserve", &[length.next_multiple_of(CHUNK), 0, 0, 0])
             }
         };
@@ -80,13 +82,18 @@ impl Allocation {
     }
 
     fn chunks(&self) -> impl Iterator<Item = usize> {
-        let chunked = matches!(self.kind, Kind::Vmm | Kind::PrivateVmm);
+        let chunked = matches!(self.kind, Kind::Vmm | Kind::PrivateVmm | Kind::FabricVmm);
         (self.address..self.address + if chunked { self.length } else { 0 }).step_by(CHUNK)
     }
 
     fn map(&self, address: usize) {
+        let handle_types = match self.kind {
+            Kind::Vmm => 1,
+            Kind::FabricVmm => 8,
+            _ => 0,
+        };
         // `CUmemAllocationProp` and `CUmemAccessDesc`.
-        let properties = [1, u32::from(self.kind == Kind::Vmm), 1, 0, 0, 0, 0, 0];
+        let properties = [1_u32, handle_types, 1, 0, 0, 0, 0, 0];
         let access = [1_u32, 0, 3];
         let handle = get("cuMemCreate", &[CHUNK, properties.as_ptr() as usize, 0]);
         call("cuMemMap", &[address, CHUNK, 0, handle, 0]);
@@ -162,7 +169,7 @@ impl Drop for Allocation {
                 call(either("cuMemFree_v2", "hipFree"), &[self.address])
             }
             Kind::Pinned => call(either("cuMemFreeHost", "hipHostFree"), &[self.address]),
-            Kind::Vmm | Kind::PrivateVmm => {
+            Kind::Vmm | Kind::PrivateVmm | Kind::FabricVmm => {
                 self.chunks().for_each(|chunk| call("cuMemUnmap", &[chunk, CHUNK]));
                 call("cuMemAddressFree", &[self.address, self.length.next_multiple_of(CHUNK)]);
             }

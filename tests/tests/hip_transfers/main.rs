@@ -5,3 +5,4 @@ mod default_stream;
 mod foreign;
 mod losses;
 mod mixed;
+mod offload;

@@ -1,6 +1,7 @@
 //! Transfers between real processes that need the simulated driver: its second device, its faults
 //! and its counts.
 
+mod chunks;
 mod devices;
 mod exhaustion;
 mod faults;

@@ -28,7 +28,7 @@ pub(super) struct Import {
     pub base: usize,
     key: Vec<u8>,
     descriptor: Option<OwnedFd>,
-    /// Whether it came with a descriptor that has been closed, so that it cannot be mapped again.
+    /// Whether it came with a descriptor that has been closed, so that it cannot be mapped anew.
     spent: bool,
     /// Whether a transfer has used it. The first is a miss, even if it was mapped ahead of time.
     used: bool,
@@ -82,14 +82,16 @@ impl Import {
 
     /// The mapping for a copy by the local `device`, or by the CPU.
     pub fn mapping(&mut self, device: Option<u32>, tally: &mut Tally) -> Result<Arc<Allocation>> {
-        // A copy call reaches a mapping that was made for another device, though a kernel does not.
-        let serves = |mapped_for| self.spent || mapped_for == device;
+        // While GPU memory is mapped for one device, another imports it with no descriptor.
+        let is_kept = || self.mappings.iter().any(|(_, mapped)| matches!(mapped, Mapped::Kept(_)));
+        let is_final = self.spent && (self.memory_type() == MemoryType::HOST || !is_kept());
+        let serves = |mapped_for| is_final || mapped_for == device;
         let entry = self.mappings.iter().find(|(mapped_for, _)| serves(*mapped_for));
         let known = entry.and_then(|(_, mapped)| match mapped {
             Mapped::Kept(mapping) => Some(Ok(Arc::clone(mapping))),
             Mapped::InUse(mapping) => mapping.upgrade().map(Ok),
             Mapped::Failed(error, retry_at) => {
-                (self.spent || clock::now() < *retry_at).then(|| Err(error.clone()))
+                (is_final || clock::now() < *retry_at).then(|| Err(error.clone()))
             }
         });
         if std::mem::replace(&mut self.used, true) && known.is_some() {
@@ -141,9 +143,9 @@ impl Import {
         let mapping = Allocation::mapped(mapping, self.memory_type(), device.unwrap_or_default());
         let mapping = Arc::new(mapping);
         if lasts {
-            // Descriptors are scarce, and a second device seldom maps the same memory.
-            self.spent = self.descriptor.take().is_some();
-            if self.spent {
+            // Descriptors are scarce.
+            if self.descriptor.take().is_some() {
+                self.spent = true;
                 self.mappings.clear();
             }
             self.remember(device, &mapping);

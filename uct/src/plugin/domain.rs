@@ -132,7 +132,8 @@ pub unsafe trait Mapper {
     fn export(&self, memory: &MemoryInfo) -> Result<Export>;
 
     /// Maps the whole allocation behind a peer's key, for copies made by local `device`, or else
-    /// by the device that holds it. The span starts at the allocation's base.
+    /// by the device that holds it. The span starts at the allocation's base. While a mapping of
+    /// device memory exists, the same key needs no descriptor to be imported for another device.
     fn import(
         &self,
         key: &[u8],

@@ -31,7 +31,8 @@ impl Pin {
         let mut ranges = RANGES.lock();
         let ours = (ranges.iter())
             .filter(|(owner, pinned, _)| *owner == memory_type && covers(*pinned, span))
-            .find_map(|(.., range)| range.upgrade());
+            .filter_map(|(.., range)| range.upgrade())
+            .find(|range| !range.context.was_reset());
         let pinned_already = || {
             runtime.driver().describe(span.address).is_ok_and(|memory| {
                 memory.kind == MemoryKind::PINNED && covers(memory.range().into(), span)

@@ -78,6 +78,12 @@ pub trait Devices {
     /// Neither the handle nor anything made in the context through it is used again.
     unsafe fn release_context(&self, ordinal: u32) -> Result<()>;
 
+    /// A number that changes when a reset of the device destroys its retained `context`, or `None`
+    /// until that has been made anew. It is asked before every use of the context.
+    fn context_id(&self, _ordinal: u32, _context: &ContextHandle) -> Result<Option<u64>> {
+        Ok(Some(0))
+    }
+
     /// Makes a context current in this thread. The result is for [`Devices::leave`].
     fn enter(&self, context: &ContextHandle) -> Result<usize>;
 

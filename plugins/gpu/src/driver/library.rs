@@ -12,19 +12,20 @@ use uct::Result;
 /// The `required` and `optional` functions return a `Status`, of which 0 is success, and their
 /// methods fail with `Failure::new(self, name, status)`. Both types are the caller's, which also
 /// depends on `libloading`. Functions that return anything else are `plain`, and become fields.
+/// `through` names a function that makes each of the other calls, given it as a closure.
 #[macro_export]
 macro_rules! functions {
     (
-        $(#[$doc:meta])* $api:ident
+        $(#[$doc:meta])* $api:ident $(through $through:ident)?
         required { $($required:ident $r:tt;)* }
         optional { $($optional:ident $o:tt;)* }
         $(plain { $($plain:ident: $signature:ty;)* })?
     ) => {
-        $crate::functions!(@all $(#[$doc])* $api [$($($plain: $signature;)*)?]
+        $crate::functions!(@all $(#[$doc])* $api [$($through)?] [$($($plain: $signature;)*)?]
             $(true $required $r)* $(false $optional $o)*);
     };
     (
-        @all $(#[$doc:meta])* $api:ident [$($plain:ident: $signature:ty;)*]
+        @all $(#[$doc:meta])* $api:ident [$($through:ident)?] [$($plain:ident: $signature:ty;)*]
         $($required:literal $name:ident ($($argument:ident: $type:ty),*))*
     ) => {
         $(#[$doc])*
@@ -56,6 +57,12 @@ macro_rules! functions {
                 }
             }
 
+            #[inline]
+            fn invoke(call: impl FnOnce() -> Status) -> Status {
+                $(let call = || $through(call);)?
+                call()
+            }
+
             $(
                 /// # Safety
                 /// As the vendor documents for the function of this name.
@@ -65,7 +72,7 @@ macro_rules! functions {
                     $($argument: $type),*
                 ) -> ::std::result::Result<(), Failure<'_>> {
                     // SAFETY: by this function's contract.
-                    match self.$name.map(|function| unsafe { function($($argument),*) }) {
+                    match self.$name.map(|function| Self::invoke(|| unsafe { function($($argument),*) })) {
                         Some(0) => Ok(()),
                         status => Err(Failure::new(self, stringify!($name), status)),
                     }

@@ -5,7 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use ucs::memory::{MemoryInfo, MemoryKind};
 use uct::{Dmabuf, Result, Span};
 
-use super::{ContextHandle, Stream, lacks};
+use super::{ContextHandle, Process, Stream, lacks};
 
 /// The driver's name for an allocation, which another process can open.
 pub type IpcHandle = [u8; 64];
@@ -80,6 +80,12 @@ pub unsafe trait Sharing {
     /// The handle of the allocation that starts at `base`.
     fn export_handle(&self, base: usize) -> Result<IpcHandle>;
 
+    /// Fails with `Unreachable` if this process is sure not to open the handles of `exporter`, of
+    /// which `handle` is one. An attempt can take seconds to fail.
+    fn check_exporter(&self, _exporter: &Process, _handle: &IpcHandle) -> Result<()> {
+        Ok(())
+    }
+
     /// Maps another process's allocation, and gives its base here.
     fn open_handle(&self, handle: &IpcHandle) -> Result<usize>;
 
@@ -105,7 +111,27 @@ pub unsafe trait Sharing {
         lacks("import by descriptor")
     }
 
-    /// Undoes [`Sharing::map_descriptor`].
+    /// A fabric handle for the chunk that is mapped at `base`. This needs no context.
+    fn export_fabric_handle(&self, _base: usize) -> Result<IpcHandle> {
+        lacks("fabric handles")
+    }
+
+    /// As [`Sharing::map_descriptor`], for a fabric handle.
+    fn map_fabric_handle(
+        &self,
+        _handle: &IpcHandle,
+        _length: usize,
+        _ordinal: u32,
+    ) -> Result<usize> {
+        lacks("fabric handles")
+    }
+
+    /// Lets another device use a mapped chunk too.
+    fn share_chunk(&self, _span: Span, _ordinal: u32) -> Result<()> {
+        lacks("import by descriptor")
+    }
+
+    /// Undoes the mapping of a chunk. This needs no context.
     ///
     /// # Safety
     /// The mapping is released once, and is no longer used.

@@ -11,6 +11,7 @@ pub(crate) mod fake;
 mod guards;
 mod library;
 mod memory;
+mod process;
 mod work;
 
 use std::thread;
@@ -20,6 +21,7 @@ pub use devices::{Devices, Properties, printable};
 pub use guards::{Entered, Relaxed};
 pub use library::LazyLibrary;
 pub use memory::{IpcHandle, Memory, Sharing};
+pub use process::Process;
 use uct::{Error, ErrorKind, Result};
 pub use work::{Callback, CaptureMode, CaptureStatus, Priority, Work};
 

@@ -4,21 +4,24 @@ use std::os::fd::BorrowedFd;
 
 use parking_lot::Mutex;
 use slab::Slab;
-use ucs::memory::{MemoryFlags, MemoryInfo};
+use ucs::memory::{MemoryFlags, MemoryInfo, MemoryKind};
 use ucs::settings::Declaration;
 use uct::plugin::{Domain, Mapper, NoInterface, Registered, Services};
 use uct::{Attributes, Capabilities, Device, Error, ErrorKind, Export, Reach, Result};
 use zerocopy::IntoBytes;
 
-use super::key::Key;
+use super::chunks::Chunks;
+use super::key::{Key, Name};
 use super::mapping::Mapping;
 use crate::Vendor;
 use crate::driver::Relaxed;
 use crate::vendor::LazyRuntime;
 
-/// Maps the device memory of the vendor `V` between the processes of one host. It caches nothing.
+/// Maps the device memory of the vendor `V` between the processes of one host. It keeps no mapping
+/// that its caller has released.
 pub struct IpcDomain<V> {
     mappings: Mutex<Slab<Mapping>>,
+    chunks: Chunks,
     keep_mappings: bool,
     runtime: LazyRuntime<V>,
 }
@@ -31,6 +34,7 @@ impl<V: Vendor> Domain for IpcDomain<V> {
     fn open(services: &Services<'_>) -> Result<Self> {
         Ok(Self {
             mappings: Mutex::default(),
+            chunks: Chunks::default(),
             keep_mappings: V::SETTINGS.ipc_cache.get(services)?,
             runtime: LazyRuntime::new(V::SETTINGS.options(services)?),
         })
@@ -67,13 +71,15 @@ unsafe impl<V: Vendor> Mapper for IpcDomain<V> {
         if runtime.driver().allocation_id(memory.base) != Some(memory.id) {
             return Err(Error::new(ErrorKind::Invalid, "the GPU memory to export has been freed"));
         }
-        let (handle, descriptor) = if memory.flags.contains(MemoryFlags::EXPORTS_DESCRIPTOR) {
-            (None, Some(runtime.driver().export_descriptor(memory.base)?))
+        let (name, descriptor) = if memory.flags.contains(MemoryFlags::EXPORTS_DESCRIPTOR) {
+            (Name::Descriptor, Some(runtime.driver().export_descriptor(memory.base)?))
+        } else if memory.kind == MemoryKind::VMM {
+            (Name::Fabric(runtime.driver().export_fabric_handle(memory.base)?), None)
         } else {
             let context = runtime.device(memory.device)?.context();
-            (Some(context.run(|driver| driver.export_handle(memory.base))?), None)
+            (Name::Handle(context.run(|driver| driver.export_handle(memory.base))?), None)
         };
-        let key = Key::new(memory, runtime.properties(memory.device)?.uuid, handle)?;
+        let key = Key::new(memory, runtime.properties(memory.device)?.uuid, name)?;
         Ok(Export { key: key.as_bytes().to_vec(), descriptor })
     }
 
@@ -84,7 +90,7 @@ unsafe impl<V: Vendor> Mapper for IpcDomain<V> {
         device: Option<u32>,
     ) -> Result<Registered> {
         let key = Key::parse(key)?;
-        let mapping = Mapping::import(self.runtime.get()?, &key, descriptor, device)?;
+        let mapping = Mapping::import(self.runtime.get()?, &self.chunks, &key, descriptor, device)?;
         let (span, is_alias) = (mapping.span, mapping.is_alias());
         let mut made = Registered::new(self.mappings.lock().insert(mapping) as u64, span);
         made.is_alias = is_alias;

@@ -3,12 +3,12 @@
 use ucs::memory::{MemoryInfo, MemoryType};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::key::Key;
+use super::key::{Key, Name};
 
 /// The key of an exported allocation.
 pub fn ipc_key(spoil: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
     let memory = MemoryInfo::new(MemoryType::CUDA, 4096, 100, 7);
-    let mut bytes = spoil(Key::new(&memory, [1; 16], Some([2; 64])).unwrap().as_bytes());
+    let mut bytes = spoil(Key::new(&memory, [1; 16], Name::Handle([2; 64])).unwrap().as_bytes());
     // Chance would never get past the checksum.
     if let Ok(key) = Key::read_from_bytes(&bytes) {
         bytes[..8].copy_from_slice(key.sum().as_bytes());

@@ -6,18 +6,29 @@ use ucs::memory::MemoryInfo;
 use uct::{Error, ErrorKind, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::driver::IpcHandle;
+use crate::driver::{IpcHandle, Process};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+
+/// How the driver names exported memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Name {
+    /// An allocation, by its IPC handle.
+    Handle(IpcHandle),
+    /// A VMM chunk, by a descriptor that travels with the key.
+    Descriptor,
+    /// A VMM chunk, by its fabric handle.
+    Fabric(IpcHandle),
+}
 
 /// A key. It never leaves the host, so its numbers are in the host's byte order.
 #[repr(C)]
-#[derive(Clone, Debug, PartialEq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 pub(super) struct Key {
     checksum: u64,
     version: u32,
-    /// 1 if a descriptor travels with the key, and 0 if `handle` names the memory.
-    by_descriptor: u32,
+    /// The variant of [`Name`], counted from 0.
+    named_by: u32,
     boot_id: [u8; 16],
     /// A MAC of the other fields, by which the exporting process knows the keys that it made. It
     /// takes their word for its own memory, so no peer may be able to make one.
@@ -27,23 +38,30 @@ pub(super) struct Key {
     pub base: u64,
     pub length: u64,
     pub id: u64,
+    pub exporter: Process,
     handle: IpcHandle,
 }
 
 impl Key {
-    /// The key of memory in this process, which has a `handle` or else goes by descriptor.
-    pub fn new(memory: &MemoryInfo, gpu: [u8; 16], handle: Option<IpcHandle>) -> Result<Self> {
+    /// The key of memory in this process.
+    pub fn new(memory: &MemoryInfo, gpu: [u8; 16], name: Name) -> Result<Self> {
+        let (named_by, handle) = match name {
+            Name::Handle(handle) => (0, handle),
+            Name::Descriptor => (1, [0; _]),
+            Name::Fabric(handle) => (2, handle),
+        };
         let mut key = Self {
             checksum: 0,
             version: VERSION,
-            by_descriptor: handle.is_none().into(),
+            named_by,
             boot_id: ucs::topology::boot_id(),
             seal: [0; 16],
             gpu,
             base: memory.base as u64,
             length: memory.length as u64,
             id: memory.id,
-            handle: handle.unwrap_or([0; 64]),
+            exporter: Process::current(),
+            handle,
         };
         key.seal = key.own_seal()?;
         key.checksum = key.sum();
@@ -57,7 +75,7 @@ impl Key {
             .ok()
             .filter(|key| key.checksum == key.sum() && key.version == VERSION)
             .ok_or_else(|| invalid("the GPU memory key is damaged, or of an unknown version"))?;
-        if key.length == 0 || key.length > isize::MAX as u64 || key.by_descriptor > 1 {
+        if key.length == 0 || key.length > isize::MAX as u64 || key.named_by > 2 {
             return Err(invalid("the GPU memory key describes no possible allocation"));
         }
         // An id of zeros is unknown, and then the driver decides.
@@ -68,8 +86,12 @@ impl Key {
         Ok(key)
     }
 
-    pub fn handle(&self) -> Option<&IpcHandle> {
-        (self.by_descriptor == 0).then_some(&self.handle)
+    pub fn name(&self) -> Name {
+        match self.named_by {
+            0 => Name::Handle(self.handle),
+            1 => Name::Descriptor,
+            _ => Name::Fabric(self.handle),
+        }
     }
 
     /// Whether this process made the key, just as it stands.
@@ -112,7 +134,8 @@ mod tests {
     use super::*;
 
     fn key() -> Key {
-        Key::new(&MemoryInfo::new(MemoryType::CUDA, 4096, 100, 7), [1; 16], Some([2; 64])).unwrap()
+        Key::new(&MemoryInfo::new(MemoryType::CUDA, 4096, 100, 7), [1; 16], Name::Handle([2; 64]))
+            .unwrap()
     }
 
     #[test]

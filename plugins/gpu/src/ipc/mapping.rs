@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ucs::memory::{MemoryFlags, MemoryInfo};
 use uct::{Error, ErrorKind, Result, Span};
 
-use super::key::Key;
+use super::chunks::{Chunk, Chunks};
+use super::key::{Key, Name};
 use crate::driver::{IpcHandle, Relaxed, released};
 use crate::runtime::{Context, Runtime};
 
@@ -21,12 +22,15 @@ enum Origin {
     /// The allocation itself, since a driver does not open a handle in the process that made it.
     ThisProcess,
     Handle,
-    Descriptor,
+    Chunk {
+        _shared: Arc<Chunk>,
+    },
 }
 
 impl Mapping {
     pub fn import(
         runtime: &Runtime,
+        chunks: &Chunks,
         key: &Key,
         descriptor: Option<BorrowedFd<'_>>,
         device: Option<u32>,
@@ -44,20 +48,24 @@ impl Mapping {
             return Err(unreachable(format!("GPU {ordinal} has no peer access to GPU {holder}")));
         }
         let own = key.is_from_this_process()?.then(|| live(runtime, key)).transpose()?;
+        if let (Name::Handle(handle), None) = (key.name(), &own) {
+            runtime.driver().check_exporter(&key.exporter, &handle)?;
+        }
         let context = Arc::clone(runtime.device(ordinal)?.context());
         let length = key.length as usize;
-        match (key.handle(), own, descriptor) {
-            (Some(_), Some(memory), _) => Self::of_own(runtime, context, &memory),
-            (Some(handle), None, _) => Self::of_handle(runtime, context, handle, length),
-            (None, _, Some(descriptor)) => {
-                let address =
-                    context.run(|driver| driver.map_descriptor(descriptor, length, ordinal))?;
-                Ok(Self { context, origin: Origin::Descriptor, span: Span { address, length } })
+        let chunk = match (key.name(), own) {
+            (Name::Handle(_), Some(memory)) => return Self::of_own(runtime, context, &memory),
+            (Name::Handle(handle), None) => {
+                return Self::of_handle(runtime, context, &handle, length);
             }
-            (None, _, None) => {
-                Err(invalid("the GPU memory key came without its descriptor".into()))
-            }
-        }
+            (Name::Descriptor, _) => chunks.get(key, &context, |driver| {
+                let missing = || invalid("the GPU memory key came without its descriptor".into());
+                driver.map_descriptor(descriptor.ok_or_else(missing)?, length, ordinal)
+            }),
+            (Name::Fabric(handle), _) => chunks
+                .get(key, &context, |driver| driver.map_fabric_handle(&handle, length, ordinal)),
+        }?;
+        Ok(Self { context, span: chunk.span, origin: Origin::Chunk { _shared: chunk } })
     }
 
     /// Whether it is this process's own allocation, which it does not keep alive.
@@ -100,14 +108,10 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the span came from the matching call, and the caller of `unmap` is done with it.
-        released(self.context.run(|driver| unsafe {
-            match self.origin {
-                Origin::ThisProcess => Ok(()),
-                Origin::Handle => driver.close_handle(self.span.address),
-                Origin::Descriptor => driver.unmap(self.span),
-            }
-        }));
+        if let Origin::Handle = self.origin {
+            // SAFETY: the span came from `open_handle`, and the caller of `unmap` is done with it.
+            released(self.context.run(|driver| unsafe { driver.close_handle(self.span.address) }));
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The component that maps one process's device memory into another.
 
+mod chunks;
 mod domain;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

@@ -8,7 +8,7 @@ use ucs::memory::MemoryKind;
 use uct::{Error, ErrorKind, Result, Span};
 
 use super::{Completion, Context, Lease};
-use crate::driver::{Stream, released};
+use crate::driver::{Driver, Stream, released};
 
 /// Zeroed memory of a GPU driver. Dropping it waits for the completions that use it.
 pub struct Buffer {
@@ -88,7 +88,11 @@ impl Drop for Buffer {
         // Work that has failed touches nothing either, and its owner is told of the failure.
         let _ = self.wait();
         // SAFETY: the span came from `allocate`, and its uses have ended.
-        released(self.context.run(|driver| unsafe { driver.free(self.kind, self.span) }));
+        let free = |driver: &dyn Driver| unsafe { driver.free(self.kind, self.span) };
+        match self.kind {
+            MemoryKind::VMM => self.context.release_chunk(free),
+            _ => released(self.context.run(free)),
+        }
         self.context.allocations.fetch_sub(1, Relaxed);
     }
 }

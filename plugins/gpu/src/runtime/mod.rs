@@ -161,6 +161,12 @@ impl Runtime {
         devices.map(|device| device.context().live_allocations()).sum()
     }
 
+    /// Whether the application has reset a device since this began to use it.
+    pub(crate) fn has_reset_device(&self) -> bool {
+        let mut devices = self.slots.iter().filter_map(|slot| slot.device.get());
+        devices.any(|device| device.context().was_reset())
+    }
+
     fn slot(&self, ordinal: u32) -> Result<&Slot> {
         self.slots.get(ordinal as usize).ok_or_else(|| {
             let count = self.slots.len();

@@ -32,8 +32,14 @@ pub fn argument() -> Option<String> {
 
 /// Runs the calling test again, alone in a process of its own.
 pub fn again(argument: &str, environment: &[(&str, &OsStr)]) {
-    let name = thread::current().name().unwrap().to_owned();
-    let mut command = Command::new(env::current_exe().unwrap());
+    again_within("env", argument, environment);
+}
+
+/// The same through a command, such as `unshare --net`.
+pub fn again_within(wrapper: &str, argument: &str, environment: &[(&str, &OsStr)]) {
+    let (name, mut words) = (thread::current().name().unwrap().to_owned(), wrapper.split(' '));
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).arg(env::current_exe().unwrap());
     command.args([&name, "--exact", "--include-ignored", "--nocapture"]).env(AGAIN, argument);
     let output = command.envs(environment.iter().copied()).output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

@@ -18,7 +18,8 @@ pub(crate) enum Access {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Engine {
-    /// Reaches the memory of every context, but only one allocation at a time.
+    /// Reaches the memory of every context, but only one allocation at a time, and only the VMM
+    /// chunks that grant its device access.
     Copy,
     /// Reaches only what is mapped into its own context.
     Kernel,
@@ -34,9 +35,9 @@ impl Region {
                 let mapped = |owner| owner == context.handle || context.peers.contains(&owner);
                 copies || self.context.is_some_and(mapped)
             }
-            Kind::Chunk { rights, .. } => rights
-                .iter()
-                .any(|&(card, right)| right >= access && (copies || card == context.card)),
+            Kind::Chunk { rights, .. } => {
+                rights.iter().any(|&(card, right)| right >= access && card == context.card)
+            }
         }
     }
 }

@@ -5,12 +5,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
 use super::pages::Backing;
-use super::space::Kind;
+use super::space::{Kind, Region};
 use crate::context::Context;
 use crate::device::Card;
-use crate::driver;
 use crate::entry::{Out, call};
 use crate::status::*;
+use crate::{driver, settings};
 
 const MAGIC: u64 = u64::from_be_bytes(*b"sim-cuda");
 const LAZY_ENABLE_PEER_ACCESS: u32 = 1;
@@ -26,7 +26,8 @@ struct IpcHandle {
     inode: u64,
     length: u64,
     card: u64,
-    buffer_id: u64,
+    /// Where the allocation is in the exporter.
+    address: u64,
 }
 
 impl IpcHandle {
@@ -76,7 +77,7 @@ extern "C" fn cuIpcGetMemHandle(handle: Out<IpcHandle>, address: usize) -> Statu
             inode: metadata.ino(),
             length: metadata.len(),
             card: region.card.0.into(),
-            buffer_id: region.buffer_id,
+            address: region.range.start as u64,
         })
     })
 }
@@ -93,7 +94,7 @@ extern "C" fn cuIpcOpenMemHandle_v2(address: Out<usize>, handle: IpcHandle, flag
         require(home == card || flags == LAZY_ENABLE_PEER_ACCESS, PEER_ACCESS_UNSUPPORTED)?;
 
         for region in driver.space.regions_mut() {
-            if let Kind::Import { inode, opener, references } = &mut region.kind
+            if let Kind::Import { inode, opener, references, .. } = &mut region.kind
                 && (*inode, *opener) == (handle.inode, card)
             {
                 require(region.context == Some(context), ALREADY_MAPPED)?;
@@ -103,8 +104,17 @@ extern "C" fn cuIpcOpenMemHandle_v2(address: Out<usize>, handle: IpcHandle, flag
         }
 
         let length = handle.length as usize;
+        let (exporter, exported) = (handle.process, handle.address..handle.address + handle.length);
+        let is_in_the_way = |region: &Region| {
+            matches!(&region.kind, Kind::Import { inode, origin: (process, range), .. }
+                if *inode != handle.inode && *process == exporter
+                    && range.start < exported.end && exported.start < range.end)
+        };
+        let refused = settings::get().already_mapped && driver.space.regions().any(is_in_the_way);
+        require(!refused, ALREADY_MAPPED)?;
         let backing = handle.map()?;
-        let kind = Kind::Import { inode: handle.inode, opener: card, references: 1 };
+        let origin = (exporter, exported);
+        let kind = Kind::Import { inode: handle.inode, origin, opener: card, references: 1 };
         let shown = if home.ordinal().is_some() { home } else { card };
         address.set(driver.space.place(kind, length, shown, Some(context), Some(backing))?)
     })

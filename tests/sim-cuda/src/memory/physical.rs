@@ -2,19 +2,22 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::{self, File};
-use std::os::fd::IntoRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use super::pages::Backing;
 use super::space::{GRANULARITY, Kind};
 use crate::device::Card;
 use crate::driver::{self, Driver, Handle};
-use crate::entry::{In, Out, call};
+use crate::entry::{In, Out, Untyped, call};
 use crate::status::*;
 
-pub(super) const POSIX_DESCRIPTOR: c_int = 1;
+const POSIX_DESCRIPTOR: c_int = 1;
+const FABRIC: c_int = 8;
 const ALLOCATION_PINNED: c_int = 1;
 const LOCATION_DEVICE: c_int = 1;
+const LOCATION_HOST_NUMA: c_int = 3;
 
 /// A descriptor carries its card and its RDMA capability in the file's name, after this.
 const FILE_PREFIX: &str = "sim-cuda-vmm-";
@@ -51,9 +54,24 @@ struct Properties {
 impl Properties {
     fn card(self) -> Result<Card> {
         require(self.kind == ALLOCATION_PINNED && self.win32_metadata.is_null(), INVALID_VALUE)?;
-        require(matches!(self.handle_types, 0 | POSIX_DESCRIPTOR), NOT_SUPPORTED)?;
-        self.location.card()
+        require(self.handle_types & !(POSIX_DESCRIPTOR | FABRIC) == 0, NOT_SUPPORTED)?;
+        // Host memory is counted against the first device.
+        if self.is_on_host() { Card::from_ordinal(0) } else { self.location.card() }
     }
+
+    fn is_on_host(self) -> bool {
+        self.location.kind == LOCATION_HOST_NUMA
+    }
+}
+
+/// `CUmemFabricHandle`. It names the exporter's memory file, which the importer opens through `/proc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct FabricHandle {
+    process: u64,
+    descriptor: u64,
+    inode: u64,
+    unused: [u64; 5],
 }
 
 /// It lives until it has neither references nor mappings.
@@ -62,13 +80,26 @@ pub(crate) struct Physical {
     pub(super) card: Card,
     pub(super) backing: Arc<Backing>,
     pub(super) rdma_capable: bool,
+    pub(super) on_host: bool,
+    /// The ways in which it can be exported.
+    pub(super) handle_types: c_int,
     pub(super) mappings: usize,
     references: usize,
 }
 
 impl Physical {
-    pub(super) fn is_exportable(&self) -> bool {
-        self.backing.file.is_some()
+    /// Imported device memory that cannot be exported again.
+    fn new(card: Card, backing: Backing, rdma_capable: bool) -> Self {
+        Self {
+            imported: true,
+            card,
+            backing: backing.into(),
+            rdma_capable,
+            on_host: false,
+            handle_types: 0,
+            mappings: 0,
+            references: 1,
+        }
     }
 }
 
@@ -82,17 +113,9 @@ impl Driver {
         self.physicals.retain(|_, memory| memory.references + memory.mappings > 0);
     }
 
-    fn add_physical(
-        &mut self,
-        result: Out<Handle>,
-        card: Card,
-        backing: Backing,
-        rdma_capable: bool,
-        imported: bool,
-    ) -> Result {
-        let (handle, backing) = (driver::new_handle(), backing.into());
+    fn add_physical(&mut self, result: Out<Handle>, memory: Physical) -> Result {
+        let handle = driver::new_handle();
         result.set(handle)?;
-        let memory = Physical { imported, card, backing, rdma_capable, mappings: 0, references: 1 };
         self.physicals.insert(handle, memory);
         Ok(())
     }
@@ -124,12 +147,14 @@ extern "C" fn cuMemCreate(
         require(flags == 0 && length.is_multiple_of(GRANULARITY), INVALID_VALUE)?;
         let mut driver = driver::lock();
         driver.check_room(card, length)?;
-        let backing = if properties.handle_types == POSIX_DESCRIPTOR {
+        let backing = if properties.handle_types != 0 {
             Backing::shareable(&format!("{FILE_PREFIX}{}-{rdma_capable}", card.0), length)?
         } else {
             Backing::private(length)?
         };
-        driver.add_physical(handle, card, backing, rdma_capable, false)
+        let (on_host, handle_types) = (properties.is_on_host(), properties.handle_types);
+        let memory = Physical::new(card, backing, rdma_capable);
+        driver.add_physical(handle, Physical { imported: false, on_host, handle_types, ..memory })
     })
 }
 
@@ -164,10 +189,11 @@ extern "C" fn cuMemGetAllocationPropertiesFromHandle(
         let mut driver = driver::lock();
         let memory = driver.physical(handle)?;
         let id = memory.card.ordinal().ok_or(INVALID_DEVICE)?;
+        let kind = if memory.on_host { LOCATION_HOST_NUMA } else { LOCATION_DEVICE };
         properties.set(Properties {
             kind: ALLOCATION_PINNED,
-            handle_types: if memory.is_exportable() { POSIX_DESCRIPTOR } else { 0 },
-            location: Location { kind: LOCATION_DEVICE, id },
+            handle_types: memory.handle_types,
+            location: Location { kind, id },
             win32_metadata: std::ptr::null(),
             compression: 0,
             rdma_capable: memory.rdma_capable.into(),
@@ -178,18 +204,31 @@ extern "C" fn cuMemGetAllocationPropertiesFromHandle(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemExportToShareableHandle(
-    descriptor: Out<c_int>,
+unsafe extern "C" fn cuMemExportToShareableHandle(
+    shared: Untyped,
     handle: Handle,
     handle_type: c_int,
     flags: u64,
 ) -> Status {
     call("cuMemExportToShareableHandle", || {
-        require(handle_type == POSIX_DESCRIPTOR && flags == 0, INVALID_VALUE)?;
+        require([POSIX_DESCRIPTOR, FABRIC].contains(&handle_type) && flags == 0, INVALID_VALUE)?;
         let mut driver = driver::lock();
-        let file = driver.physical(handle)?.backing.file.as_ref().ok_or(INVALID_VALUE)?;
-        descriptor.set(-1)?;
-        descriptor.set(file.try_clone().or(Err(OPERATING_SYSTEM))?.into_raw_fd())
+        let memory = driver.physical(handle)?;
+        require(memory.handle_types & handle_type != 0, INVALID_VALUE)?;
+        let file = memory.backing.file.as_ref().ok_or(INVALID_VALUE)?;
+        if handle_type == FABRIC {
+            let (process, descriptor) = (std::process::id().into(), file.as_raw_fd() as u64);
+            let inode = file.metadata().or(Err(OPERATING_SYSTEM))?.ino();
+            // SAFETY: this is the result's type for that kind of handle.
+            return unsafe {
+                shared.set(FabricHandle { process, descriptor, inode, unused: [0; 5] })
+            };
+        }
+        // SAFETY: and this for the other kind.
+        unsafe {
+            shared.set::<c_int>(-1)?;
+            shared.set(file.try_clone().or(Err(OPERATING_SYSTEM))?.into_raw_fd())
+        }
     })
 }
 
@@ -201,22 +240,33 @@ fn parse_name(name: &str) -> Option<(Card, bool)> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemImportFromShareableHandle(
+unsafe extern "C" fn cuMemImportFromShareableHandle(
     handle: Out<Handle>,
-    descriptor: usize,
+    shared: usize,
     handle_type: c_int,
 ) -> Status {
     call("cuMemImportFromShareableHandle", || {
-        require(handle_type == POSIX_DESCRIPTOR, NOT_SUPPORTED)?;
+        require([POSIX_DESCRIPTOR, FABRIC].contains(&handle_type), NOT_SUPPORTED)?;
         // The real driver takes descriptor 0 for a null pointer.
-        require(descriptor != 0, INVALID_VALUE)?;
-        let path = format!("/proc/self/fd/{}", descriptor as c_int);
+        require(shared != 0, INVALID_VALUE)?;
+        let path = if handle_type == FABRIC {
+            // SAFETY: the caller passes the address of such a handle.
+            let named = unsafe { (shared as *const FabricHandle).read_unaligned() };
+            let path = format!("/proc/{}/fd/{}", named.process, named.descriptor);
+            require(
+                fs::metadata(&path).is_ok_and(|file| file.ino() == named.inode),
+                INVALID_VALUE,
+            )?;
+            path
+        } else {
+            format!("/proc/self/fd/{}", shared as c_int)
+        };
         let name = fs::read_link(&path).or(Err(INVALID_VALUE))?;
         let (card, rdma_capable) = name.to_str().and_then(parse_name).ok_or(UNKNOWN)?;
         card.ordinal().ok_or(INVALID_DEVICE)?;
         let file = File::options().read(true).write(true).open(&path).or(Err(OPERATING_SYSTEM))?;
         let length = file.metadata().or(Err(OPERATING_SYSTEM))?.len() as usize;
         let backing = Backing::import(&file, length)?;
-        driver::lock().add_physical(handle, card, backing, rdma_capable, true)
+        driver::lock().add_physical(handle, Physical::new(card, backing, rdma_capable))
     })
 }

@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 
 use super::access::{Access, Engine};
-use super::physical::POSIX_DESCRIPTOR;
 use super::space::{GRANULARITY, Kind, Region};
 use crate::context;
 use crate::driver::{self, Driver};
@@ -78,18 +77,19 @@ impl Driver {
             Kind::Chunk { physical, .. } => self.physicals.get(physical),
             _ => None,
         };
+        let host_chunk = physical.is_some_and(|memory| memory.on_host);
         Some(match attribute {
             CONTEXT => region.context.unwrap_or(0),
-            MEMORY_TYPE if kind.is_host() => 1,
+            MEMORY_TYPE if kind.is_host() || host_chunk => 1,
             MEMORY_TYPE => 2,
             DEVICE_POINTER if context::top().is_some() => address,
             HOST_POINTER if kind.is_host() || managed => address,
             SYNC_MEMOPS => region.sync_memops.into(),
             BUFFER_ID => region.buffer_id as usize,
             IS_MANAGED => managed.into(),
-            DEVICE_ORDINAL => region.card.ordinal()? as usize,
+            DEVICE_ORDINAL if !host_chunk => region.card.ordinal()? as usize,
             IS_LEGACY_CUDA_IPC_CAPABLE => matches!(kind, Kind::Device).into(),
-            ALLOWED_HANDLE_TYPES if physical?.is_exportable() => POSIX_DESCRIPTOR as usize,
+            ALLOWED_HANDLE_TYPES => physical?.handle_types as usize,
             IS_GPU_DIRECT_RDMA_CAPABLE => {
                 physical.map_or(matches!(kind, Kind::Device), |memory| memory.rdma_capable).into()
             }

@@ -27,6 +27,8 @@ pub(crate) enum Kind {
     /// Another process's device memory, opened by legacy IPC.
     Import {
         inode: u64,
+        /// The exporter, and the allocation's addresses there.
+        origin: (u64, Range<u64>),
         opener: Card,
         references: usize,
     },
