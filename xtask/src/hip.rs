@@ -4,10 +4,15 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::packages;
 use crate::prerequisites::{has_library, provide};
 use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run};
 use crate::tally::Tally;
+use crate::workspace::Workspace;
+
+/// The word for the long test.
+pub const GROUP: &str = "rocm";
 
 /// The GPU transfer tests that need nothing that is CUDA's alone.
 const ANY_VENDOR: &[&str] = &[
@@ -58,6 +63,28 @@ pub fn run_all(tally: &mut Tally, stage: &Stage, suites: &[Suite]) -> Result<()>
         match prepare() {
             Ok(()) => run(tally, &suite.name, &mut stage.with_modules(suite.command()))?,
             Err(reason) => tally.skipped(&suite.name, suite.size()?, &reason),
+        }
+    }
+    Ok(())
+}
+
+/// Runs the suites for AMD's own runtime on ROCm 6, whose compiler knows more GPUs than Debian's. It
+/// takes 450 MB.
+pub fn run_long(
+    tally: &mut Tally,
+    workspace: &Workspace,
+    stage: &Stage,
+    suites: &[Suite],
+) -> Result<()> {
+    for suite in suites.iter().filter(|suite| suite.needs == Needs::RealHip) {
+        let name = format!("{} on ROCm 6.3", suite.name);
+        match packages::conda(workspace, "rocm", "hip-runtime-amd=6.3") {
+            Ok(prefix) => {
+                let mut command = stage.with_modules(suite.command());
+                command.env("LD_LIBRARY_PATH", prefix.join("lib"));
+                run(tally, &name, command.env("UCXIDE_TEST_GFX", "gfx90a,gfx942,gfx1100"))?;
+            }
+            Err(reason) => tally.skipped(&name, suite.size()?, &reason),
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use crate::stage::Stage;
 use crate::suite::{Needs, Suite, run, size};
 use crate::tally::Tally;
 use crate::workspace::{Workspace, compile};
-use crate::{clients, prerequisites, python, rdma, valgrind};
+use crate::{clients, hip, prerequisites, python, rdma, valgrind};
 
 /// The word for all that runs in the guest, and the module of the long tests that run only there.
 const SOFT_ROCE: &str = "soft_roce";
@@ -29,7 +29,7 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<Tally> {
     let tests = if is_for(valgrind::GROUP) {
         "--tests"
     } else {
-        "--test long_* --test faults --test limits --test ucp"
+        "--test long_* --test faults --test limits --test ucp --test rocm_runtime"
     };
     let arguments =
         format!("build {packages} --profile test --lib --bins --example sim_hip {tests}");
@@ -46,6 +46,10 @@ pub fn long(workspace: &Workspace, word: &str) -> Result<Tally> {
     if is_for(python::GROUP) {
         found = true;
         python::run_all(&mut tally, workspace, &stage, &artifacts, true)?;
+    }
+    if is_for(hip::GROUP) {
+        hip::run_long(&mut tally, workspace, &stage, &suites)?;
+        found = true;
     }
     found |= clients::run_all(&mut tally, workspace, &stage, word, true)?;
     for suite in &suites {

@@ -9,16 +9,14 @@ use cuda_driver_sys::CUstream;
 use cuda_driver_sys::CUstream_flags::{CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING};
 use uct::{Piece, Result};
 use uct_gpu::driver::{
-    Callback, CaptureMode, CaptureStatus, ContextHandle, Event, Kernel, Module, Priority, Stream,
-    Work,
+    Callback, CaptureMode, CaptureStatus, ContextHandle, Event, GATHER_THREADS, Kernel, Module,
+    Priority, Stream, Work,
 };
 
 use crate::api::Cuda;
 use crate::status::{Failure, Status};
 
 const GATHER: &str = concat!(include_str!("../kernel/gather.ptx"), "\0");
-/// The threads that copy one entry. More help long entries a little, and hurt short ones much.
-const THREADS: c_uint = 128;
 
 // SAFETY: these are the driver's own promises. An error that every call repeats has ended the
 // context's work, unless it comes from a graph capture.
@@ -176,7 +174,19 @@ unsafe impl Work for Cuda {
         let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
         // SAFETY: by this function's contract, with the kernel's two arguments, which are copied.
         Ok(unsafe {
-            self.cuLaunchKernel(kernel, count, 1, 1, THREADS, 1, 1, 0, stream, arguments, extra)
+            self.cuLaunchKernel(
+                kernel,
+                count,
+                1,
+                1,
+                GATHER_THREADS,
+                1,
+                1,
+                0,
+                stream,
+                arguments,
+                extra,
+            )
         }?)
     }
 }

@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use hip_sys::hiprt::{
-    hipDevice_t, hipEvent_t, hipIpcMemHandle_t, hipMemcpyKind, hipPointer_attribute, hipStream_t,
-    hipUUID,
+    hipDevice_t, hipEvent_t, hipFunction_t, hipIpcMemHandle_t, hipMemcpyKind, hipModule_t,
+    hipPointer_attribute, hipStream_t, hipUUID,
 };
 
 use crate::status::{Failure, Status, unless_exiting};
@@ -67,6 +67,14 @@ uct_gpu::functions! {
 
         hipMemcpyAsync(to: *mut c_void, from: *const c_void, length: usize, kind: hipMemcpyKind, stream: hipStream_t);
         hipMemsetAsync(to: *mut c_void, byte: c_int, length: usize, stream: hipStream_t);
+        hipModuleLoadData(module: *mut hipModule_t, image: *const c_void);
+        hipModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);
+        hipModuleUnload(module: hipModule_t);
+        hipModuleLaunchKernel(
+            function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+            block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+            stream: hipStream_t, arguments: *mut *mut c_void, extra: *mut *mut c_void
+        );
 
         hipPointerGetAttributes(attributes: *mut PointerAttributes, address: *const c_void);
         hipDrvPointerGetAttributes(count: c_uint, which: *mut hipPointer_attribute, values: *mut *mut c_void, address: *mut c_void);

@@ -5,18 +5,27 @@
 
 mod api;
 mod arena;
+mod compiler;
 mod devices;
 mod generation;
 mod loader;
 mod memory;
 mod sharing;
 mod status;
+mod targets;
 mod work;
 
 use ucs::memory::{MemoryKind, MemoryType};
 use uct::{Cost, Result};
 use uct_gpu::driver::Driver;
 use uct_gpu::{CopyDomain, Costs, IpcDomain, Settings, Vendor};
+
+/// The gather kernel's code object for an architecture, as the module would load it. This needs no
+/// GPU, and is for tests.
+#[doc(hidden)]
+pub fn compile_gather(architecture: &str) -> Result<Vec<u8>> {
+    Ok(loader::load()?.gather_code(architecture)?.to_vec())
+}
 
 struct Amd;
 
@@ -25,8 +34,7 @@ impl Vendor for Amd {
     const IPC_NAME: &str = "hip_ipc";
     const MEMORY_TYPE: MemoryType = MemoryType::HIP;
     const KINDS: &[MemoryKind] = &[MemoryKind::PLAIN, MemoryKind::PINNED, MemoryKind::MANAGED];
-    // A kernel would need a code object for every gfx architecture.
-    const GATHERS: bool = false;
+    const GATHERS: bool = true;
     // HIP's switch holds for a copy only if both sides have it, and we never meet the other side.
     const SYNCS_MEMOPS: bool = false;
     const SETTINGS: Settings = uct_gpu::settings!("HIP", "ROCM");

@@ -74,11 +74,16 @@ fn on_first_use(hip: &Hip) {
     });
 }
 
-/// Loads and initialises the runtime.
-pub fn start() -> Result<&'static Hip> {
+/// Loads the runtime.
+pub fn load() -> Result<&'static Hip> {
     ucs::privilege::check_driver_variables(&PATH_VARIABLES)
         .map_err(|reason| Error::new(ErrorKind::NoDevice, reason))?;
-    let hip = HIP.load()?;
+    HIP.load()
+}
+
+/// Loads and initialises the runtime.
+pub fn start() -> Result<&'static Hip> {
+    let hip = load()?;
     let no_device = |failure| {
         let reason = format!("the HIP runtime found no AMD GPU: {}", Error::from(failure));
         Error::new(ErrorKind::NoDevice, reason)

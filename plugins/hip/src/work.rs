@@ -1,4 +1,4 @@
-//! Streams, events and copies.
+//! Streams, events, copies and the gather kernel.
 
 use std::ffi::c_void;
 use std::time::{Duration, Instant};
@@ -11,8 +11,8 @@ use hip_sys::hiprt::{
 };
 use uct::{Error, ErrorKind, Piece, Result};
 use uct_gpu::driver::{
-    Callback, CaptureMode, CaptureStatus, ContextHandle, Devices, Event, Priority, Stream, Work,
-    exit,
+    Callback, CaptureMode, CaptureStatus, ContextHandle, Devices, Event, GATHER_THREADS, Kernel,
+    Module, Priority, Stream, Work, exit,
 };
 
 use crate::loader::Hip;
@@ -161,6 +161,45 @@ unsafe impl Work for Hip {
     unsafe fn zero(&self, stream: &Stream, address: usize, length: usize) -> Result<()> {
         // SAFETY: by this function's contract.
         Ok(unsafe { self.hipMemsetAsync(address as _, 0, length, stream.raw() as _) }?)
+    }
+
+    fn load_gather(&self) -> Result<(Module, Kernel)> {
+        let mut ordinal = 0;
+        // SAFETY: the output is valid.
+        unsafe { self.hipGetDevice(&mut ordinal)? };
+        let code = self.gather_code(&self.properties(ordinal as u32)?.architecture)?;
+        let (mut module, mut kernel) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the outputs are valid, the code object is whole and is never freed, the name ends
+        // in a zero, and the handles live until the module is unloaded.
+        unsafe {
+            self.hipModuleLoadData(&mut module, code.as_ptr().cast())?;
+            self.hipModuleGetFunction(&mut kernel, module, c"gather".as_ptr())
+                .inspect_err(|_| _ = self.hipModuleUnload(module))?;
+            Ok((Module::new(module as usize), Kernel::new(kernel as usize)))
+        }
+    }
+
+    unsafe fn unload(&self, module: &Module) -> Result<()> {
+        // SAFETY: by this function's contract.
+        Ok(unsafe { self.hipModuleUnload(module.raw() as _) }?)
+    }
+
+    unsafe fn gather(
+        &self,
+        stream: &Stream,
+        kernel: &Kernel,
+        mut list: usize,
+        mut count: u32,
+    ) -> Result<()> {
+        let (kernel, stream, threads) = (kernel.raw() as _, stream.raw() as _, GATHER_THREADS);
+        let mut arguments = [(&raw mut list).cast(), (&raw mut count).cast()];
+        let (arguments, extra) = (arguments.as_mut_ptr(), ptr::null_mut());
+        // SAFETY: by this function's contract, with the kernel's two arguments, which are copied.
+        Ok(unsafe {
+            self.hipModuleLaunchKernel(
+                kernel, count, 1, 1, threads, 1, 1, 0, stream, arguments, extra,
+            )
+        }?)
     }
 }
 

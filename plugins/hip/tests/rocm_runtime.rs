@@ -6,7 +6,6 @@ use std::path::Path;
 use libloading::Library;
 use ucs::settings::Settings;
 use uct::{ErrorKind, Registry, conformance};
-use uct_hip as _;
 
 #[test]
 #[ignore = "needs a HIP runtime: run cargo xtask test"]
@@ -38,5 +37,27 @@ fn the_real_runtime_has_every_function_and_conforms_or_reports_no_device() {
             false => "hipGetDevicePropertiesR0600",
         };
         runtime.get::<*const c_int>(name.as_bytes()).unwrap();
+        // These are found through the runtime, although they are ROCr's.
+        for name in ["hsa_amd_pointer_info", "hsa_agent_get_info"] {
+            runtime.get::<*const c_int>(name.as_bytes()).unwrap();
+        }
     }
+}
+
+/// The architectures are those in `UCXIDE_TEST_GFX`, or else one that every ROCm knows.
+#[test]
+#[ignore = "needs a HIP runtime: run cargo xtask test"]
+fn the_real_compiler_builds_the_gather_kernel() {
+    const EM_AMDGPU: u16 = 224;
+    let architectures = std::env::var("UCXIDE_TEST_GFX");
+    for architecture in architectures.as_deref().unwrap_or("gfx90a:sramecc+:xnack-").split(',') {
+        let code = uct_hip::compile_gather(architecture).unwrap();
+        assert!(code.starts_with(b"\x7fELF") && code[18..20] == EM_AMDGPU.to_le_bytes());
+        // The target, and the descriptor by which the runtime finds the kernel.
+        for text in [format!("amdgcn-amd-amdhsa--{architecture}"), "gather.kd".into()] {
+            assert!(code.windows(text.len()).any(|bytes| bytes == text.as_bytes()), "{text}");
+        }
+    }
+    let refusal = uct_hip::compile_gather("gfx1").unwrap_err().to_string();
+    assert!(refusal.contains("does not know gfx1"), "{refusal}");
 }

@@ -12,6 +12,7 @@ macro_rules! functions {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
         /// # Safety
         /// As CUDA documents for the function of this name.
+        #[allow(clippy::too_many_arguments)]
         pub unsafe fn $name($($argument: $type),*) -> Result {
             unsafe extern "C" {
                 fn $name($($argument: $type),*) -> c_uint;
@@ -54,6 +55,14 @@ functions! {
     cuStreamIsCapturing(stream: hipStream_t, status: *mut hipStreamCaptureStatus);
     cuMemcpyAsync(to: Pointer, from: *const c_void, length: usize, stream: hipStream_t);
     cuMemsetD8Async(to: Pointer, byte: u8, length: usize, stream: hipStream_t);
+    cuModuleLoadData(module: *mut hipModule_t, image: *const c_char);
+    cuModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);
+    cuModuleUnload(module: hipModule_t);
+    cuLaunchKernel(
+        function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+        stream: hipStream_t, arguments: *mut Pointer, extra: *mut Pointer
+    );
 
     cuPointerGetAttributes(count: c_uint, which: *const c_int, values: *mut *mut u64, address: *const c_void);
     cuMemAlloc_v2(address: *mut Pointer, length: usize);

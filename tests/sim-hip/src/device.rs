@@ -11,6 +11,8 @@ use cubecl_hip_sys::*;
 use crate::backend::*;
 use crate::entry::{Result, call, export, since};
 
+pub const ARCHITECTURE: &str = "gfx90a:sramecc+:xnack-";
+
 thread_local! {
     static CURRENT: Cell<c_int> = const { Cell::new(0) };
 }
@@ -46,7 +48,7 @@ macro_rules! describe {
         $properties.write_bytes(0x55, 1);
         let properties = &mut *$properties;
         properties.name = text(&name.into_vec());
-        properties.gcnArchName = text(b"gfx90a:sramecc+:xnack-");
+        properties.gcnArchName = text(ARCHITECTURE.as_bytes());
         properties.warpSize = 64;
         properties.multiProcessorCount = 104;
         properties.textureAlignment = 256;

@@ -26,6 +26,7 @@
 //!   thread. ROCm 7, which is played as 7.0, refuses `hipEventQuery` and `hipEventSynchronize`
 //!   whatever the thread's capture mode, and invalidates the capture.
 //! - GPU memory that was allocated through ROCr lies in an arena: device memory of `SIZE_MAX` bytes.
+//! - It has hiprtc's functions too, and loads only code that was compiled for its architecture.
 //! - Every device reports the same UUID, as cards without a serial number do.
 //! - Before ROCm 7 every status becomes the thread's last error, success and `hipErrorNotReady`
 //!   included. From then on only a failure does, and it stays until `hipGetLastError`.
@@ -37,6 +38,7 @@
 //! | `SIM_HIP_ROCM` | the major version of ROCm | 7 |
 //! | `SIM_HIP_NAME` | the devices' name, in any bytes | `Simulated HIP device` |
 //! | `SIM_HIP_ARENA` | if set, an unknown pointer lies in the arena too, as it can with XNACK | unset |
+//! | `SIM_HIP_COMPILER` | with `error` nothing compiles, and with `wrong` the gather kernel leaves out its last piece | unset |
 //! | `SIM_HIP_TEARDOWN` | if set, a call during or after the runtime's destructor at exit ends the process | unset |
 //! | `HSA_ENABLE_IPC_MODE_LEGACY` | with 0, an IPC handle from another network namespace fails after 10 s | 1 |
 
@@ -48,6 +50,7 @@ mod device;
 mod entry;
 mod exit;
 mod hsa;
+mod kernel;
 mod memory;
 mod pointer;
 mod work;

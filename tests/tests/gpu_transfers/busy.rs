@@ -53,7 +53,7 @@ fn the_first_list_of_a_region_does_not_wait_for_a_running_kernel() {
 #[test]
 #[ignore = "needs a GPU driver: run cargo xtask test"]
 fn registering_a_region_loads_the_gather_kernel() {
-    if !simulator::is_in_use() || is_hip() {
+    if !simulator::is_in_use() {
         return eprintln!("only the simulated driver counts calls");
     }
     over_shm().run(|rank| {

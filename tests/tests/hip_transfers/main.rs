@@ -3,6 +3,7 @@
 mod allocated;
 mod default_stream;
 mod foreign;
+mod gather;
 mod losses;
 mod mixed;
 mod offload;

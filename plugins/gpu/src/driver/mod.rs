@@ -23,7 +23,9 @@ pub use library::LazyLibrary;
 pub use memory::{IpcHandle, Memory, Sharing};
 pub use process::Process;
 use uct::{Error, ErrorKind, Result};
-pub use work::{Callback, CaptureMode, CaptureStatus, Priority, Work};
+pub use work::{
+    Callback, CaptureMode, CaptureStatus, GATHER_SOURCE, GATHER_THREADS, Priority, Work,
+};
 
 /// The pause before a wait that the driver refused is tried again.
 const RETRY: Duration = Duration::from_micros(20);

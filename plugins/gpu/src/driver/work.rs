@@ -4,6 +4,12 @@ use uct::{Piece, Result};
 
 use super::{ContextHandle, Event, Kernel, Module, Stream, lacks};
 
+/// The source of the gather kernel, which is both CUDA and HIP.
+pub const GATHER_SOURCE: &str = include_str!("../../kernel/gather.cu");
+
+/// The threads that copy one entry. More help long entries a little, and hurt short ones much.
+pub const GATHER_THREADS: u32 = 128;
+
 /// What a driver's thread runs on reaching a point in a stream. It must not call the driver.
 pub type Callback = Box<dyn FnOnce() + Send>;
 

@@ -64,5 +64,5 @@ fn settings_go_by_our_name_and_by_that_of_ucx() {
     assert_eq!(devices(&[("ROCM_COPY_DEVICES", "1"), ("HIP_COPY_DEVICES", "0")]), "hip0");
     let settings = Registry::linked().component("hip_copy").unwrap().settings();
     let declared = |name| settings.iter().any(|setting| setting.name == name);
-    assert!(declared("UCX_HIP_COPY_DMABUF") && !declared("UCX_HIP_COPY_KERNEL"));
+    assert!(declared("UCX_HIP_COPY_DMABUF") && declared("UCX_HIP_COPY_KERNEL"));
 }

@@ -1,6 +1,7 @@
 // Copies a list of pieces of any length and alignment, one block to a piece.
 //
-// gather.ptx is made from this file, so that building and running need no toolkit:
+// The HIP module compiles this file at run time. The CUDA module's kernel/gather.ptx is made from it,
+// so that building and running need no toolkit:
 //
 //     nvcc -ptx -arch=compute_52 gather.cu -o - | sed -e '/^\/\//d' -e 's/^\.version .*/.version 6.0/' | cat -s > gather.ptx
 //
@@ -50,7 +51,9 @@ __device__ void copy_vectors(uint4 *destination, Load load, u64 count) {
 __device__ void copy_piece(Piece piece) {
     char *destination = reinterpret_cast<char *>(piece.destination);
     const char *source = reinterpret_cast<const char *>(piece.source);
+#ifdef __NVCC__
     __builtin_assume(__isGlobal(destination) && __isGlobal(source));
+#endif
 
     // A shifted copy leaves a margin at both ends, so that it reads nothing outside the piece.
     bool aligned = ((piece.destination ^ piece.source) & 15) == 0;
