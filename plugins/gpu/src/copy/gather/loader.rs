@@ -5,7 +5,7 @@
 //! copy call.
 
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -44,7 +44,8 @@ impl Loader {
             let (context, streams) = (Arc::clone(device.context()), Arc::clone(device.streams()));
             let (ordinal, lists) = (context.ordinal(), device.sizes.lists);
             let (kernel, (sender, ended)) = (Arc::clone(&self.kernel), mpsc::channel());
-            exit::register_handler();
+            static HANDLER: Once = Once::new();
+            HANDLER.call_once(exit::register_handler);
             let load = move || {
                 let (_sender, Some(_call)) = (sender, exit::Call::begin()) else { return };
                 match Gather::load(&context, &streams, lists) {
