@@ -1,6 +1,7 @@
 //! One worker's copies along one route of one device. They run back to back, in posting order.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -80,6 +81,13 @@ impl Lane {
         let alone = !self.in_burst && self.in_flight.is_empty() && self.waiting.is_empty();
         self.urgent |= !gathers || alone || self.pieces.len() + pieces.len() >= ENOUGH_PIECES;
         self.waiting.push(Waiting { token, pieces: pieces.len(), gathers });
+        if self.urgent && self.pieces.is_empty() {
+            // A long list that starts at once is not copied here first.
+            if !self.start_with(pieces) {
+                self.pieces.extend_from_slice(pieces);
+            }
+            return;
+        }
         self.pieces.extend_from_slice(pieces);
         if self.urgent {
             self.start();
@@ -126,6 +134,15 @@ impl Lane {
 
     /// Starts all that is waiting, or else queues for a stream.
     fn start(&mut self) {
+        let mut pieces = mem::take(&mut self.pieces);
+        if self.start_with(&pieces) {
+            pieces.clear();
+        }
+        self.pieces = pieces;
+    }
+
+    /// The same, given the pieces of all that is waiting. Says whether it is done with them.
+    fn start_with(&mut self, pieces: &[Piece]) -> bool {
         let pool = Arc::clone(self.device.streams());
         let lease = match (&self.ticket, self.in_flight.back()) {
             (Some(ticket), _) => pool.redeem(ticket),
@@ -136,13 +153,13 @@ impl Lane {
         };
         match lease {
             Ok(Some(lease)) => {
-                if let Some(last) = self.fill(&lease) {
+                if let Some(last) = self.fill(&lease, pieces) {
                     lease.finish(last);
                 }
             }
             Ok(None) => {
                 self.ticket.get_or_insert_with(|| pool.enqueue());
-                return;
+                return false;
             }
             Err(error) => {
                 self.failed.extend(self.waiting.iter().map(|copy| (copy.token, error.clone())));
@@ -150,14 +167,14 @@ impl Lane {
         }
         self.in_burst = self.waiting.len() > 1;
         self.waiting.clear();
-        self.pieces.clear();
         (self.urgent, self.ticket, self.obstacle) = (false, None, None);
+        true
     }
 
     /// Queues the waiting copies, and gives the completion of the last batch that started.
-    fn fill(&mut self, lease: &Lease<'_>) -> Option<Completion> {
+    fn fill(&mut self, lease: &Lease<'_>, mut rest: &[Piece]) -> Option<Completion> {
         let count = |copies: &[Waiting]| copies.iter().map(|copy| copy.pieces).sum::<usize>();
-        let (mut rest, mut last) = (&self.pieces[..], None);
+        let mut last = None;
         for run in self.waiting.chunk_by(|first, second| first.gathers && second.gathers) {
             // Without a launch to share, each copy ends, or fails, by itself.
             let shares = run[0].gathers && self.route.repays_launch(&rest[..count(run)]);

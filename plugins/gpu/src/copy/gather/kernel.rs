@@ -51,7 +51,8 @@ impl Gather {
         })
     }
 
-    /// Queues the small ones among `pieces`, and gives the end of the last launch.
+    /// Queues the small ones among `pieces`, and gives the end of the last launch if that was all of
+    /// them. Otherwise the large ones are left to the caller.
     ///
     /// # Safety
     /// A kernel can address both sides of each until the stream's work is done.
@@ -59,12 +60,12 @@ impl Gather {
         &self,
         lease: &Lease<'_>,
         route: Route,
-        mut pieces: &[Piece],
+        pieces: &[Piece],
     ) -> Result<Option<Completion>> {
-        let (mut last, mut taken) = (None, 0);
-        while pieces.iter().any(|piece| route.is_small(piece)) {
+        let (mut last, mut cursor) = (None, Cursor::new(route, pieces));
+        while cursor.seek_small() {
             let mut list = self.lists.take();
-            let count = fill(list.entries(), route, &mut pieces, &mut taken);
+            let count = cursor.fill(list.entries());
             // SAFETY: by this function's contract. The list is pinned, and left alone until the
             // completion, or the wait that stands in for it.
             self.context.run(|driver| unsafe {
@@ -72,7 +73,7 @@ impl Gather {
             })?;
             list.read_until(last.insert(lease.completion()?).clone());
         }
-        Ok(last)
+        Ok(last.filter(|_| !cursor.has_skipped_large))
     }
 }
 
@@ -84,27 +85,58 @@ impl Drop for Gather {
     }
 }
 
-/// Moves the small ones among `pieces` into `list`, cut to length, until either runs out. The first
-/// `taken` bytes of the first piece are listed already. Gives the number of entries.
-fn fill(list: &mut [Piece], route: Route, pieces: &mut &[Piece], taken: &mut u64) -> usize {
-    // The device idles while this runs, so it is a plain loop over locals.
-    let (mut rest, mut offset, mut count) = (*pieces, *taken, 0);
-    while let Some((piece, later)) = rest.split_first()
-        && let Some(entry) = list.get_mut(count)
-    {
-        let left = piece.length - offset;
-        if route.is_small(piece) {
-            let (destination, source) = (piece.destination + offset, piece.source + offset);
-            *entry = Piece { destination, source, length: left.min(LONGEST_ENTRY) };
-            count += 1;
-            if left > LONGEST_ENTRY {
-                offset += LONGEST_ENTRY;
+/// What is left to list of some pieces.
+struct Cursor<'a> {
+    route: Route,
+    rest: &'a [Piece],
+    /// How many bytes of the first piece are listed already.
+    taken: u64,
+    has_skipped_large: bool,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(route: Route, pieces: &'a [Piece]) -> Self {
+        Self { route, rest: pieces, taken: 0, has_skipped_large: false }
+    }
+
+    /// Moves on to the next small piece, and says whether there is one.
+    fn seek_small(&mut self) -> bool {
+        while self.rest.first().is_some_and(|piece| !self.route.is_small(piece)) {
+            (self.rest, self.has_skipped_large) = (&self.rest[1..], true);
+        }
+        !self.rest.is_empty()
+    }
+
+    /// Moves small pieces into `list`, cut to length, until either runs out. Gives their number.
+    fn fill(&mut self, list: &mut [Piece]) -> usize {
+        let mut count = 0;
+        while count < list.len() && self.seek_small() {
+            let Piece { destination, source, length } = self.rest[0];
+            if length <= LONGEST_ENTRY {
+                // The device idles meanwhile, and most lists have only such pieces.
+                let copied = copy_short_ones(&mut list[count..], self.rest);
+                (self.rest, count) = (&self.rest[copied..], count + copied);
                 continue;
             }
+            let (destination, source) = (destination + self.taken, source + self.taken);
+            list[count] =
+                Piece { destination, source, length: LONGEST_ENTRY.min(length - self.taken) };
+            (self.taken, count) = (self.taken + LONGEST_ENTRY, count + 1);
+            if self.taken >= length {
+                (self.rest, self.taken) = (&self.rest[1..], 0);
+            }
         }
-        (rest, offset) = (later, 0);
+        count
     }
-    (*pieces, *taken) = (rest, offset);
+}
+
+/// Copies pieces until one needs cutting or either side ends, and gives their number.
+fn copy_short_ones(list: &mut [Piece], pieces: &[Piece]) -> usize {
+    let (most, mut count) = (list.len().min(pieces.len()), 0);
+    while count < most && pieces[count].length <= LONGEST_ENTRY {
+        list[count] = pieces[count];
+        count += 1;
+    }
     count
 }
 
@@ -116,14 +148,14 @@ mod tests {
     fn a_piece_is_cut_up_across_lists_and_large_ones_are_passed_over() {
         let piece = |at, length| Piece { destination: at, source: at + 1, length };
         let all = [piece(0, 5), piece(0, 1 << 30), piece(100, 2 * LONGEST_ENTRY + 3)];
-        let (mut rest, mut taken, mut list) = (&all[..], 0, [all[1]; 2]);
-        assert_eq!(fill(&mut list, Route::Within, &mut rest, &mut taken), 2);
+        let (mut cursor, mut list) = (Cursor::new(Route::Within, &all), [all[1]; 2]);
+        assert_eq!(cursor.fill(&mut list), 2);
         assert_eq!(list, [all[0], piece(100, LONGEST_ENTRY)]);
-        assert_eq!(fill(&mut list, Route::Within, &mut rest, &mut taken), 2);
+        assert_eq!(cursor.fill(&mut list), 2);
         assert_eq!(
             list,
             [piece(100 + LONGEST_ENTRY, LONGEST_ENTRY), piece(100 + 2 * LONGEST_ENTRY, 3)]
         );
-        assert_eq!((rest, taken), (&[][..], 0));
+        assert!(!cursor.seek_small() && cursor.has_skipped_large);
     }
 }

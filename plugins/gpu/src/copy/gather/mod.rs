@@ -33,12 +33,17 @@ pub(super) unsafe fn enqueue(
     let loader = (kernel && route.repays_launch(pieces)).then(|| device.state(Loader::default));
     let gather = loader.as_deref().and_then(Loader::kernel);
     let queued = device.context().run(|driver| {
+        // SAFETY: by this function's contract.
+        let end =
+            gather.map_or(Ok(None), |gather| unsafe { gather.launch(lease, route, pieces) })?;
+        if end.is_some() {
+            return Ok(end);
+        }
         for piece in pieces.iter().filter(|piece| gather.is_none() || !route.is_small(piece)) {
             // SAFETY: by this function's contract.
             unsafe { driver.copy(lease.stream(), *piece)? };
         }
-        // SAFETY: by this function's contract.
-        gather.map_or(Ok(None), |gather| unsafe { gather.launch(lease, route, pieces) })
+        Ok(None)
     });
     // These copies go first, since a driver that is loading code may hold other calls up.
     loader.inspect(|loader| loader.start(device));
