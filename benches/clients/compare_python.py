@@ -66,7 +66,9 @@ def compare_calls(baseline: str, rounds: int, with_gpu: bool) -> None:
         tensors = exchange(*(torch.ones(2, device="cuda") for _ in range(2)), is_on_gpu=True)
         cases["send or recv, CUDA tensor, 8 B"] = (tensors, "gpu", 1000, 2)
 
-    pipe = subprocess.PIPE
+    # Cores differ in speed, so both take their turns on one.
+    cores, pipe = os.sched_getaffinity(0), subprocess.PIPE
+    os.sched_setaffinity(0, [min(cores)])
     with subprocess.Popen([baseline], stdin=pipe, stdout=pipe, text=True) as rust:
 
         def in_rust(name: str, repeats: int) -> float:
@@ -83,6 +85,7 @@ def compare_calls(baseline: str, rounds: int, with_gpu: bool) -> None:
             times = [play(number, *sides) for number in range(4 * rounds + 1)][1:]
             columns = [*zip(*times, strict=True), [ours - theirs for theirs, ours in times]]
             rows.append([title, *(figure(statistics.median(it) / calls) for it in columns)])
+    os.sched_setaffinity(0, cores)
     print_table(["Call", "Rust, us", "Python, us", "Added, us"], rows)
 
 

@@ -28,12 +28,19 @@ def swap(pipe: Connection, address: bytes) -> bytes:
     return pipe.recv_bytes()
 
 
+def take_a_core(is_first: bool) -> None:
+    """Keeps the two sides apart. Threads that a library has already started stay free."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[0 if is_first else 1 % len(cores)]])
+
+
 def rally(
     send: Callable[[Any], object],
     recv: Callable[[Any], object],
     is_first: bool,
     wrap: Callable[[Any], Any] = lambda array: array,
 ) -> list[float]:
+    take_a_core(is_first)
     first, second = (send, recv) if is_first else (recv, send)
     times = []
     for size, trips in TRIPS.items():
@@ -54,6 +61,7 @@ async def awaited_rally(
     recv: Callable[[Any], Awaitable[object]],
     is_first: bool,
 ) -> list[float]:
+    take_a_core(is_first)
     first, second = (send, recv) if is_first else (recv, send)
     times = []
     for size, trips in TRIPS.items():

@@ -28,6 +28,10 @@ def export(array: Any) -> tuple[Memory, int | None, bool]:
             )
         return _from_interface(interface)
 
+    if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
+        # Its arrays are immutable, but before JAX 0.12 its capsules have no flag to say so.
+        return _from_dlpack(array, is_read_only=True)
+
     # Following the array's own stream holds up no other, whereas DLPack makes the default one wait.
     try:
         interface = array.__cuda_array_interface__
@@ -36,7 +40,7 @@ def export(array: Any) -> tuple[Memory, int | None, bool]:
         interface = {}
     if interface.get("stream") is not None:
         return _from_interface(interface)
-    return _from_dlpack(array)
+    return _from_dlpack(array, is_read_only=False)
 
 
 def _from_interface(interface: dict[str, Any]) -> tuple[Memory, int | None, bool]:
@@ -48,15 +52,14 @@ def _from_interface(interface: dict[str, Any]) -> tuple[Memory, int | None, bool
     return memory, interface.get("stream"), bool(is_read_only)
 
 
-def _from_dlpack(array: Any) -> tuple[Memory, int | None, bool]:
+def _from_dlpack(array: Any, *, is_read_only: bool) -> tuple[Memory, int | None, bool]:
     # The producer makes the stream that it is given wait for the array's pending work.
     stream = _DEFAULT_STREAMS.get(array.__dlpack_device__()[0])
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 3), copy=False)
     except TypeError:
         capsule = array.__dlpack__(stream=stream)
-    # JAX's arrays are immutable, but before 0.12 its capsules have no flag to say so.
-    return capsule, stream, type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+    return capsule, stream, is_read_only
 
 
 def _torch_of(array: Any) -> Any:
