@@ -53,7 +53,7 @@ def test_pages_follow_the_side_stream_that_wrote_them(pair, torch, cuda):
     region = pair.far.register(theirs, ucxide.Access.Write)
     source = ucxide.Blocks().push_pages(pair.near.register(ours, ucxide.Access.Local), 4096, [9, 2])
     sink = ucxide.Blocks().push_pages(region.key, 4096, torch.tensor([0, 5]))
-    # The first list loads a kernel, which waits for all queued work and would hide a mistake.
+    # The first transfer sets things up, which is slow enough to hide a mistake.
     pair.out.put(source, sink)
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(400_000_000)

@@ -1,6 +1,7 @@
 """GPU arrays on the simulated CUDA driver, whose memory the CPU cannot touch."""
 
 import ctypes as c
+import gc
 import os
 import sys
 import types
@@ -79,10 +80,13 @@ def driver():
 
 @pytest.fixture
 def stream(driver, monkeypatch):
+    # Freeing an earlier test's worker would wait for this stream.
+    gc.disable()
     stream = Stream(driver)
     monkeypatch.setattr(Exchange, "current_stream", stream.handle)
     yield stream
     stream.open()
+    gc.enable()
 
 
 def by_table(address, stream, monkeypatch):
