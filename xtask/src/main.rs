@@ -71,8 +71,8 @@ enum Task {
         #[arg(long)]
         long: bool,
     },
-    /// Build, find or install UCX, and compare; with --mpi or --nixl, under that client.
-    /// With --python, measure the Python package. `bench --help` lists the arguments
+    /// Build, find or install UCX, and compare; with --mpi, under Open MPI. --lists compares with NIXL
+    /// and Mooncake, and --python measures the Python package. `bench --help` lists the arguments
     Bench(PassedOn),
     /// Make target/bundle, which runs the GPU tests on a machine without Rust
     Bundle,

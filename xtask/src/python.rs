@@ -126,18 +126,23 @@ impl Drop for Environment {
     }
 }
 
-/// The command for `cargo xtask bench --python`, if `arguments` ask for that.
-pub fn benchmark(workspace: &Workspace, arguments: &[OsString]) -> Result<Option<Command>> {
-    if !arguments.iter().any(|argument| argument == "--python") {
-        return Ok(None);
-    }
+/// Builds the package for a benchmark. It gives a folder for `PYTHONPATH`, and the Rust program to compare with.
+pub fn for_benchmarks(workspace: &Workspace) -> Result<(PathBuf, PathBuf)> {
     let packages = format!("--package {} --package ucxide-benches", wheel::PACKAGE);
     let built = compile(
         &mut workspace.cargo(&format!("build --release {packages} --lib --bin {BASELINE}")),
     )?;
     let package = workspace.fresh_directory("python-bench")?;
     wheel::lay_out_package(workspace, product(&built, wheel::TARGET)?, &package)?;
+    Ok((package, product(&built, BASELINE)?.to_owned()))
+}
 
+/// The command for `cargo xtask bench --python`, if `arguments` ask for that.
+pub fn benchmark(workspace: &Workspace, arguments: &[OsString]) -> Result<Option<Command>> {
+    if !arguments.iter().any(|argument| argument == "--python") {
+        return Ok(None);
+    }
+    let (package, baseline) = for_benchmarks(workspace)?;
     let python = clients::python(workspace).map_err(Error::msg)?;
     let ucxx = packages::folder(workspace, "ucxx", UCXX, |folder| {
         packages::run(Command::new(&python).args(["-m", "venv"]).arg(folder))?;
@@ -147,7 +152,7 @@ pub fn benchmark(workspace: &Workspace, arguments: &[OsString]) -> Result<Option
     // Both contenders run on the same interpreter and NumPy.
     command.arg(ucxx.map_err(Error::msg)?.join("bin/python"));
     command.arg(workspace.root.join("benches/clients/compare_python.py"));
-    command.arg("--baseline").arg(product(&built, BASELINE)?);
+    command.arg("--baseline").arg(baseline);
     command.env("PYTHONPATH", package).env("PYTHONDONTWRITEBYTECODE", "1");
     command.args(arguments.iter().filter(|argument| *argument != "--python"));
     Ok(Some(command))

@@ -434,6 +434,9 @@ fn a_handle_that_an_older_mapping_stands_in_the_way_of_is_refused_only_for_now()
         let mapping = gpu.ipc.import(older, None, None).unwrap();
         assert_eq!(gpu.ipc.import(newer, None, None).err().unwrap().kind(), ErrorKind::Exhausted);
         drop(mapping);
+        while live(c"imports") > 0 {
+            std::thread::yield_now();
+        }
         return drop(gpu.ipc.import(newer, None, None).unwrap());
     }
     alone(&[], || {

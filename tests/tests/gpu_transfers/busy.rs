@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ucxide::{Blocks, Region, RemoteKey};
 use ucxide_tests::cuda::driver::is_hip;
-use ucxide_tests::cuda::trial::{contents, expose};
+use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind, LongKernel, Stream, simulator};
 use ucxide_tests::{Job, Rank, pattern};
 
@@ -88,5 +88,26 @@ fn a_transfer_that_follows_a_running_kernel_holds_up_no_other() {
         // The application may destroy its stream before the transfer has looked at it again.
         drop(stream);
         pattern::check_buffer(2, &gated.wait().unwrap().0.into_inner());
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU driver: run cargo xtask test"]
+fn closing_a_mapping_does_not_wait_for_a_running_kernel() {
+    with_one_queue().set("UCX_RNDV_SCHEME", "get_zcopy").run(|rank| {
+        let (_region, _) = expose_own_memory(rank);
+        let mut sink = zeros(rank, ucxide_tests::machine::gpu(), LONG);
+        if rank.index() == 0 {
+            // Each is freed at once, so the peer has to unmap it before it gets the next.
+            for seed in 0..3 {
+                carry(rank, 0, seed, &mut zeros(rank, sink.memory(), LONG));
+            }
+        } else {
+            let stream = Stream::create();
+            let kernel = LongKernel::start(&stream);
+            (0..3).for_each(|seed| drop(carry(rank, 0, seed, &mut sink)));
+            kernel.end();
+        }
+        rank.barrier();
     });
 }

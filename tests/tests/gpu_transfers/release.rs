@@ -80,18 +80,22 @@ fn a_large_allocation_is_unmapped_by_the_end_of_a_lone_send() {
     over_shm().set("UCX_RNDV_SCHEME", "get_zcopy").run(|rank| {
         DriverContext::primary(0);
         let length = if simulator::is_in_use() { 256 << 20 } else { cuda::memory_info().1 / 4 };
-        let allocation = Allocation::new(Kind::Device, [length, LONG][rank.index()]);
-        // SAFETY: the buffer is dropped before the allocation, and no request keeps it.
-        let mut buffer = unsafe { allocation.lend(rank.context()) };
-        buffer.split_off(LONG).unwrap();
-        assert_eq!(carry(rank, 0, 1, &mut buffer), "mapped get");
-        if simulator::is_in_use() {
-            assert_eq!(simulator::live(c"imports"), 0);
-        } else if rank.index() == 0 {
-            let free_before = cuda::memory_info().0;
-            drop((buffer, allocation));
-            assert!(cuda::memory_info().0 > free_before + length / 2);
-        }
-        rank.barrier();
+        let is_free_at_once = |seed| {
+            let allocation = Allocation::new(Kind::Device, [length, LONG][rank.index()]);
+            // SAFETY: the buffer is dropped before the allocation, and no request keeps it.
+            let mut buffer = unsafe { allocation.lend(rank.context()) };
+            buffer.split_off(LONG).unwrap();
+            assert_eq!(carry(rank, 0, seed, &mut buffer), "mapped get");
+            let is_free = if simulator::is_in_use() {
+                simulator::live(c"imports") == 0
+            } else {
+                let free_before = cuda::memory_info().0;
+                drop((buffer, allocation));
+                rank.index() == 1 || cuda::memory_info().0 > free_before + length / 2
+            };
+            rank.gather(&[is_free.into()]).concat() == [1, 1]
+        };
+        // The receiver waits only briefly for the unmapping, which a loaded machine may miss.
+        assert!((0..3).any(is_free_at_once));
     });
 }

@@ -1,5 +1,6 @@
-//! `cargo xtask bench --mpi` and `--nixl`: one client, on its own UCX and on Ucxide.
+//! `cargo xtask bench --mpi` and `--lists`: Open MPI, NIXL and Mooncake against Ucxide.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
@@ -7,6 +8,7 @@ use std::process::Command;
 use anyhow::{Error, Result};
 
 use super::install::{self, Package};
+use crate::python;
 use crate::workspace::Workspace;
 
 /// The comparison that `arguments` ask for, if it is one of these. `program` is `ucxide`.
@@ -15,7 +17,7 @@ pub fn comparison(
     program: &Path,
     arguments: &[OsString],
 ) -> Result<Option<Command>> {
-    let Some(flag) = arguments.iter().find(|it| *it == "--mpi" || *it == "--nixl") else {
+    let Some(flag) = arguments.iter().find(|it| *it == "--mpi" || *it == "--lists") else {
         return Ok(None);
     };
     let mut command = Command::new(workspace.root.join("tests/clients/isolated"));
@@ -26,9 +28,15 @@ pub fn comparison(
         command.arg(scripts.join("compare_mpi.py"));
         command.arg("--open-mpi").arg(workspace.target.join("open-mpi"));
     } else {
-        Package::Nixl.provide(workspace).map_err(Error::msg)?;
-        command.arg(scripts.join("compare_nixl.py"));
-        command.env("PYTHONPATH", workspace.target.join("nixl"));
+        let (mooncake, folder) = match arguments.iter().any(|it| it == "--gpu") {
+            true => (Package::MooncakeCuda, "mooncake-cuda"),
+            false => (Package::Mooncake, "mooncake"),
+        };
+        Package::Nixl.provide(workspace).and(mooncake.provide(workspace)).map_err(Error::msg)?;
+        let [nixl, mooncake] = ["nixl", folder].map(|folder| workspace.target.join(folder));
+        let path = env::join_paths([python::for_benchmarks(workspace)?.0, nixl, mooncake])?;
+        command.arg(scripts.join("compare_lists.py")).env("PYTHONPATH", path);
+        command.env("UCX_PLUGIN_PATH", program.with_file_name(""));
     }
     command.arg("--ucxide").arg(program).args(arguments.iter().filter(|it| *it != flag));
     Ok(Some(command))

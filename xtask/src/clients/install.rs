@@ -23,6 +23,9 @@ pub enum Package {
     Mpich,
     /// `nixl`, for `PYTHONPATH`. It lacks PyTorch, which host memory does not need.
     Nixl,
+    /// `mooncake` and `mooncake-cuda`, for `PYTHONPATH`. Only benchmarks use them.
+    Mooncake,
+    MooncakeCuda,
     /// `cupy`, for `PYTHONPATH`.
     Cupy,
     /// Debian's Open MPI 4.1.
@@ -43,6 +46,12 @@ impl Package {
             Self::Mpi4pySource => mpi4py_source(workspace).map(drop),
             Self::Mpich => with_ucx(workspace, "mpich", "mpich=5.0.2").map(drop),
             Self::Nixl => wheels("nixl", "nixl-cu13==1.5.2").map(drop),
+            Self::Mooncake => {
+                wheels("mooncake", "mooncake-transfer-engine-non-cuda==0.3.13.post1").map(drop)
+            }
+            Self::MooncakeCuda => {
+                wheels("mooncake-cuda", "mooncake-transfer-engine==0.3.14").map(drop)
+            }
             // The build for CUDA 12 runs on the drivers of 13 too.
             Self::Cupy => wheels("cupy", "cupy-cuda12x==14.2.0 cuda-pathfinder==1.10.2").map(drop),
             Self::SystemMpi => jobs::prepare(),

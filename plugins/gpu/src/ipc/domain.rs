@@ -13,6 +13,7 @@ use zerocopy::IntoBytes;
 use super::chunks::Chunks;
 use super::key::{Key, Name};
 use super::mapping::Mapping;
+use super::unmapper::Unmapper;
 use crate::Vendor;
 use crate::driver::Relaxed;
 use crate::vendor::LazyRuntime;
@@ -21,6 +22,7 @@ use crate::vendor::LazyRuntime;
 /// that its caller has released.
 pub struct IpcDomain<V> {
     mappings: Mutex<Slab<Mapping>>,
+    unmapper: Unmapper,
     chunks: Chunks,
     keep_mappings: bool,
     runtime: LazyRuntime<V>,
@@ -34,6 +36,7 @@ impl<V: Vendor> Domain for IpcDomain<V> {
     fn open(services: &Services<'_>) -> Result<Self> {
         Ok(Self {
             mappings: Mutex::default(),
+            unmapper: Unmapper::default(),
             chunks: Chunks::default(),
             keep_mappings: V::SETTINGS.ipc_cache.get(services)?,
             runtime: LazyRuntime::new(V::SETTINGS.options(services)?),
@@ -98,8 +101,9 @@ unsafe impl<V: Vendor> Mapper for IpcDomain<V> {
     }
 
     unsafe fn unmap(&self, handle: u64) {
-        // Closing may wait for the device, so it happens outside the lock.
         let mapping = self.mappings.lock().try_remove(handle as usize);
-        drop(mapping);
+        if let Some(mapping) = mapping.filter(|mapping| !mapping.is_alias()) {
+            self.unmapper.close(mapping);
+        }
     }
 }

@@ -6,5 +6,6 @@ mod domain;
 pub mod fuzz;
 mod key;
 mod mapping;
+mod unmapper;
 
 pub use domain::IpcDomain;

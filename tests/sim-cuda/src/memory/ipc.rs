@@ -128,8 +128,9 @@ extern "C" fn cuIpcOpenMemHandle(address: Out<usize>, handle: IpcHandle, flags: 
 #[unsafe(no_mangle)]
 extern "C" fn cuIpcCloseMemHandle(address: usize) -> Status {
     call("cuIpcCloseMemHandle", || {
+        let context = driver::lock().current()?.handle;
+        crate::context::synchronize(context)?;
         let mut driver = driver::lock();
-        driver.current()?;
         let region = driver.space.find_mut(address).ok_or(INVALID_VALUE)?;
         require(region.range.start == address, INVALID_VALUE)?;
         let Kind::Import { references, .. } = &mut region.kind else { return Err(INVALID_VALUE) };
