@@ -1,9 +1,12 @@
 //! Lists of scattered blocks, and page numbers from integer arrays.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use ucp::MemoryType;
 
 use crate::array::{Array, Items, StreamQuery};
+use crate::context::SharedContext;
 use crate::error::{OrRaise, invalid, wrong_type};
 use crate::region::Region;
 use crate::target::RemoteKey;
@@ -19,6 +22,7 @@ pub struct Blocks {
     /// Whose memory the local blocks are, and how to ask for their current streams.
     vendor: Option<MemoryType>,
     streams: Vec<StreamQuery>,
+    context: Option<Arc<SharedContext>>,
 }
 
 /// Makes the same call on the local list or the remote one, whichever `$region` belongs to.
@@ -31,6 +35,7 @@ macro_rules! push {
             $call.map(drop).or_raise()
         } else if let Ok(region) = $region.cast_exact::<Region>() {
             check_unmixed(blocks.remote.is_empty())?;
+            blocks.context.get_or_insert_with(|| Arc::clone(&region.get().context));
             let (region, stream) = region.get().parts()?;
             let ($list, $part) = (&mut blocks.local, &region);
             $call.map(drop).or_raise().map(|()| blocks.note(&region, stream))

@@ -1,7 +1,10 @@
 //! Contexts.
 
 use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -19,7 +22,27 @@ use crate::worker::Worker;
 ///
 /// It starts no GPU driver until GPU memory is used. A forked child makes a context of its own.
 #[pyclass(module = "ucxide", frozen)]
-pub struct Context(ucp::Context);
+pub struct Context(Arc<SharedContext>);
+
+/// The last handle to a context. Dropping that waits for GPUs, and this does so with the interpreter's
+/// lock released. So each object that keeps the context alive has one of these as its last field.
+pub struct SharedContext(ManuallyDrop<ucp::Context>);
+
+impl Deref for SharedContext {
+    type Target = ucp::Context;
+
+    fn deref(&self) -> &ucp::Context {
+        &self.0
+    }
+}
+
+impl Drop for SharedContext {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let context = unsafe { ManuallyDrop::take(&mut self.0) };
+        Python::attach(|py| py.detach(|| drop(context)));
+    }
+}
 
 #[pymethods]
 impl Context {
@@ -41,7 +64,8 @@ impl Context {
         folders.push(package.with_file_name("lib/ucxide"));
         let folders: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
         all.set("UCX_MODULE_DIR", folders.join(":"));
-        py.detach(|| ucp::Context::with_settings(&all)).map(Self).or_raise()
+        let context = py.detach(|| ucp::Context::with_settings(&all)).or_raise()?;
+        Ok(Self(Arc::new(SharedContext(ManuallyDrop::new(context)))))
     }
 
     /// A new worker. With `background_progress`, a thread advances it at all times, for a program that
@@ -57,7 +81,7 @@ impl Context {
         let spin: Option<Duration> = spin.map(|spin| duration(Some(spin))).transpose()?;
         let options = spin.map_or(options, |spin| options.spin(spin));
         let worker = py.detach(|| self.0.worker_with(options)).or_raise()?;
-        Worker::new(py, worker, self.0.raw())
+        Worker::new(py, worker, &self.0)
     }
 
     /// Makes a contiguous array a region that peers with its key can reach as `access` says.
@@ -66,6 +90,6 @@ impl Context {
     }
 
     fn __repr__(&self) -> String {
-        format!("{:?}", self.0)
+        format!("{:?}", **self.0)
     }
 }

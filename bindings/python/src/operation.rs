@@ -39,7 +39,8 @@ pub trait Operation: Send {
     /// Gives the outcome if it has ended, and otherwise has `waker` woken when it does.
     fn poll(&mut self, waker: &Waker) -> Option<Outcome>;
 
-    fn cancel(&mut self);
+    /// Says whether it is now about to end.
+    fn cancel(&mut self) -> bool;
 
     /// Gives the outcome, once `wait_for` has said that there is one.
     #[inline]
@@ -58,7 +59,12 @@ pub fn block_on(
     if !operation.wait_for(Duration::ZERO)
         && let Err(interrupt) = in_slices(py, Duration::MAX, |slice| operation.wait_for(slice))
     {
-        operation.cancel();
+        // The caller may reuse its array at once, so the transfer must be over. A second Ctrl-C gives up on that.
+        if operation.cancel()
+            && in_slices(py, Duration::MAX, |slice| operation.wait_for(slice)).is_ok()
+        {
+            drop(operation.collect().into_python(py, owner));
+        }
         drop_and_release(py, operation);
         return Err(interrupt);
     }
@@ -151,8 +157,9 @@ impl<B: Buffer, O: Output<B> + Into<Outcome>> Operation for ucp::Request<B, O> {
         }
     }
 
-    fn cancel(&mut self) {
+    fn cancel(&mut self) -> bool {
         self.cancel();
+        true
     }
 }
 
@@ -197,5 +204,7 @@ impl Operation for Connecting {
     }
 
     /// An attempt goes on until its time limit.
-    fn cancel(&mut self) {}
+    fn cancel(&mut self) -> bool {
+        false
+    }
 }

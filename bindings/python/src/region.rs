@@ -1,10 +1,13 @@
 //! Arrays that peers may reach by key.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use ucp::{Foreign, Memory};
 
 use crate::array::{Array, StreamQuery};
+use crate::context::SharedContext;
 use crate::data::{read_only, unclaimed};
 use crate::deferred::{Deferred, drop_and_release};
 use crate::error::{OrRaise, invalid};
@@ -52,18 +55,18 @@ pub struct Region {
     parts: Mutex<Option<(ucp::Region, Option<StreamQuery>)>>,
     key: ucp::RemoteKey,
     memory: Memory,
+    pub context: Arc<SharedContext>,
 }
 
 impl Region {
     pub fn new(
-        context: &ucp::Context,
+        context: &Arc<SharedContext>,
         object: &Bound<'_, PyAny>,
         access: Access,
     ) -> PyResult<Self> {
         let array = Array::of(object)?;
         let (span, stream) = (array.shape.first_run(), StreamQuery::new(object, &array)?);
-        let is_claimed =
-            |it: &std::sync::Arc<uct::Domain>| it.allocation_id(span.address).is_some();
+        let is_claimed = |it: &Arc<uct::Domain>| it.allocation_id(span.address).is_some();
         if !array.shape.is_contiguous() {
             return Err(invalid(
                 "a region must be contiguous: register the array that this one is a view of, and \
@@ -84,6 +87,7 @@ impl Region {
             key: region.key(),
             memory: region.memory(),
             parts: Some((region, stream)).into(),
+            context: Arc::clone(context),
         })
     }
 

@@ -148,7 +148,7 @@ impl Request {
     /// nothing, and never will.
     fn cancel(&self, py: Python<'_>) {
         if !self.has_result() {
-            py.detach(|| self.operation.lock().iter_mut().for_each(|operation| operation.cancel()));
+            py.detach(|| self.operation.lock().as_mut().map(|operation| operation.cancel()));
             self.wake_awaiters();
         }
     }

@@ -11,6 +11,7 @@ use ucp::{ConnectOptions, WorkerId};
 use ucs::fork::Birth;
 
 use crate::address::{Address, host_and_port};
+use crate::context::SharedContext;
 use crate::deferred::release_buffers;
 use crate::endpoint::Endpoint;
 use crate::error::{OrRaise, invalid};
@@ -29,6 +30,7 @@ pub struct Owner {
     pub worker: ManuallyDrop<ucp::Worker>,
     pub context: RawContext,
     birth: Birth,
+    _shared: Arc<SharedContext>,
 }
 
 impl Owner {
@@ -70,9 +72,14 @@ pub fn open_endpoints(py: Python<'_>) -> PyResult<Vec<(Py<Endpoint>, f64)>> {
 pub struct Worker(Arc<Owner>);
 
 impl Worker {
-    pub fn new(py: Python<'_>, worker: ucp::Worker, context: RawContext) -> PyResult<Py<Self>> {
+    pub fn new(
+        py: Python<'_>,
+        worker: ucp::Worker,
+        shared: &Arc<SharedContext>,
+    ) -> PyResult<Py<Self>> {
         let worker = ManuallyDrop::new(worker);
-        let owner = Arc::new(Owner { worker, context, birth: Birth::now() });
+        let (context, _shared) = (shared.raw(), Arc::clone(shared));
+        let owner = Arc::new(Owner { worker, context, birth: Birth::now(), _shared });
         let mut owners = OWNERS.lock();
         owners.retain(|owner| owner.strong_count() > 0);
         owners.push(Arc::downgrade(&owner));

@@ -49,7 +49,8 @@ def _from_interface(interface: dict[str, Any]) -> tuple[Memory, int | None, bool
         raise TypeError("a GPU array that has a mask, or holds objects or text, cannot be moved")
     address, is_read_only = interface["data"]
     memory = (address or 0, int(size), interface["shape"], interface.get("strides"))
-    return memory, interface.get("stream"), bool(is_read_only)
+    # Numba names no stream for the default one, although its kernels there may still be running.
+    return memory, interface.get("stream") or 0, bool(is_read_only)
 
 
 def _from_dlpack(array: Any, *, is_read_only: bool) -> tuple[Memory, int | None, bool]:

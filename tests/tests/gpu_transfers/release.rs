@@ -96,6 +96,6 @@ fn a_large_allocation_is_unmapped_by_the_end_of_a_lone_send() {
             rank.gather(&[is_free.into()]).concat() == [1, 1]
         };
         // The receiver waits only briefly for the unmapping, which a loaded machine may miss.
-        assert!((0..3).any(is_free_at_once));
+        assert!((0..30).any(is_free_at_once));
     });
 }

@@ -51,8 +51,9 @@ class Driver:
 class Stream:
     """A side stream, whose work does not start until `open` is called."""
 
-    def __init__(self, driver):
-        self.driver, self.handle = driver, driver.make("cuStreamCreate", 1)
+    def __init__(self, driver, handle=None):
+        self.driver = driver
+        self.handle = driver.make("cuStreamCreate", 1) if handle is None else handle
         self.libc, self.semaphore = c.CDLL(None), (c.c_uint64 * 8)()
         self.libc.sem_init(self.semaphore, 0, 0)
         self.shut()
@@ -193,6 +194,20 @@ def test_after_names_the_work_for_any_data(pair, driver, stream, named):
     for request in (receive, send, host):
         request.wait(PATIENCE)
     assert sink == b"\7" * LENGTH
+
+
+def test_an_array_that_names_no_stream_follows_the_default_one(pair, driver, stream):
+    address = driver.allocate(bytes(LENGTH))
+    array = CudaInterface(address, (LENGTH,))
+    assert pair.bytes_of(array) == bytes(LENGTH)
+    default = Stream(driver, handle=0)
+    default.fill(address, 7)
+    sink = bytearray(LENGTH)
+    send, receive = pair.out.start_send(1, array), pair.back.start_recv(1, sink)
+    has_overtaken = receive.wait_for(0.05)
+    default.open()
+    send.wait(), receive.wait()
+    assert not has_overtaken and sink == bytes([7]) * LENGTH
 
 
 def test_after_replaces_the_current_stream(pair, driver, stream):
