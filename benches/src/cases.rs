@@ -106,8 +106,6 @@ pub struct Case {
     pub flags: String,
     pub rival: Rival,
     pub placement: Placement,
-    /// How many times better than its rival Ucxide means to be.
-    pub target: f64,
     pub limit: Option<Limit>,
 }
 
@@ -129,7 +127,7 @@ pub fn flags(path: Path, test: &str, size: usize, count: usize) -> String {
 }
 
 /// `count` is chosen so that a run of UCX takes about half a second.
-fn case(path: Path, test: &str, size: usize, count: usize, target: f64) -> Case {
+fn case(path: Path, test: &str, size: usize, count: usize) -> Case {
     let figure = match size {
         _ if test.ends_with("_instructions") => Figure::Instructions,
         _ if !["_bw", "put", "get"].iter().any(|end| test.ends_with(end)) => Figure::Latency,
@@ -144,7 +142,6 @@ fn case(path: Path, test: &str, size: usize, count: usize, target: f64) -> Case 
         rival: Rival::Ucx(flags.clone()),
         flags,
         placement: Placement::Apart,
-        target,
         limit: None,
     }
 }
@@ -170,21 +167,21 @@ impl Case {
 }
 
 /// We move shuffled blocks as one list. UCX puts as many blocks, one a call.
-fn scattered(block: usize, target: f64) -> Case {
+fn scattered(block: usize) -> Case {
     Case {
         name: format!("{}, 4,096 blocks of {}", GPU.name, size_name(block)),
         flags: format!("-t ucp_put_list -m cuda -s {block}:{BLOCKS} -n 1000 -w 100"),
-        ..case(GPU, "ucp_put_bw", block, 16 * BLOCKS, target).up_to(Device::Copy(BLOCKS * block))
+        ..case(GPU, "ucp_put_bw", block, 16 * BLOCKS).up_to(Device::Copy(BLOCKS * block))
     }
 }
 
 /// Each process gets half of the CPUs, since this is the work for which we start copy threads.
-fn from_pageable_memory(size: usize, target: f64) -> Case {
+fn from_pageable_memory(size: usize) -> Case {
     Case {
         name: format!("heap to gpu {}, against the driver", size_name(size)),
         rival: Rival::Driver(Device::UploadPageable(size)),
         placement: Placement::Halves,
-        ..case(UPLOAD, "tag_bw", size, 24, target).on_heap().up_to(Device::Upload(size))
+        ..case(UPLOAD, "tag_bw", size, 24).on_heap().up_to(Device::Upload(size))
     }
 }
 
@@ -192,54 +189,54 @@ pub fn lines(group: Group) -> Vec<Case> {
     const LARGE: usize = 64 * MIB;
     match group {
         Group::Host => vec![
-            case(SHM, "tag_lat", 8, 500_000, 1.1).on_heap().up_to(Host::CacheLine),
-            case(SHM, "am_lat", 8, 500_000, 1.0).on_heap().up_to(Host::CacheLine),
-            case(SHM, "tag_p99", 8, 300_000, 1.0).on_heap(),
-            case(SHM, "tag_bw", 8, 2_000_000, 2.0).on_heap().up_to(Host::Ring),
-            case(SHM, "send_instructions", 8, 1, 1.0).on_heap(),
-            case(SHM, "recv_instructions", 8, 1, 1.0).on_heap(),
-            case(SHM, "window", 8, 20_000, 1.5).on_heap(),
-            case(SHM, "window", 256, 10_000, 1.5).on_heap(),
-            case(SHM, "window", 4 * KIB, 3000, 1.5).on_heap(),
-            case(SHM, "tag_bw", 64 * KIB, 20_000, 1.2).on_heap().up_to(Host::Copier(64 * KIB)),
-            case(SHM, "tag_bw", MIB, 1500, 1.2).on_heap().up_to(Host::KernelCopiers(MIB)),
-            case(SHM, "tag_bw", 16 * MIB, 64, 1.2).on_heap(),
-            case(SHM, "tag_bw", 64 * KIB, 20_000, 1.2).up_to(Host::TwoCopiers(64 * KIB)),
-            case(SHM, "tag_bw", MIB, 1500, 1.2).up_to(Host::TwoCopiers(MIB)),
-            case(SHM, "tag_bw", 16 * MIB, 64, 1.2).up_to(Host::TwoCopiers(16 * MIB)),
-            case(SHM, "put", MIB, 1500, 1.0).up_to(Host::Copier(MIB)),
-            case(SHM, "get", MIB, 1500, 1.0).up_to(Host::Copier(MIB)),
-            case(SHM, "overlap", MIB, 7, 1.0).on_heap(),
-            case(SHM, "beside", GIB, 1, 1.0).on_heap(),
-            case(SHM, "tag_lat", 8, 50, 1.0).on_heap().on_one_core(),
-            case(TCP, "tag_lat", 8, 15_000, 1.0).on_heap().up_to(Host::SocketPingPong),
-            case(TCP, "tag_bw", 8, 50_000, 1.0).on_heap().up_to(Host::SocketRate(WINDOW)),
-            case(TCP, "tag_bw", MIB, 300, 1.0).on_heap().up_to(Host::SocketStream(MIB)),
-            case(TCP, "tag_bw", MIB, 300, 1.0).up_to(Host::SocketStream(MIB)),
-            case(TCP, "get", MIB, 200, 1.0).up_to(Host::SocketStream(MIB)),
-            case(TCP, "overlap_two", 8, 7, 1.0).on_heap(),
+            case(SHM, "tag_lat", 8, 500_000).on_heap().up_to(Host::CacheLine),
+            case(SHM, "am_lat", 8, 500_000).on_heap().up_to(Host::CacheLine),
+            case(SHM, "tag_p99", 8, 300_000).on_heap(),
+            case(SHM, "tag_bw", 8, 2_000_000).on_heap().up_to(Host::Ring),
+            case(SHM, "send_instructions", 8, 1).on_heap(),
+            case(SHM, "recv_instructions", 8, 1).on_heap(),
+            case(SHM, "window", 8, 20_000).on_heap(),
+            case(SHM, "window", 256, 10_000).on_heap(),
+            case(SHM, "window", 4 * KIB, 3000).on_heap(),
+            case(SHM, "tag_bw", 64 * KIB, 20_000).on_heap().up_to(Host::Copier(64 * KIB)),
+            case(SHM, "tag_bw", MIB, 1500).on_heap().up_to(Host::KernelCopiers(MIB)),
+            case(SHM, "tag_bw", 16 * MIB, 64).on_heap(),
+            case(SHM, "tag_bw", 64 * KIB, 20_000).up_to(Host::TwoCopiers(64 * KIB)),
+            case(SHM, "tag_bw", MIB, 1500).up_to(Host::TwoCopiers(MIB)),
+            case(SHM, "tag_bw", 16 * MIB, 64).up_to(Host::TwoCopiers(16 * MIB)),
+            case(SHM, "put", MIB, 1500).up_to(Host::Copier(MIB)),
+            case(SHM, "get", MIB, 1500).up_to(Host::Copier(MIB)),
+            case(SHM, "overlap", MIB, 7).on_heap(),
+            case(SHM, "beside", GIB, 1).on_heap(),
+            case(SHM, "tag_lat", 8, 50).on_heap().on_one_core(),
+            case(TCP, "tag_lat", 8, 15_000).on_heap().up_to(Host::SocketPingPong),
+            case(TCP, "tag_bw", 8, 50_000).on_heap().up_to(Host::SocketRate(WINDOW)),
+            case(TCP, "tag_bw", MIB, 300).on_heap().up_to(Host::SocketStream(MIB)),
+            case(TCP, "tag_bw", MIB, 300).up_to(Host::SocketStream(MIB)),
+            case(TCP, "get", MIB, 200).up_to(Host::SocketStream(MIB)),
+            case(TCP, "overlap_two", 8, 7).on_heap(),
         ],
         Group::Gpu => vec![
-            case(GPU, "tag_bw", LARGE, 5000, 0.98).up_to(Device::Copy(LARGE)),
-            case(UPLOAD, "tag_bw", LARGE, 300, 0.98).up_to(Device::Upload(LARGE)),
-            case(DOWNLOAD, "tag_bw", LARGE, 300, 0.98).up_to(Device::Download(LARGE)),
-            case(GPU, "tag_bw", 64 * KIB, 50_000, 5.0).up_to(Device::Copy(WINDOW * 64 * KIB)),
-            case(GPU, "tag_bw", MIB, 50_000, 3.0).up_to(Device::Copy(WINDOW * MIB)),
-            case(GPU, "tag_lat", 4 * KIB, 1500, 5.0).up_to(Device::CopyAndWait(4 * KIB)),
-            case(GPU, "tag_lat", 64 * KIB, 1500, 5.0).up_to(Device::CopyAndWait(64 * KIB)),
-            case(NO_IPC, "tag_bw", LARGE, 24, 15.0).up_to(Device::Upload(LARGE)),
-            case(TCP_GPU, "tag_bw", LARGE, 6, 6.0).up_to(Host::SocketStream(MIB)),
-            scattered(4 * KIB, 200.0),
-            scattered(32 * KIB, 120.0),
-            from_pageable_memory(256 * MIB, 2.5),
+            case(GPU, "tag_bw", LARGE, 5000).up_to(Device::Copy(LARGE)),
+            case(UPLOAD, "tag_bw", LARGE, 300).up_to(Device::Upload(LARGE)),
+            case(DOWNLOAD, "tag_bw", LARGE, 300).up_to(Device::Download(LARGE)),
+            case(GPU, "tag_bw", 64 * KIB, 50_000).up_to(Device::Copy(WINDOW * 64 * KIB)),
+            case(GPU, "tag_bw", MIB, 50_000).up_to(Device::Copy(WINDOW * MIB)),
+            case(GPU, "tag_lat", 4 * KIB, 1500).up_to(Device::CopyAndWait(4 * KIB)),
+            case(GPU, "tag_lat", 64 * KIB, 1500).up_to(Device::CopyAndWait(64 * KIB)),
+            case(NO_IPC, "tag_bw", LARGE, 24).up_to(Device::Upload(LARGE)),
+            case(TCP_GPU, "tag_bw", LARGE, 6).up_to(Host::SocketStream(MIB)),
+            scattered(4 * KIB),
+            scattered(32 * KIB),
+            from_pageable_memory(256 * MIB),
         ],
         Group::Rdma => {
-            vec![case(VERBS, "tag_lat", 8, 4000, 1.0), case(VERBS, "tag_bw", MIB, 32, 1.0)]
+            vec![case(VERBS, "tag_lat", 8, 4000), case(VERBS, "tag_bw", MIB, 32)]
         }
         Group::RdmaInstructions => vec![
-            case(VERBS, "send_instructions", 8, 1, 1.0).on_heap(),
-            case(VERBS, "recv_instructions", 8, 1, 1.0).on_heap(),
-            case(VERBS, "put_instructions", 8, 1, 1.0).on_heap(),
+            case(VERBS, "send_instructions", 8, 1).on_heap(),
+            case(VERBS, "recv_instructions", 8, 1).on_heap(),
+            case(VERBS, "put_instructions", 8, 1).on_heap(),
         ],
     }
 }

@@ -19,14 +19,12 @@ const RIVAL: usize = 1;
 const OURS: usize = 2;
 /// A noisy line gets up to this many times the rounds that were asked for.
 const PERSISTENCE: usize = 5;
-/// How far behind UCX's best a line may be.
-const BEHIND: f64 = 0.95;
 
 pub fn print(bench: &Bench, cases: &[Case]) -> Result<()> {
     writeln!(
         stdout(),
-        "| Line | Unit | UCX | Tuned | Ucxide | Limit | Times better | Middle half | Than tuned | Target | UCX to itself | Rounds |\n\
-         |---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Line | Unit | UCX | Tuned | Ucxide | Limit | Times better | Middle half | Than tuned | UCX to itself | Rounds |\n\
+         |---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     )?;
     let mut notes = Vec::new();
     for case in cases {
@@ -116,12 +114,9 @@ impl Line<'_> {
         let median = |contender: Option<usize>| {
             contender.map_or_else(String::new, |index| Figure::format(rounds.median(index, 0)))
         };
-        let judged = |ratio: f64, target: f64| {
-            format!("{ratio:.2}{}", if ratio < target { " (short)" } else { "" })
-        };
         let ratios = rounds.ratios(OURS, RIVAL, 0);
         let (low, high) = ratios.quartiles();
-        let than_tuned = tuned.map(|tuned| judged(rounds.ratios(OURS, tuned, 0).median(), BEHIND));
+        let than_tuned = tuned.map(|tuned| rounds.ratios(OURS, tuned, 0).median());
         let cells = [
             case.name.clone(),
             case.figure.unit().to_owned(),
@@ -129,10 +124,9 @@ impl Line<'_> {
             median(tuned),
             median(Some(OURS)),
             median(limit),
-            judged(ratios.median(), case.target),
+            format!("{:.2}", ratios.median()),
             format!("{low:.2} to {high:.2}"),
-            than_tuned.unwrap_or_default(),
-            case.target.to_string(),
+            than_tuned.map_or_else(String::new, |ratio| format!("{ratio:.2}")),
             format!("{:.2}", rounds.ratios(TWIN, RIVAL, 0).median()),
             rounds.count().to_string(),
         ];
