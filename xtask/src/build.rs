@@ -69,8 +69,8 @@ pub fn build_with(workspace: &Workspace, profile: &str) -> Result<Built> {
     Ok(Built { program, libucp, modules })
 }
 
-/// Builds only what `ucxide demo` uses here, with light optimisation. Its time goes to long copies,
-/// which a release build makes no faster, and a newcomer would wait minutes for one.
+/// Builds only what `ucxide demo` uses here, since a newcomer would wait minutes for a release build.
+/// The demo's time goes to long copies, so only the crate that makes those is fully optimised.
 pub fn for_demo(workspace: &Workspace) -> Result<PathBuf> {
     let configuration = Configuration::read(&workspace.root)?;
     let (mut arguments, mut unwanted) = ("build --package ucxide-cli".to_owned(), Vec::new());
@@ -83,6 +83,9 @@ pub fn for_demo(workspace: &Workspace) -> Result<PathBuf> {
     }
     eprintln!("building for the demo alone, with modules only for the GPUs that are here");
     let mut cargo = configured_cargo(workspace, &configuration, &arguments);
+    for setting in ["opt-level=3", "debug-assertions=false"] {
+        cargo.arg(format!("--config=profile.dev.package.ucxide-ucs.{setting}"));
+    }
     let program = product(&compile(cargo.env("CARGO_INCREMENTAL", "0"))?, "ucxide")?.to_owned();
     remove_stale(&program, &unwanted)?;
     Ok(program)
