@@ -413,3 +413,15 @@ TEST(both_sides_can_send_eight_kibibytes_before_they_receive)
     EXPECT_MESSAGE(pair.a.worker, 1, from_b, 8 * KIB);
     EXPECT_MESSAGE(pair.b.worker, 1, from_a, 8 * KIB);
 }
+
+/* Under valgrind, comparing bytes that it has not seen written is an error. */
+TEST(a_fresh_buffer_that_the_sender_writes_counts_as_initialised)
+{
+    set_variable("UCX_RNDV_SCHEME", "put_zcopy");
+    struct pair pair = new_pair();
+    uint8_t *sent = random_bytes(LONG_SIZE), *received = uninitialised(LONG_SIZE);
+    void *receive = ucp_tag_recv_nbx(pair.b.worker, received, LONG_SIZE, 1, ALL_BITS, PLAIN);
+    DONE(ucp_tag_send_nbx(pair.a_to_b, sent, LONG_SIZE, 1, PLAIN));
+    DONE(receive);
+    CHECK_BYTES(received, sent, LONG_SIZE);
+}

@@ -21,6 +21,7 @@ mod key;
 mod layout;
 mod lease;
 mod manager;
+pub(crate) mod memcheck;
 mod parts;
 mod place;
 mod plain;

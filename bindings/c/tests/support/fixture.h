@@ -37,6 +37,7 @@ bool is_over_tcp(void);
 
 enum { BLANK = 0xee };
 
+void *uninitialised(size_t length);
 void *zeroed(size_t length);
 uint8_t *blank(size_t length);
 /* The bytes differ from those of every other call. */

@@ -85,7 +85,7 @@ static void free_buffer(void *buffer, void *owner)
     free(buffer);
 }
 
-static void *allocate(size_t length)
+void *uninitialised(size_t length)
 {
     void *buffer = malloc(length);
     CHECK(buffer);
@@ -95,23 +95,23 @@ static void *allocate(size_t length)
 
 void *zeroed(size_t length)
 {
-    return memset(allocate(length), 0, length);
+    return memset(uninitialised(length), 0, length);
 }
 
 uint8_t *blank(size_t length)
 {
-    return memset(allocate(length), BLANK, length);
+    return memset(uninitialised(length), BLANK, length);
 }
 
 uint8_t *copy_of(const void *bytes, size_t length)
 {
-    return length ? memcpy(allocate(length), bytes, length) : allocate(0);
+    return length ? memcpy(uninitialised(length), bytes, length) : uninitialised(0);
 }
 
 uint8_t *random_bytes(size_t length)
 {
     static _Atomic uint64_t calls;
-    uint64_t *words = allocate(length);
+    uint64_t *words = uninitialised(length);
     uint64_t state = ++calls * 0x9e3779b97f4a7c15;
     for (size_t i = 0; i < length / 8; i++) {
         state = state * 6364136223846793005 + 1442695040888963407;

@@ -10,7 +10,7 @@ use ucs::error::{Error, ErrorKind, Result};
 use uct::{Direction, Rights};
 
 use crate::clock;
-use crate::memory::{ClaimWord, Registrations};
+use crate::memory::{ClaimWord, Registrations, memcheck};
 use crate::request::{RequestId, Stage};
 use crate::worker::movement::direct::Move;
 use crate::worker::movement::{exports, keys};
@@ -158,6 +158,12 @@ pub(crate) fn on_atp(
 ) -> Result<()> {
     if outcome.is_ok() {
         conn.receiver.check_atp(id)?;
+        if let Some(receive) = conn.receiver.get(id) {
+            let Part { sink_offset, length, .. } = receive.part;
+            memcheck::mark_written(
+                receive.local.sink.list.spans(sink_offset..sink_offset + length),
+            );
+        }
     }
     end(cx, conn, id, outcome);
     Ok(())
