@@ -104,7 +104,7 @@ fn configured_cargo(
     cargo
 }
 
-/// Removes the modules that an earlier build left beside `program`, which it would load.
+/// Removes the `unwanted` modules from beside `program`, which loads any that it finds there.
 fn remove_stale(program: &Path, unwanted: &[&Module]) -> Result<()> {
     unwanted.iter().try_for_each(|module| {
         let stale = program.with_file_name(module.file_name());

@@ -13,7 +13,7 @@ use crate::rdma;
 use crate::workspace::{Artifact, Workspace, place, product};
 
 /// The program and its modules, laid out as when installed. In cargo's own directory the program
-/// would also find the built-in plugins as modules, and whatever earlier builds left.
+/// would also find the built-in plugins as modules, and any stale module.
 pub struct Stage {
     program: PathBuf,
     library: PathBuf,
