@@ -49,14 +49,18 @@ fn move_heap(rank: &Rank, seed: u64) -> &'static str {
     protocol
 }
 
-/// The first transfers find out, and later ones do not try again.
+/// A refused call is not tried again. The first transfers find out about reads. A sender's first
+/// write may come in any round, since the receiver of a split takes back a half that has not begun.
 fn falls_back_for_good(rank: &Rank, protocol: &str) {
     assert_eq!(move_heap(rank, 2), protocol);
-    move_heap(rank, 3);
-    let fallbacks = rank.endpoint().counters().fallbacks;
-    move_heap(rank, 4);
-    assert_eq!(rank.endpoint().counters().fallbacks, fallbacks);
-    assert!(rank.gather(&[(fallbacks > 0).into()]).contains(&vec![1]), "nothing was refused");
+    let after_round = |seed| {
+        move_heap(rank, seed);
+        rank.endpoint().counters().fallbacks
+    };
+    let mut fallbacks: Vec<_> = (3..7).map(after_round).collect();
+    fallbacks.dedup();
+    assert!(fallbacks.len() <= 2, "the fallbacks go on: {fallbacks:?}");
+    assert!(rank.gather(&[(fallbacks[0] > 0).into()]).contains(&vec![1]), "nothing was refused");
 }
 
 #[test]
