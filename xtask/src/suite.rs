@@ -9,8 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::libucp;
-use crate::tally::{Counts, Tally};
+use crate::tally::{Counts, Outcome, Tally};
 use crate::workspace::{Artifact, Workspace, stdout_of};
+
+/// How much of a failed suite's output is repeated at the end of the run.
+const LAST_LINES: usize = 16;
 
 /// What a suite needs, which the start of its name tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,15 +111,15 @@ pub fn size(command: &mut Command) -> Result<usize> {
 /// Runs one suite under the heading `name`, and records its results.
 pub fn run(tally: &mut Tally, name: &str, command: &mut Command) -> Result<()> {
     println!("\n== {name}");
-    let (succeeded, summaries) = watch(command)?;
+    let mut outcome = watch(command)?;
     // Earlier summaries come from copies of the program that its tests start as peers.
-    tally.ran(name, succeeded, &summaries[summaries.len().saturating_sub(1)..]);
+    outcome.summaries = outcome.summaries.pop().into_iter().collect();
+    tally.ran(name, outcome);
     Ok(())
 }
 
-/// Runs tests with their output shown. Returns whether the command succeeded, and the counts of
-/// each summary line that it printed.
-pub fn watch(command: &mut Command) -> Result<(bool, Vec<Counts>)> {
+/// Runs tests with their output shown.
+pub fn watch(command: &mut Command) -> Result<Outcome> {
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
     let mut child =
         child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -126,17 +129,21 @@ pub fn watch(command: &mut Command) -> Result<(bool, Vec<Counts>)> {
         output.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
 
-    let (mut summaries, mut exited) = (Vec::new(), false);
+    let (mut outcome, mut exited) = (Outcome::default(), false);
     loop {
         match lines.recv_timeout(Duration::from_secs(2)) {
             Ok(line) => {
                 let line = String::from_utf8_lossy(&line);
                 println!("{line}");
-                summaries.extend(Counts::from_summary(&line));
+                outcome.summaries.extend(Counts::from_summary(&line));
+                outcome.last_lines.extend((!line.is_empty()).then(|| line.into_owned()));
+                if outcome.last_lines.len() > LAST_LINES {
+                    outcome.last_lines.pop_front();
+                }
             }
             Err(RecvTimeoutError::Timeout) if !exited => exited = child.try_wait()?.is_some(),
             // The pipe never ends if a process that a test left behind holds it open.
-            Err(_) => return Ok((child.wait()?.success(), summaries)),
+            Err(_) => return Ok(Outcome { succeeded: child.wait()?.success(), ..outcome }),
         }
     }
 }

@@ -41,8 +41,7 @@ pub fn test(workspace: &Workspace, word: &str) -> Result<Tally> {
     if DOC_TESTS.contains(word) {
         println!("\n== {DOC_TESTS}");
         let cargo = workspace.cargo(&format!("test {packages} --doc --no-fail-fast"));
-        let (succeeded, summaries) = watch(&mut stage.on_loopback(cargo))?;
-        tally.ran(DOC_TESTS, succeeded, &summaries);
+        tally.ran(DOC_TESTS, watch(&mut stage.on_loopback(cargo))?);
     }
     if examples::GROUP.contains(word) {
         examples::run_all(&mut tally, &stage, &artifacts)?;
