@@ -78,8 +78,8 @@ def best(library: str, tunings: list[Tuning], arguments: list[str]) -> Contender
 def compare(options: argparse.Namespace, arguments: list[str]) -> list[str]:
     """The cells of one line."""
     peers = [
-        best("nixl", nixl_tunings(options.gpu), arguments),
-        best("mooncake", mooncake_tunings(options.gpu), arguments),
+        best("nixl", options.nixl or nixl_tunings(options.gpu), arguments),
+        best("mooncake", options.mooncake or mooncake_tunings(options.gpu), arguments),
     ]
     ours = [Contender("nixl", launcher=(options.ucxide, "run", "--")), Contender("ucxide")]
     times: dict[Contender, list[float]] = {contender: [] for contender in peers + ours}
@@ -100,6 +100,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contender (3)")
     parser.add_argument("--sizes", type=int, nargs="+", default=[4096, 32768], help="of a block")
     parser.add_argument("--operations", nargs="+", default=["READ", "WRITE"])
+    for peer in ("nixl", "mooncake"):
+        text = "variables and flags to try, in place of the usual ones; may be repeated"
+        parser.add_argument(f"--{peer}", action="append", metavar="SETTINGS", help=text)
     options, others = parser.parse_known_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")

@@ -11,25 +11,41 @@ from numpy.typing import NDArray
 Blocks = NDArray[np.uint8]
 Indexes = NDArray[np.int32]
 
+# PyTorch packs shorter tensors together into one allocation.
+OWN_ALLOCATION = 20 << 20
+
 
 class Pool:
-    """Blocks in host memory, or in a PyTorch tensor on the GPU."""
+    """A KV cache: one allocation of blocks for each layer, in host memory or PyTorch's on the GPU.
+
+    A list names the same blocks in every layer.
+    """
 
     def __init__(self, blocks: Blocks, gpu: bool) -> None:
-        self.count, self.size = blocks.shape
+        _, self.count, self.size = blocks.shape
         self.gpu = gpu
-        self.array: Any = blocks.copy()
-        self.address: int = self.array.ctypes.data
-        if gpu:
-            import torch
-
-            self.array = torch.from_numpy(blocks).cuda()
-            self.address = self.array.data_ptr()
-            torch.cuda.synchronize()
+        self.layers: list[Any] = [on_gpu(layer) if gpu else layer.copy() for layer in blocks]
+        self.addresses: list[int] = [
+            layer.data_ptr() if gpu else layer.ctypes.data for layer in self.layers
+        ]
 
     def read(self) -> Blocks:
-        blocks: Blocks = self.array.cpu().numpy() if self.gpu else self.array
-        return blocks
+        return np.stack([layer.cpu().numpy() if self.gpu else layer for layer in self.layers])
+
+
+def on_gpu(layer: Blocks) -> Any:
+    import torch
+
+    room = torch.empty(max(layer.size, OWN_ALLOCATION), dtype=torch.uint8, device="cuda")
+    tensor = room[: layer.size].view(layer.shape).copy_(torch.from_numpy(layer))
+    torch.cuda.synchronize()
+    return tensor
+
+
+def in_every_layer(starts: list[int] | range, offsets: NDArray[Any]) -> NDArray[Any]:
+    """Each offset from each layer's start, layer by layer."""
+    places: NDArray[Any] = np.add.outer(np.array(starts, offsets.dtype), offsets).ravel()
+    return places
 
 
 class Library(ABC):
@@ -74,22 +90,24 @@ class Nixl(Library):
 
     def register(self, pool: Pool) -> object:
         self.pool = pool
-        whole = (pool.address, pool.count * pool.size, 0, "")
-        self.registered = self.agent.register_memory([whole], self.kind)
-        return self.agent.get_agent_metadata(), pool.address
+        layers = [(address, pool.count * pool.size, 0, "") for address in pool.addresses]
+        self.registered = self.agent.register_memory(layers, self.kind)
+        return self.agent.get_agent_metadata(), pool.addresses
 
     def connect(self, theirs: Any) -> None:
-        metadata, address = theirs
+        metadata, addresses = theirs
         self.peer = self.agent.add_remote_agent(metadata)
-        self.ours = self.describe("NIXL_INIT_AGENT", self.pool.address)
-        self.theirs = self.describe(self.peer, address)
+        self.ours = self.describe("NIXL_INIT_AGENT", self.pool.addresses)
+        self.theirs = self.describe(self.peer, addresses)
 
-    def describe(self, owner: str, address: int) -> Any:
+    def describe(self, owner: str, addresses: list[int]) -> Any:
         size = self.pool.size
-        rows = [(address + i * size, size, 0) for i in range(self.pool.count)]
+        rows = [(start + i * size, size, 0) for start in addresses for i in range(self.pool.count)]
         return self.agent.prep_xfer_dlist(owner, rows, self.kind)
 
     def move(self, operation: str, here: Indexes, there: Indexes) -> None:
+        firsts = range(0, len(self.pool.layers) * self.pool.count, self.pool.count)
+        here, there = in_every_layer(firsts, here), in_every_layer(firsts, there)
         handle = self.agent.make_prepped_xfer(
             operation, self.ours, here, self.theirs, there, b"done"
         )
@@ -125,21 +143,23 @@ class Mooncake(Library):
 
     def register(self, pool: Pool) -> object:
         self.pool = pool
-        self.call("register_memory", pool.address, pool.count * pool.size)
-        return f"127.0.0.1:{self.engine.get_rpc_port()}", pool.address
+        for address in pool.addresses:
+            self.call("register_memory", address, pool.count * pool.size)
+        return f"127.0.0.1:{self.engine.get_rpc_port()}", pool.addresses
 
     def connect(self, theirs: Any) -> None:
-        self.peer, self.their_address = theirs
+        self.peer, self.their_addresses = theirs
 
     def move(self, operation: str, here: Indexes, there: Indexes) -> None:
         size = self.pool.size
-        ours = (here.astype(np.int64) * size + self.pool.address).tolist()
-        theirs = (there.astype(np.int64) * size + self.their_address).tolist()
+        ours = in_every_layer(self.pool.addresses, here.astype(np.int64) * size).tolist()
+        theirs = in_every_layer(self.their_addresses, there.astype(np.int64) * size).tolist()
         batch = f"batch_transfer_sync_{operation.lower()}"
         self.call(batch, self.peer, ours, theirs, [size] * len(ours))
 
     def deregister(self) -> None:
-        self.call("unregister_memory", self.pool.address)
+        for address in self.pool.addresses:
+            self.call("unregister_memory", address)
 
 
 class Ucxide(Library):
@@ -152,20 +172,25 @@ class Ucxide(Library):
 
     def register(self, pool: Pool) -> object:
         self.size = pool.size
-        self.region = self.context.register(pool.array, self.ucxide.Access.ReadWrite)
-        return self.worker.address, self.region.key
+        access = self.ucxide.Access.ReadWrite
+        self.regions = [self.context.register(layer, access) for layer in pool.layers]
+        return self.worker.address, [region.key for region in self.regions]
 
     def connect(self, theirs: Any) -> None:
-        address, self.key = theirs
+        address, self.keys = theirs
         self.peer = self.worker.connect(address)
+        self.peer.flush()
 
     def move(self, operation: str, here: Indexes, there: Indexes) -> None:
-        ours = self.ucxide.Blocks().push_pages(self.region, self.size, here)
-        theirs = self.ucxide.Blocks().push_pages(self.key, self.size, there)
+        ours, theirs = self.ucxide.Blocks(), self.ucxide.Blocks()
+        for region, key in zip(self.regions, self.keys, strict=True):
+            ours.push_pages(region, self.size, here)
+            theirs.push_pages(key, self.size, there)
         (self.peer.put if operation == "WRITE" else self.peer.get)(ours, theirs)
 
     def deregister(self) -> None:
-        self.region.deregister(10)
+        for region in self.regions:
+            region.deregister(10)
 
 
 LIBRARIES: dict[str, type[Library]] = {"nixl": Nixl, "mooncake": Mooncake, "ucxide": Ucxide}

@@ -1,21 +1,23 @@
 """Times a library moving lists of shuffled blocks between two processes, and checks what arrives.
 
-It prints `time MICROSECONDS`: the median time of one list.
+It prints `time MICROSECONDS`: the median time of one list, or with --first the first list's.
 """
 
 import argparse
+import functools
 import importlib
 import multiprocessing
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import numpy as np
-from list_libraries import LIBRARIES, Indexes, Pool
+from list_libraries import LIBRARIES, Pool
 
-WARM_UP, FEWEST, MOST = 1, 3, 200
+FEWEST, MOST = 3, 200
 
 
 class Side:
@@ -36,39 +38,49 @@ class Side:
         return self.pipe.recv()
 
     def measure(self, operation: str, size: int) -> None:
-        count = self.options.blocks
+        layers = self.options.layers
+        count = self.options.blocks // layers
         random = np.random.default_rng(1)
-        data = random.integers(0, 1 << 64, 2 * count * size // 8, dtype=np.uint64)
-        blocks = data.view(np.uint8).reshape(2 * count, size)
+        data = random.integers(0, 1 << 64, layers * 2 * count * size // 8, dtype=np.uint64)
+        blocks = data.view(np.uint8).reshape(layers, 2 * count, size)
         sources, sinks = (random.permutation(2 * count)[:count].astype(np.int32) for _ in range(2))
         is_source = self.initiator == (operation == "WRITE")
 
         pool = Pool(blocks if is_source else np.zeros_like(blocks), self.options.gpu)
         self.library.connect(self.meet(self.library.register(pool)))
-        median = None
+        seconds = None
         if self.initiator:
             here, there = (sources, sinks) if is_source else (sinks, sources)
-            median = self.time_lists(operation, here, there)
+            move = functools.partial(self.library.move, operation, here, there)
+            seconds = self.time_lists(move)
+            if self.options.beside_products:
+                from list_products import slowing
+
+                print(slowing(move, layers * count * size, 1e9 * self.options.beside_products))
         self.meet()
         if not is_source:
             expected = np.zeros_like(blocks)
-            expected[sinks] = blocks[sources]
+            expected[:, sinks] = blocks[:, sources]
             if not np.array_equal(pool.read(), expected):
                 sys.exit(f"{operation} of blocks of {size} bytes moved the wrong bytes")
         self.library.disconnect()
         self.meet()
         self.library.deregister()
-        if median is not None:
-            print(f"time {1e6 * median}", flush=True)
+        if seconds is not None:
+            print(f"time {1e6 * seconds}", flush=True)
 
-    def time_lists(self, operation: str, here: Indexes, there: Indexes) -> float:
-        for _ in range(WARM_UP):
-            self.library.move(operation, here, there)
+    def time_lists(self, move: Callable[[], None]) -> float:
+        def time_list() -> float:
+            began = time.perf_counter()
+            move()
+            return time.perf_counter() - began
+
+        first = time_list()
+        if self.options.first:
+            return first
         times: list[float] = []
         while len(times) < FEWEST or (len(times) < MOST and sum(times) < self.options.seconds):
-            began = time.perf_counter()
-            self.library.move(operation, here, there)
-            times.append(time.perf_counter() - began)
+            times.append(time_list())
         return statistics.median(times)
 
 
@@ -83,12 +95,22 @@ def main() -> None:
     parser.add_argument("size", type=int, help="of a block")
     parser.add_argument("--gpu", action="store_true", help="use CUDA memory, through PyTorch")
     parser.add_argument("--blocks", type=int, default=4096, help="in a list (4096)")
+    parser.add_argument("--layers", type=int, default=1, help="allocations that a list spans (1)")
+    parser.add_argument("--first", action="store_true", help="time the first list after connecting")
+    parser.add_argument(
+        "--beside-products",
+        type=float,
+        metavar="GB/S",
+        help="also print how much lists at this rate slow matrix products",
+    )
     parser.add_argument("--seconds", type=float, default=0.2, help="to measure for (0.2)")
     parser.add_argument("--threads", type=int, default=0, help="NIXL's; vLLM has 4, SGLang 8")
     parser.add_argument("--no-progress-thread", action="store_true", help="NIXL's target polls")
     parser.add_argument("--protocol", default="tcp", help="Mooncake's (tcp)")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for the whole run")
     options = parser.parse_args()
+    if options.layers < 1 or options.blocks % options.layers:
+        parser.error("--layers must be a divisor of --blocks")
 
     spawn = multiprocessing.get_context("spawn")
     ends = zip((True, False), spawn.Pipe(), strict=True)

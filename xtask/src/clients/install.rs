@@ -50,7 +50,7 @@ impl Package {
                 wheels("mooncake", "mooncake-transfer-engine-non-cuda==0.3.13.post1").map(drop)
             }
             Self::MooncakeCuda => {
-                wheels("mooncake-cuda", "mooncake-transfer-engine==0.3.14").map(drop)
+                wheels("mooncake-cuda", "mooncake-transfer-engine-cuda13==0.3.14").map(drop)
             }
             // The build for CUDA 12 runs on the drivers of 13 too.
             Self::Cupy => wheels("cupy", "cupy-cuda12x==14.2.0 cuda-pathfinder==1.10.2").map(drop),
