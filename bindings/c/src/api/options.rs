@@ -189,7 +189,7 @@ impl Options {
         );
         let operation = &mut worker.operations[key];
         match operation.role.as_deref_mut() {
-            Some(Role::List(requests)) => requests.push(request),
+            Some(Role::List { requests, .. }) => requests.push(request),
             _ => operation.request = Some(request),
         }
         request.pointer()

@@ -139,7 +139,7 @@ unsafe extern "C" fn ucp_worker_print_info(worker: *const Worker, stream: *mut l
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_worker_progress(worker: *const Worker) -> c_uint {
-    guarded(|| progress::progress(&mut (*worker).enter())).unwrap_or(0)
+    guarded(|| progress::progress(&mut (*worker).enter_to_poll())).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -152,13 +152,13 @@ unsafe extern "C" fn ucp_worker_get_efd(worker: *const Worker, descriptor: *mut 
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_worker_arm(worker: *const Worker) -> Status {
-    status(|| wakeup::arm(&mut (*worker).enter()))
+    status(|| wakeup::arm(&mut (*worker).enter_to_poll()))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_worker_wait(worker: *const Worker) -> Status {
     status(|| {
-        let armed = wakeup::arm(&mut (*worker).enter());
+        let armed = wakeup::arm(&mut (*worker).enter_to_poll());
         if armed == Err(Status::BUSY) {
             return Ok(());
         }

@@ -4,16 +4,16 @@
 //! one operation with the next other call on the endpoint, or with the next progress call.
 
 use std::sync::atomic::{Ordering, fence as memory_fence};
-use std::time::Duration;
 
 use ucp::raw::{Core, Layout, Started};
 use ucp::{Atomic, Blocks, RemoteKey};
 use ucs::span::Span;
 use uct::Direction;
 
-use super::list::{List, this_thread};
+use super::list::List;
 use super::operations::{self, DONE, Posted, end_later, set_role, submit, track_as};
 use super::state::{Link, OperationKey, Role};
+use super::turn::{PAUSE, Turn, this_thread};
 use super::{EndpointKey, Entered, wakeup};
 use crate::data::{Backing, Data, Hints};
 use crate::memory::{Place, RemoteMemory};
@@ -24,8 +24,6 @@ use crate::status::{Result, Status};
 pub const LONGEST_COPIED: usize = 1024;
 /// The most operations of an endpoint that may be in progress when one more completes early.
 const MOST_UNAWAITED: usize = 4096;
-/// How long other threads' progress calls leave a list to the thread that is posting it.
-const POSTING_TIME: Duration = Duration::from_micros(500);
 
 /// Starts one put or get.
 #[inline]
@@ -157,17 +155,20 @@ pub fn add_to_list(
     if !may_join || !matches!(worker.endpoint(key)?.link, Link::Open(_)) {
         return access(worker, key, direction, Data::contiguous(context, span, hints)?, remote);
     }
+    let turn = &worker.worker.turn;
     if let Some((operation, list)) = &mut worker.endpoint(key)?.list
         && list.has_room_for(direction, remote_memory)
         && list.push(context, local, remote).is_ok()
     {
+        turn.iter().for_each(Turn::on_block);
         return Ok(Posted::Running(*operation));
     }
     send_list(worker, key);
     let mut list = Box::new(List::new(context, direction, remote_memory));
     list.push(context, local, remote)?;
+    turn.iter().for_each(Turn::on_block);
     let operation = operations::open(worker, Some(key), None);
-    set_role(worker, operation, Role::List(Vec::new()));
+    set_role(worker, operation, Role::List { requests: Vec::new(), has_freed: false });
     worker.endpoint(key)?.list = Some((operation, list));
     worker.chores.lists.push(key);
     wakeup::on_chore(worker);
@@ -186,6 +187,7 @@ pub fn send_list(worker: &mut Entered<'_>, key: EndpointKey) {
 fn start_list(worker: &mut Entered<'_>, key: EndpointKey, operation: OperationKey, list: List) {
     let (direction, (Data { layout, backing }, remote)) = (list.direction, list.finish());
     worker.operations[operation].backing = backing;
+    worker.worker.turn.iter().for_each(Turn::on_list_sent);
     let (Link::Open(peer), Ok(mut core)) = (&worker.endpoints[key].link, worker.worker.core())
     else {
         // It gets the endpoint's failure.
@@ -200,15 +202,13 @@ pub fn send_all_lists(worker: &mut Entered<'_>) {
     std::mem::take(&mut worker.chores.lists).into_iter().for_each(|key| send_list(worker, key));
 }
 
-/// Starts the lists, but for those that another thread may still be posting. It counts them all,
+/// Starts the lists, but for those that another thread has only just begun. It counts them all,
 /// since each will need progress.
 pub fn send_lists_that_are_due(worker: &mut Entered<'_>) -> u32 {
     let keys = std::mem::take(&mut worker.chores.lists);
     for &key in &keys {
         match worker.endpoints.get(key).and_then(|endpoint| endpoint.list.as_ref()) {
-            Some((_, list))
-                if list.poster != this_thread() && list.since.elapsed() < POSTING_TIME =>
-            {
+            Some((_, list)) if list.poster != this_thread() && list.since.elapsed() < PAUSE => {
                 worker.chores.lists.push(key)
             }
             _ => send_list(worker, key),

@@ -31,7 +31,9 @@ pub fn finish(worker: &mut Entered<'_>, operation: OperationKey, mut outcome: Ou
         let is_heard = |request: &Request| request.header().owner.get() != Owner::Library;
         let goes_unheard = match role.as_deref() {
             _ if outcome.status == Status::OK => false,
-            Some(Role::List(requests)) => requests.is_empty() || !requests.iter().all(is_heard),
+            Some(Role::List { requests, has_freed }) => {
+                *has_freed || requests.is_empty() || !requests.iter().all(is_heard)
+            }
             Some(Role::Flush(Some(_))) => false,
             _ => !request.as_ref().is_some_and(is_heard),
         };
@@ -45,7 +47,7 @@ pub fn finish(worker: &mut Entered<'_>, operation: OperationKey, mut outcome: Ou
         }
     }
     match role.map(|role| *role) {
-        Some(Role::List(requests)) => {
+        Some(Role::List { requests, .. }) => {
             requests.into_iter().for_each(|it| complete(worker, it, outcome))
         }
         Some(Role::Flush(Some(whole))) => finish_part(worker, whole, outcome.status),
@@ -93,6 +95,23 @@ pub fn release(worker: &mut Entered<'_>, request: Request, keeps_callback: bool)
         worker.requests.give_back(request);
     } else if !keeps_callback {
         header.callback.set(NO_CALLBACK);
+        leave_list(worker, request);
+    }
+}
+
+/// Takes back a freed request at once if it is one of a list's last two. NIXL frees each as it gets
+/// the next, so its whole list then needs only those two.
+#[inline]
+fn leave_list(worker: &mut Entered<'_>, request: Request) {
+    if let Pending::Operation(key) = request.header().pending
+        && let Some(operation) = worker.operations.get_mut(key)
+        && let Some(Role::List { requests, has_freed }) = operation.role.as_deref_mut()
+        && let Some(later) =
+            requests.iter().rev().take(2).position(|it| it.pointer() == request.pointer())
+    {
+        requests.swap_remove(requests.len() - 1 - later);
+        *has_freed = true;
+        worker.requests.give_back(request);
     }
 }
 

@@ -7,6 +7,7 @@ use ucp::{Blocks, RemoteKey};
 use ucs::span::Span;
 use uct::Direction;
 
+use super::turn::this_thread;
 use crate::context::Context;
 use crate::data::{self, Data, Hints};
 use crate::memory::{Place, RemoteMemory};
@@ -30,11 +31,6 @@ struct Series {
     region: RemoteKey,
     length: usize,
     offsets: Vec<usize>,
-}
-
-pub fn this_thread() -> libc::pthread_t {
-    // SAFETY: it has no conditions.
-    unsafe { libc::pthread_self() }
 }
 
 impl List {

@@ -17,13 +17,14 @@ pub mod operations;
 pub mod progress;
 mod state;
 pub mod streams;
+mod turn;
 pub mod wakeup;
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+use parking_lot::{Mutex, ReentrantMutexGuard};
 use ucp::Guard;
 use ucp::raw::Conventions;
 
@@ -31,6 +32,7 @@ pub use self::label::{Label, Purpose};
 pub use self::state::{
     EndpointHandle, EndpointKey, Handler, Handlers, Link, Listener, Role, State,
 };
+use self::turn::Turn;
 use self::wakeup::{Signal, Sleep};
 use crate::abi::*;
 use crate::context::Context;
@@ -41,7 +43,7 @@ pub struct Worker {
     /// Dropped first, since its operations may use what the state holds.
     pub safe: ucp::Worker,
     /// Held while it is entered, if several threads may call it.
-    turn: Option<ReentrantMutex<()>>,
+    turn: Option<Turn>,
     state: UnsafeCell<State>,
     pub signal: Arc<Signal>,
     /// Made when the application first wants to sleep.
@@ -70,7 +72,7 @@ impl Worker {
     pub fn new(context: Arc<Context>, options: Options) -> Result<Self> {
         let worker = Self {
             safe: context.safe.worker()?,
-            turn: (options.thread_mode == UCS_THREAD_MODE_MULTI).then(ReentrantMutex::default),
+            turn: (options.thread_mode == UCS_THREAD_MODE_MULTI).then(Turn::default),
             state: UnsafeCell::new(State::new(Pool::new(context.user_part)?)),
             signal: Arc::new(Signal::new()?),
             sleep: Mutex::default(),
@@ -96,7 +98,18 @@ impl Worker {
     /// already, it is in [`Entered::call_out`].
     #[inline(always)]
     pub unsafe fn enter(&self) -> Entered<'_> {
-        Entered { worker: self, _turn: self.turn.as_ref().map(ReentrantMutex::lock) }
+        Entered { worker: self, _turn: self.turn.as_ref().map(Turn::take) }
+    }
+
+    /// Enters for a call that is made in a loop, after the threads that have work to post.
+    ///
+    /// # Safety
+    /// As for [`Worker::enter`].
+    #[inline(always)]
+    pub unsafe fn enter_to_poll(&self) -> Entered<'_> {
+        self.turn.iter().for_each(Turn::give_way);
+        // SAFETY: by that contract.
+        unsafe { self.enter() }
     }
 
     /// Locks the core. No callback may run until the guard has gone.

@@ -134,7 +134,7 @@ pub fn is_due(worker: &Entered<'_>) -> Result<bool> {
 pub unsafe fn wait_for(worker: &Worker, request: Request) -> Result<()> {
     while request.header().status() == Status::IN_PROGRESS {
         // SAFETY: by that contract.
-        if progress(&mut unsafe { worker.enter() })? == 0 {
+        if progress(&mut unsafe { worker.enter_to_poll() })? == 0 {
             std::thread::yield_now();
         }
     }

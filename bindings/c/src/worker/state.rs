@@ -170,8 +170,8 @@ pub struct Operation {
 
 /// What an operation is beyond one transfer for one request.
 pub enum Role {
-    /// A list of accesses, for all these requests.
-    List(Vec<Request>),
+    /// A list of accesses, for all these requests, and perhaps for others that have been freed.
+    List { requests: Vec<Request>, has_freed: bool },
     /// A flush of its endpoint, perhaps as a part of the worker's.
     Flush(Option<OperationKey>),
     /// The worker's flush, with the parts that are left and their first failure.

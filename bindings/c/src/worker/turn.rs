@@ -1,0 +1,96 @@
+//! The lock of a worker that several threads may call.
+//!
+//! A client such as NIXL has a thread that calls progress without a pause, while another posts
+//! thousands of blocks. If they simply competed, each block would cost the poster microseconds of
+//! sleeping and waking. So the calls that only poll give way to the others, for a bounded time.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+
+/// A thread that has not added to its list for this long has stopped. It is also how long a thread
+/// spins for the lock before it sleeps, which outlasts most calls.
+pub const PAUSE: Duration = Duration::from_micros(20);
+/// The longest that one poll gives way to a list.
+const LONGEST_WAIT: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub struct Turn {
+    lock: ReentrantMutex<()>,
+    /// The threads that wait for the lock.
+    waiting: AtomicUsize,
+    /// The blocks that have been posted since a list last went, and the thread that posted the latest.
+    blocks: AtomicUsize,
+    poster: AtomicU64,
+}
+
+pub fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no conditions.
+    unsafe { libc::pthread_self() }
+}
+
+impl Turn {
+    #[inline]
+    pub fn take(&self) -> ReentrantMutexGuard<'_, ()> {
+        self.lock.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    #[cold]
+    fn wait(&self) -> ReentrantMutexGuard<'_, ()> {
+        self.waiting.fetch_add(1, Relaxed);
+        let mut guard = None;
+        pause_until(|| {
+            guard = (!self.lock.is_locked()).then(|| self.lock.try_lock()).flatten();
+            guard.is_some()
+        });
+        let guard = guard.unwrap_or_else(|| self.lock.lock());
+        self.waiting.fetch_sub(1, Relaxed);
+        guard
+    }
+
+    /// Lets the threads go first that wait for the lock, or are in the middle of a list.
+    #[inline]
+    pub fn give_way(&self) {
+        if self.waiting.load(Relaxed) | self.blocks.load(Relaxed) != 0 {
+            self.stand_back();
+        }
+    }
+
+    #[cold]
+    fn stand_back(&self) {
+        if self.lock.is_owned_by_current_thread() {
+            return;
+        }
+        pause_until(|| self.waiting.load(Relaxed) == 0);
+        let (start, mut seen) = (Instant::now(), 0);
+        while self.poster.load(Relaxed) != this_thread() && start.elapsed() < LONGEST_WAIT {
+            let blocks = self.blocks.load(Relaxed);
+            if blocks == 0 || blocks == std::mem::replace(&mut seen, blocks) {
+                return;
+            }
+            // Each look takes the lock's cache line from the poster.
+            pause_until(|| false);
+        }
+    }
+
+    /// Notes that this thread, which has the turn, has added a block to a list.
+    #[inline]
+    pub fn on_block(&self) {
+        self.blocks.store(self.blocks.load(Relaxed) + 1, Relaxed);
+        self.poster.store(this_thread(), Relaxed);
+    }
+
+    pub fn on_list_sent(&self) {
+        self.blocks.store(0, Relaxed);
+    }
+}
+
+/// Spins until `is_over`, or for a [`PAUSE`].
+fn pause_until(mut is_over: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_over() && start.elapsed() < PAUSE {
+        std::hint::spin_loop();
+    }
+}
