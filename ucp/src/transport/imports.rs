@@ -97,7 +97,7 @@ impl Imports {
         let mut allocations = SmallVec::new();
         // The latest allocation stays out of the map, which one alone then never fills.
         let (mut met, mut latest) = (FxHashMap::default(), None::<Shift>);
-        let list = remote.list.part(range).shifted(|owner| {
+        let list = remote.list.shifted(range, |owner| {
             met.extend(latest.map(|shift| (shift.owner, shift)));
             latest = met.get(&owner).copied();
             if latest.is_none() {

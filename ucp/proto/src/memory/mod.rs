@@ -3,6 +3,7 @@
 mod class;
 mod pairing;
 mod run_list;
+mod spares;
 
 use std::ops::Range;
 

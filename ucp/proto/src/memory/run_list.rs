@@ -7,7 +7,7 @@ use ucs::span::{Piece, Span};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pairing::pair;
-use super::{MAX_BLOCKS, Pieces};
+use super::{MAX_BLOCKS, Pieces, spares};
 use crate::{Error, Result};
 
 /// Non-empty runs, each at some position within an owner: an offset in a region, or an address in
@@ -17,7 +17,7 @@ pub struct RunList(SmallVec<[Entry; 1]>);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-struct Entry {
+pub(super) struct Entry {
     owner: u64,
     start: usize,
     /// The length of the list up to and including this run, so that slicing is a binary search.
@@ -38,6 +38,19 @@ pub struct Shift {
     pub from: usize,
     pub to: usize,
     pub length: usize,
+}
+
+impl Shift {
+    #[inline(always)]
+    fn holds(&self, start: usize, length: usize) -> bool {
+        let offset = start.wrapping_sub(self.from);
+        (offset <= self.length) & (length <= self.length.wrapping_sub(offset))
+    }
+
+    #[inline(always)]
+    fn apply(&self, start: usize) -> usize {
+        start.wrapping_sub(self.from).wrapping_add(self.to)
+    }
 }
 
 /// Appends runs to a list. A GPU waits while a long list is built, so the loops here are kept tight.
@@ -117,14 +130,14 @@ impl RunList {
 
     /// Goes on with this list, expecting about `more` runs.
     #[inline]
-    pub fn reopen(self, more: usize) -> Builder {
+    pub fn reopen(mut self, more: usize) -> Builder {
         let end = self.len();
         let next = self
             .slice(end.saturating_sub(1)..end)
             .next()
             .map(|last| (last.owner, last.span.address + 1));
-        let mut entries = self.0.into_vec();
-        entries.reserve(more);
+        let mut entries = std::mem::take(&mut self.0).into_vec();
+        spares::reserve(&mut entries, more);
         Builder { entries, next, end }
     }
 
@@ -194,28 +207,35 @@ impl RunList {
         Self(self.slice(range).map(entry).collect())
     }
 
-    /// Moves each run as `lookup` says for its owner. It gives `None` if `lookup` does, or if a run
-    /// leaves its owner's bounds.
+    /// The bytes in `range`, with each run moved as `lookup` says for its owner. It gives `None` if
+    /// `lookup` does, or if a run leaves its owner's bounds.
     #[inline]
     pub fn shifted(
-        mut self,
+        &self,
+        range: Range<usize>,
         mut lookup: impl FnMut(u64) -> Result<Option<Shift>>,
     ) -> Result<Option<Self>> {
-        let (mut begin, mut rest) = (0, self.0.as_mut_slice());
-        while let Some(&Entry { owner, .. }) = rest.first() {
-            let Some(shift) = lookup(owner)? else { return Ok(None) };
-            let mut count = 0;
-            for entry in rest.iter_mut().take_while(|entry| entry.owner == owner) {
-                let (offset, length) = (entry.start.wrapping_sub(shift.from), entry.end - begin);
-                if offset > shift.length || length > shift.length - offset {
-                    return Ok(None);
-                }
-                (entry.owner, entry.start, begin) = (shift.owner, shift.to + offset, entry.end);
-                count += 1;
-            }
-            rest = &mut rest[count..];
+        let part = (range.len() != self.len()).then(|| self.part(range));
+        let list = part.as_ref().unwrap_or(self);
+        if let Some(Run { owner, span }) = list.single_run() {
+            let shift = lookup(owner)?.filter(|shift| shift.holds(span.address, span.length));
+            let moved = |shift: Shift| Span { address: shift.apply(span.address), ..span };
+            return Ok(shift.map(|shift| Self::single(shift.owner, moved(shift))));
         }
-        Ok(Some(self))
+        let (mut entries, mut begin) = (Vec::new(), 0);
+        spares::reserve(&mut entries, list.count());
+        for series in list.0.chunk_by(|first, second| first.owner == second.owner) {
+            let Some(shift) = lookup(series[0].owner)? else { return Ok(None) };
+            let mut all_fit = true;
+            entries.extend(series.iter().map(|&Entry { start, end, .. }| {
+                all_fit &= shift.holds(start, end - std::mem::replace(&mut begin, end));
+                Entry { owner: shift.owner, start: shift.apply(start), end }
+            }));
+            if !all_fit {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Self(SmallVec::from_vec(entries))))
     }
 
     /// The pieces that copy `length` bytes from an offset in `source` to an offset in this list.
@@ -253,8 +273,8 @@ impl RunList {
     pub fn resolve<'a>(&self, mut lookup: impl FnMut(u64) -> Result<&'a Self>) -> Result<Self> {
         let shift =
             |Run { owner, span }| Shift { owner, from: 0, to: span.address, length: span.length };
-        let whole = self.part(0..self.len());
-        if let Some(shifted) = whole.shifted(|owner| Ok(lookup(owner)?.single_run().map(shift)))? {
+        let whole = |owner| Ok(lookup(owner)?.single_run().map(shift));
+        if let Some(shifted) = self.shifted(0..self.len(), whole)? {
             return Ok(shifted);
         }
         // Some owner lies in several runs, or some run is out of bounds.
@@ -291,6 +311,15 @@ impl RunList {
             entries.push(entry);
         }
         Ok(Self(entries))
+    }
+}
+
+impl Drop for RunList {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.capacity() >= spares::SHORTEST {
+            spares::keep(std::mem::take(&mut self.0).into_vec());
+        }
     }
 }
 
@@ -342,7 +371,7 @@ mod tests {
             prop_assert_eq!(addresses(first.spans(range.clone())), &model[range.clone()]);
             prop_assert_eq!(addresses(first.part(range.clone()).iter().map(|run| run.span)), &model[range]);
             let shift = |owner| Ok(Some(Shift { owner, from: 2, to: 102, length: 20 }));
-            let shifted = first.clone().shifted(shift).unwrap().map(|list| addresses(list.spans(0..list.len())));
+            let shifted = first.shifted(0..first.len(), shift).unwrap().map(|list| addresses(list.spans(0..list.len())));
             prop_assert_eq!(shifted, model.iter().map(|at| (2..22).contains(at).then_some(at + 100)).collect());
             for other in [&first, &second] {
                 let pieces = pair(first.spans(0..first.len()), other.spans(0..other.len()));
