@@ -22,6 +22,7 @@ a_process_with_only_host needs a process with no driver, and the sanitizer loads
 memory_from_a_driver_that_is_loaded_later needs a process with no driver, and the sanitizer loads it
 a_sink_that_a_frozen_peer stops a process that the sanitizer is attached to
 following_the_applications_work makes its first copy while it holds a stream shut
+running_kernel transfers beside a kernel, and the sanitizer runs one at a time
 info_says_why_a_hidden_gpu hides the GPU, which the sanitizer has opened by then
 a_survivor_of_random_kills measures memory, of which the sanitizer takes its own"
 

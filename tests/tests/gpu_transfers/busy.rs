@@ -1,9 +1,10 @@
 //! Transfers beside a kernel of the application that runs until they are done, with all streams in
 //! as few hardware queues as the driver allows.
 
+use std::thread;
 use std::time::Duration;
 
-use ucxide::{Blocks, Region, RemoteKey};
+use ucxide::{Blocks, Memory, Region, RemoteKey};
 use ucxide_tests::cuda::driver::is_hip;
 use ucxide_tests::cuda::trial::{carry, contents, expose, zeros};
 use ucxide_tests::cuda::{Allocation, DriverContext, Kind, LongKernel, Stream, simulator};
@@ -91,23 +92,28 @@ fn a_transfer_that_follows_a_running_kernel_holds_up_no_other() {
     });
 }
 
+/// While NVIDIA's driver waits to close it, that holds up every copy of the context, so the
+/// messages here are in host memory.
 #[test]
 #[ignore = "needs a GPU driver: run cargo xtask test"]
-fn closing_a_mapping_does_not_wait_for_a_running_kernel() {
+fn a_worker_goes_on_while_closing_a_mapping_waits_for_a_running_kernel() {
     with_one_queue().set("UCX_RNDV_SCHEME", "get_zcopy").run(|rank| {
-        let (_region, _) = expose_own_memory(rank);
-        let mut sink = zeros(rank, ucxide_tests::machine::gpu(), LONG);
-        if rank.index() == 0 {
-            // Each is freed at once, so the peer has to unmap it before it gets the next.
-            for seed in 0..3 {
-                carry(rank, 0, seed, &mut zeros(rank, sink.memory(), LONG));
-            }
-        } else {
-            let stream = Stream::create();
-            let kernel = LongKernel::start(&stream);
-            (0..3).for_each(|seed| drop(carry(rank, 0, seed, &mut sink)));
+        DriverContext::primary(0);
+        let on_gpu = || zeros(rank, ucxide_tests::machine::gpu(), LONG);
+        let (mut mapped, stream) = (on_gpu(), Stream::create());
+        carry(rank, 0, 0, &mut mapped);
+        let kernel = (rank.index() == 1).then(|| LongKernel::start(&stream));
+        rank.barrier();
+        // Rank 0 frees its buffer, which rank 1 hears of within a second.
+        let _kept = kernel.is_some().then_some(mapped);
+        for seed in 1..5 {
+            thread::sleep(Duration::from_millis(300));
+            carry(rank, 0, seed, &mut zeros(rank, Memory::HEAP, LONG));
+        }
+        if let Some(kernel) = kernel {
+            rank.until(|| !simulator::is_in_use() || simulator::calls(c"cuIpcCloseMemHandle") > 0);
             kernel.end();
         }
-        rank.barrier();
+        carry(rank, 0, 5, &mut on_gpu());
     });
 }

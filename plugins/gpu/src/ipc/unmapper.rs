@@ -1,4 +1,5 @@
 //! Closes mappings on a thread of its own, since a driver may first wait for the application's kernels.
+//! The worker then goes on with host memory. NVIDIA's driver holds up the context's copies all the same.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};

@@ -1,8 +1,8 @@
 //! Loads a device's gather kernel in a thread of its own.
 //!
-//! Compiling it takes up to seconds, and loading it waits for the application's kernels, one of which
-//! may be waiting for a transfer. So no transfer waits for this: until it is done, each piece is a
-//! copy call.
+//! Compiling it takes up to seconds, and loading it waits for the application's kernels. Until that is
+//! done, each piece is a copy call. NVIDIA's driver holds those up while it waits, so the kernel is
+//! loaded ahead of any transfer where it can be: on allocating and on registering.
 
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Once, OnceLock};
