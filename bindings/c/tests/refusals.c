@@ -96,6 +96,27 @@ TEST(the_key_of_unmapped_memory_fails_and_changes_no_byte, UCXIDE_ONLY)
     }
 }
 
+/* As NIXL does, this frees each request once it has the next. */
+TEST(a_failed_list_fails_its_last_request_and_the_flush_for_the_freed_ones, UCXIDE_ONLY)
+{
+    struct pair pair = with_new_endpoint(new_pair());
+    struct window window = window_on(&pair, random_bytes(SIZE), SIZE);
+    release_now(window.memory);
+    uint8_t *destination = blank(SIZE);
+    void *last = NULL;
+    for (size_t offset = 0; offset < SIZE; offset += MARGIN) {
+        void *next = ucp_get_nbx(pair.a_to_b, destination + offset, 8, window.address + offset,
+                                 window.key, WITH(MULTI_SEND));
+        CHECK(UCS_PTR_IS_PTR(next));
+        if (last != NULL)
+            ucp_request_free(last);
+        last = next;
+    }
+    CHECK(FINISH(last) != UCS_OK);
+    CHECK(FINISH(ucp_ep_flush_nbx(pair.a_to_b, PLAIN)) != UCS_OK);
+    CHECK_BLANK(destination, SIZE);
+}
+
 TEST(memory_that_is_read_only_is_not_written, UCXIDE_ONLY)
 {
     static const uint64_t constant[8] = {1, 2, 3};

@@ -12,7 +12,9 @@ use crate::status::{Result, Status};
 pub fn progress(worker: &mut Entered<'_>) -> Result<u32> {
     let mut count = if worker.chores.are_due { do_chores(worker)? } else { 0 };
     let mut core = worker.worker.core()?;
-    count += u32::from(core.progress());
+    let has_advanced = core.progress();
+    worker.worker.turn.iter().for_each(|turn| turn.on_poll(has_advanced));
+    count += u32::from(has_advanced);
     while let Some(word) = core.next_notice() {
         // SAFETY: the core gives each of our words back once.
         let notice = unsafe { Notice::from_word(word) };

@@ -5,7 +5,7 @@
 //! sleeping and waking. So the calls that only poll give way to the others, for a bounded time.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
@@ -24,6 +24,8 @@ pub struct Turn {
     /// The blocks that have been posted since a list last went, and the thread that posted the latest.
     blocks: AtomicUsize,
     poster: AtomicU64,
+    /// Whether the latest poll advanced a transfer, which may then need the next at once.
+    is_advancing: AtomicBool,
 }
 
 pub fn this_thread() -> libc::pthread_t {
@@ -64,13 +66,16 @@ impl Turn {
             return;
         }
         pause_until(|| self.waiting.load(Relaxed) == 0);
+        if self.is_advancing.load(Relaxed) {
+            return;
+        }
         let (start, mut seen) = (Instant::now(), 0);
         while self.poster.load(Relaxed) != this_thread() && start.elapsed() < LONGEST_WAIT {
             let blocks = self.blocks.load(Relaxed);
             if blocks == 0 || blocks == std::mem::replace(&mut seen, blocks) {
                 return;
             }
-            // Each look takes the lock's cache line from the poster.
+            // Look rarely, since each look takes the lock's cache line from the poster.
             pause_until(|| false);
         }
     }
@@ -80,6 +85,11 @@ impl Turn {
     pub fn on_block(&self) {
         self.blocks.store(self.blocks.load(Relaxed) + 1, Relaxed);
         self.poster.store(this_thread(), Relaxed);
+    }
+
+    #[inline]
+    pub fn on_poll(&self, has_advanced: bool) {
+        self.is_advancing.store(has_advanced, Relaxed);
     }
 
     pub fn on_list_sent(&self) {
