@@ -225,7 +225,10 @@ impl RunList {
         let (mut entries, mut begin) = (Vec::new(), 0);
         spares::reserve(&mut entries, list.count());
         for series in list.0.chunk_by(|first, second| first.owner == second.owner) {
-            let Some(shift) = lookup(series[0].owner)? else { return Ok(None) };
+            let Some(shift) = lookup(series[0].owner)? else {
+                spares::keep(entries);
+                return Ok(None);
+            };
             let mut all_fit = true;
             entries.extend(series.iter().map(|&Entry { start, end, .. }| {
                 all_fit &= shift.holds(start, end - std::mem::replace(&mut begin, end));
@@ -369,10 +372,10 @@ mod tests {
             let (first, second) = (list(&first), list(&second));
             let range = cut.0.min(cut.1).min(model.len())..cut.0.max(cut.1).min(model.len());
             prop_assert_eq!(addresses(first.spans(range.clone())), &model[range.clone()]);
-            prop_assert_eq!(addresses(first.part(range.clone()).iter().map(|run| run.span)), &model[range]);
+            prop_assert_eq!(addresses(first.part(range.clone()).iter().map(|run| run.span)), &model[range.clone()]);
             let shift = |owner| Ok(Some(Shift { owner, from: 2, to: 102, length: 20 }));
-            let shifted = first.shifted(0..first.len(), shift).unwrap().map(|list| addresses(list.spans(0..list.len())));
-            prop_assert_eq!(shifted, model.iter().map(|at| (2..22).contains(at).then_some(at + 100)).collect());
+            let shifted = first.shifted(range.clone(), shift).unwrap().map(|list| addresses(list.spans(0..list.len())));
+            prop_assert_eq!(shifted, model[range].iter().map(|at| (2..22).contains(at).then_some(at + 100)).collect());
             for other in [&first, &second] {
                 let pieces = pair(first.spans(0..first.len()), other.spans(0..other.len()));
                 prop_assert!(first.pair_alike(other).map_or(first != *other, |alike| alike == pieces));

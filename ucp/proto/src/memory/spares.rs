@@ -29,11 +29,12 @@ pub(super) fn reserve(entries: &mut Vec<Entry>, more: usize) {
     entries.reserve(more);
 }
 
-/// The latest spare that has room for `needed` entries.
+/// The latest spare that has room for `needed` entries, and not far more: the list may be kept for long.
 #[cold]
 fn take(needed: usize) -> Option<Vec<Entry>> {
     let mut spares = SPARES.try_lock().ok()?;
-    let index = spares.iter().rposition(|spare| spare.capacity() >= needed)?;
+    let index =
+        spares.iter().rposition(|spare| (needed..=4 * needed).contains(&spare.capacity()))?;
     Some(spares.remove(index))
 }
 
