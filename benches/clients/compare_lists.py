@@ -62,6 +62,8 @@ class Contender:
 
 def best(library: str, tunings: list[Tuning], arguments: list[str]) -> Contender:
     """The library at its quickest tuning for this line. Those that it fails with drop out."""
+    if len(tunings) == 1:
+        return Contender(library, tunings[0])
     times = {}
     for contender in (Contender(library, tuning) for tuning in tunings):
         try:

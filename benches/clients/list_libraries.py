@@ -60,7 +60,7 @@ class Library(ABC):
 
     @abstractmethod
     def connect(self, theirs: Any) -> None:
-        """Takes what the other process's `register` gave."""
+        """Takes what the other's `register` gave, and connects if the library has a call for that."""
 
     @abstractmethod
     def move(self, operation: str, here: Indexes, there: Indexes) -> None:
@@ -97,6 +97,7 @@ class Nixl(Library):
     def connect(self, theirs: Any) -> None:
         metadata, addresses = theirs
         self.peer = self.agent.add_remote_agent(metadata)
+        self.agent.make_connection(self.peer)
         self.ours = self.describe("NIXL_INIT_AGENT", self.pool.addresses)
         self.theirs = self.describe(self.peer, addresses)
 

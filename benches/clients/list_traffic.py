@@ -75,8 +75,9 @@ class Side:
             move()
             return time.perf_counter() - began
 
+        time.sleep(self.options.first or 0)
         first = time_list()
-        if self.options.first:
+        if self.options.first is not None:
             return first
         times: list[float] = []
         while len(times) < FEWEST or (len(times) < MOST and sum(times) < self.options.seconds):
@@ -96,7 +97,12 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="use CUDA memory, through PyTorch")
     parser.add_argument("--blocks", type=int, default=4096, help="in a list (4096)")
     parser.add_argument("--layers", type=int, default=1, help="allocations that a list spans (1)")
-    parser.add_argument("--first", action="store_true", help="time the first list after connecting")
+    parser.add_argument(
+        "--first",
+        type=float,
+        metavar="SECONDS",
+        help="time the first list, this long after connecting",
+    )
     parser.add_argument(
         "--beside-products",
         type=float,
