@@ -28,7 +28,7 @@ impl Counts {
 pub struct Outcome {
     pub succeeded: bool,
     pub summaries: Vec<Counts>,
-    /// The end of its output. That names the tests that failed, and says why the last one did.
+    /// The end of its standard output, which names the tests that failed and has the last one's panic.
     pub last_lines: VecDeque<String>,
 }
 
