@@ -107,9 +107,7 @@ impl Worker {
     /// As for [`Worker::enter`].
     #[inline(always)]
     pub unsafe fn enter_to_poll(&self) -> Entered<'_> {
-        self.turn.iter().for_each(Turn::give_way);
-        // SAFETY: by that contract.
-        unsafe { self.enter() }
+        Entered { worker: self, _turn: self.turn.as_ref().map(Turn::take_to_poll) }
     }
 
     /// Locks the core. No callback may run until the guard has gone.

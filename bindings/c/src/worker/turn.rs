@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
 /// A thread that has not added to its list for this long has stopped. It is also how long a thread
-/// spins for the lock before it sleeps, which outlasts most calls.
+/// tries for the lock before it sleeps, which outlasts most calls.
 pub const PAUSE: Duration = Duration::from_micros(20);
 /// The longest that one poll gives way to a list.
 const LONGEST_WAIT: Duration = Duration::from_millis(1);
@@ -52,12 +52,14 @@ impl Turn {
         guard
     }
 
-    /// Lets the threads go first that wait for the lock, or are in the middle of a list.
+    /// Takes it after the threads that wait for it, or are in the middle of a list.
     #[inline]
-    pub fn give_way(&self) {
+    pub fn take_to_poll(&self) -> ReentrantMutexGuard<'_, ()> {
         if self.waiting.load(Relaxed) | self.blocks.load(Relaxed) != 0 {
             self.stand_back();
         }
+        // A thread that is advancing a transfer does this one's work too, and needs the CPU.
+        if self.is_advancing.load(Relaxed) { self.lock.lock() } else { self.take() }
     }
 
     #[cold]
@@ -97,10 +99,10 @@ impl Turn {
     }
 }
 
-/// Spins until `is_over`, or for a [`PAUSE`].
+/// Waits until `is_over`, or for a [`PAUSE`]. The thread that it waits for may need this CPU.
 fn pause_until(mut is_over: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_over() && start.elapsed() < PAUSE {
-        std::hint::spin_loop();
+        std::thread::yield_now();
     }
 }
