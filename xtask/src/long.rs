@@ -16,8 +16,29 @@ const SOFT_ROCE: &str = "soft_roce";
 /// The suites that run in the guest, each without the tests that are about other transports or
 /// that emulation distorts. `rdma_transfers` has the counterparts of the one on locked memory.
 const IN_GUEST: &[(&str, &[&str])] = &[
-    ("tests/faults", &["idling::", "seccomp::", "_puts_", "freezes_in_mid_copy", "locked_memory"]),
-    ("tests/limits", &["bounds::", "scaling::", "a_thousand", "a_recorded", "a_handshake"]),
+    (
+        "tests/faults",
+        &[
+            "idling::",
+            "seccomp::",
+            "_puts_",
+            "freezes_in_mid_copy",
+            "locked_memory",
+            "connect_over_",
+        ],
+    ),
+    (
+        "tests/limits",
+        &[
+            "bounds::",
+            "scaling::",
+            "a_thousand",
+            "a_recorded",
+            "a_handshake",
+            "rogue::",
+            "to_a_relay",
+        ],
+    ),
     ("tests/ucp", &["particular::"]),
     ("tests/long_runs", &["sizes::", "times::", "volumes::"]),
 ];
