@@ -24,6 +24,7 @@ a_sink_that_a_frozen_peer stops a process that the sanitizer is attached to
 following_the_applications_work makes its first copy while it holds a stream shut
 running_kernel transfers beside a kernel, and the sanitizer runs one at a time
 info_says_why_a_hidden_gpu hides the GPU, which the sanitizer has opened by then
+explain_says_when_the_gpu_is_not_there hides the GPU, which the sanitizer has opened by then
 a_survivor_of_random_kills measures memory, of which the sanitizer takes its own"
 
 # Some tests ask the driver for what it refuses, and some of their processes never start it.
