@@ -4,6 +4,7 @@ It prints `time MICROSECONDS`: the median time of one list, or with --first the 
 """
 
 import argparse
+import faulthandler
 import functools
 import importlib
 import multiprocessing
@@ -86,6 +87,7 @@ class Side:
 
 
 def play(options: argparse.Namespace, initiator: bool, pipe: Connection) -> None:
+    faulthandler.enable()
     Side(options, initiator, pipe).measure(options.operation, options.size)
 
 
@@ -128,10 +130,11 @@ def main() -> None:
     while running := [side.sentinel for side in sides if side.exitcode is None]:
         if any(side.exitcode for side in sides) or not wait(running, deadline - time.monotonic()):
             break
-    succeeded = all(side.exitcode == 0 for side in sides)
+    codes = [side.exitcode for side in sides]
     for side in sides:
         side.kill()
-    sys.exit(0 if succeeded else 1)
+    if codes != [0, 0]:
+        sys.exit(f"the exit codes of the initiator and the target are {codes}; None is no exit")
 
 
 if __name__ == "__main__":
