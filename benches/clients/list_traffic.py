@@ -8,6 +8,7 @@ import faulthandler
 import functools
 import importlib
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -89,6 +90,9 @@ class Side:
 def play(options: argparse.Namespace, initiator: bool, pipe: Connection) -> None:
     faulthandler.enable()
     Side(options, initiator, pipe).measure(options.operation, options.size)
+    # NIXL's own UCX crashes in its exit handlers once it has used a GPU.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def main() -> None:
