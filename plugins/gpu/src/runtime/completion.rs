@@ -7,7 +7,7 @@ use std::task::Poll;
 use uct::Result;
 
 use super::Context;
-use crate::driver::{Event, Stream};
+use crate::driver::{Driver, Event, Stream};
 
 /// Stands for all that was in a stream at one moment. Clones share one event and one outcome.
 #[derive(Clone)]
@@ -46,8 +46,10 @@ impl Completion {
         if let Some(known) = outcome.get() {
             return Poll::Ready(known.clone());
         }
-        let asked = context
-            .ask(|driver| driver.is_done(event).or_else(|_| driver.finish(event).map(|()| true)));
+        let settle = |driver: &dyn Driver| {
+            driver.is_done(event).or_else(|_| driver.finish(event).map(|()| true))
+        };
+        let asked = context.glance_at(event).or_else(|_| context.ask(settle));
         match asked {
             Ok(false) => Poll::Pending,
             ended => Poll::Ready(outcome.get_or_init(|| ended.map(drop)).clone()),

@@ -82,6 +82,13 @@ impl Context {
         question(self.driver)
     }
 
+    /// Whether an event has ended. An event knows its context, so a busy poll need not enter that.
+    pub(super) fn glance_at(&self, event: &Event) -> Result<bool> {
+        self.check_not_reset()?;
+        let _relaxed = Relaxed::new(self.driver);
+        self.driver.is_done(event)
+    }
+
     /// Releases a VMM chunk, which needs no context and outlasts a reset.
     pub(crate) fn release_chunk(&self, release: impl FnOnce(&dyn Driver) -> Result<()>) {
         let _guard = self.enter().map_err(|_| Relaxed::new(self.driver));
