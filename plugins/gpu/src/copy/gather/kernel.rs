@@ -132,11 +132,10 @@ impl<'a> Cursor<'a> {
 
 /// Copies pieces until one needs cutting or either side ends, and gives their number.
 fn copy_short_ones(list: &mut [Piece], pieces: &[Piece]) -> usize {
-    let (most, mut count) = (list.len().min(pieces.len()), 0);
-    while count < most && pieces[count].length <= LONGEST_ENTRY {
-        list[count] = pieces[count];
-        count += 1;
-    }
+    let is_short = |piece: &&Piece| piece.length <= LONGEST_ENTRY;
+    let count = pieces.iter().take(list.len()).take_while(is_short).count();
+    // The device has read these lines. One long copy replaces them without fetching each back first.
+    list[..count].copy_from_slice(&pieces[..count]);
     count
 }
 
