@@ -78,7 +78,7 @@ pub fn check_header(channel: Channel, length: usize) -> Result<()> {
 
 /// How many times an announcement counts against `UCX_MAX_ANNOUNCEMENTS`.
 pub(crate) fn weight(header: &[u8], source: &Remote) -> usize {
-    1 + (header.len() + source.keys.len() + source.list.as_bytes().len()) / ANNOUNCEMENT
+    1 + (header.len() + source.keys.len() + source.list.footprint()) / ANNOUNCEMENT
 }
 
 /// One of a worker's two spaces of tags.

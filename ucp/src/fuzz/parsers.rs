@@ -2,7 +2,7 @@
 
 use zerocopy::IntoBytes;
 
-use crate::memory::{Class, RunList};
+use crate::memory::{Builder, Class};
 use crate::{Access, Address, Blocks, RemoteKey, WorkerId};
 use ucp_proto::wire::{
     Credentials, Evidence, Frame, Handshake, Header, Identity, Invitation, LaneAddress, Locality,
@@ -53,7 +53,7 @@ pub fn remote_key(spoil: Spoiler<'_>) {
         assert_eq!(blocks.len(), key.len() << usize::from(twice));
     }
 
-    let mut list = RunList::default().reopen(3);
+    let mut list = Builder::with_capacity(3);
     (1..4).for_each(|run| list.push(run as u64 / 2, (run << 12..(run << 12) + 100).into()));
     let mut valid = Remote::new(Class::LIBRARY, 0, list.finish());
     valid.keys = [&1u64.to_le_bytes()[..], &[3, 0], b"key"].concat().into();

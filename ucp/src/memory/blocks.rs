@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::{Layout, MAX_BLOCKS, Region, RemoteKey, RunList, Runs, bounded};
+use super::{Builder, Layout, MAX_BLOCKS, Region, RemoteKey, RunList, Runs, bounded};
 use crate::{Error, ErrorKind, Result};
 
 /// Blocks of local [`Region`]s or of a peer's, by [`RemoteKey`], which one transfer moves as if they
@@ -159,8 +159,8 @@ impl<R: Divisible> Blocks<R> {
         let list = Arc::make_mut(&mut self.0);
         list.resolved.take();
         let (id, size, before) = (region.id(), region.size(), list.blocks.len());
-        let mut blocks =
-            std::mem::take(&mut list.blocks).reopen(offsets.size_hint().0.min(MAX_BLOCKS));
+        let more = offsets.size_hint().0.min(MAX_BLOCKS);
+        let mut blocks = Builder::reopen(std::mem::take(&mut list.blocks), more);
         let added = match size.checked_sub(length) {
             Some(last) => blocks.push_each(id, (length, last), offsets),
             None => offsets.take(1).try_for_each(|offset| Err(Some(offset))),

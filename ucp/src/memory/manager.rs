@@ -12,7 +12,9 @@ use zerocopy::FromZeros;
 
 use super::arenas::Arenas;
 use super::buffer::Backing;
-use super::{Allocation, Buffer, CopyJob, CopyPool, Memory, Pool, RegistrationCache, Runs};
+use super::{
+    Allocation, Buffer, Builder, CopyJob, CopyPool, Memory, Pool, RegistrationCache, Runs,
+};
 use crate::config::Config;
 use crate::domains::Domains;
 use crate::{Error, ErrorKind, Result};
@@ -175,7 +177,7 @@ impl MemoryManager {
             match &mut resolved {
                 None => resolved = Some(next),
                 Some(runs) if runs.class.memory_type == next.class.memory_type => {
-                    let mut list = std::mem::take(&mut runs.list).reopen(1);
+                    let mut list = Builder::reopen(std::mem::take(&mut runs.list), 1);
                     list.push(allocation.serial(), part);
                     runs.list = list.finish();
                     runs.class = runs.class.and(next.class);

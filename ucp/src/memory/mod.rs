@@ -64,4 +64,4 @@ pub(crate) use runs::Runs;
 pub use strided::{Axis, Strided};
 pub use target::Target;
 pub(crate) use target::Targets;
-pub(crate) use ucp_proto::memory::{Class, MAX_BLOCKS, Pieces, RunList, Traits, bounded};
+pub(crate) use ucp_proto::memory::{Builder, Class, MAX_BLOCKS, Pieces, RunList, Traits, bounded};

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::data::sealed::{Readable, Stable, Writable};
 use super::unmoved::Unmoved;
-use super::{Gate, Layout, MAX_BLOCKS, RunList, Runs};
+use super::{Builder, Gate, Layout, MAX_BLOCKS, Runs};
 use crate::{Error, ErrorKind, Result};
 
 /// Buffers that one transfer moves as if they lay end to end, with no packing copy. They
@@ -108,7 +108,7 @@ fn join(layouts: &[(Layout, Gate)]) -> Result<Arc<Runs>> {
     if parts.iter().any(|part| place(part) != place(&parts[0])) {
         return Err(Error::invalid("parts must all lie in host memory, or all on one GPU"));
     }
-    let mut list = RunList::default().reopen(parts.len());
+    let mut list = Builder::with_capacity(parts.len());
     for run in parts.iter().flat_map(|part| part.list.iter()) {
         list.push(run.owner, run.span);
         if list.count() > MAX_BLOCKS {

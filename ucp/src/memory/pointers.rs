@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use ucp_proto::memory::Builder;
 use uct::Span;
 
 use super::{
-    Allocation, Class, Layout, MAX_BLOCKS, Memory, MemoryManager, Region, RunList, Runs, bounded,
+    Allocation, Builder, Class, Layout, MAX_BLOCKS, Memory, MemoryManager, Region, Runs, bounded,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -42,7 +41,7 @@ impl Gather {
     pub(crate) fn new(manager: &Arc<MemoryManager>) -> Self {
         Self {
             manager: Arc::clone(manager),
-            list: RunList::default().reopen(0),
+            list: Builder::default(),
             length: 0,
             place: None,
             allocations: FxHashMap::default(),

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use ucs::memory::{MemoryFlags, MemoryInfo, MemoryType};
 use uct::{Capabilities, Dmabuf, Domain, RegisterRequest, Registration, Rights, Span};
 
-use super::{Allocation, RunList, Runs};
+use super::{Allocation, Builder, RunList, Runs};
 use crate::domains::Domains;
 use crate::{Error, ErrorKind, Result};
 use ucp_proto::memory::Run;
@@ -56,7 +56,7 @@ impl Registrations {
     /// Cuts registered runs where their registrations end, and gives each part as its owner the name of
     /// one that covers it. A name is unlike that of any allocation.
     pub fn label(&self, runs: impl Iterator<Item = Run>) -> RunList {
-        let mut list = RunList::default().reopen(runs.size_hint().0);
+        let mut list = Builder::with_capacity(runs.size_hint().0);
         for mut rest in runs.map(|run| run.span.range()) {
             while !rest.is_empty() {
                 let index = self.each.partition_point(|made| made.span().address <= rest.start) - 1;

@@ -8,7 +8,7 @@ use uct::Span;
 
 use super::data::sealed::{Readable, Stable, Writable};
 use super::unmoved::Unmoved;
-use super::{Gate, Layout, MAX_BLOCKS, RunList, Runs, bounded};
+use super::{Builder, Gate, Layout, MAX_BLOCKS, RunList, Runs, bounded};
 use crate::{Error, ErrorKind, Result};
 
 /// One dimension of a [`Strided`] array.
@@ -108,7 +108,7 @@ fn list(offset: usize, length: usize, axes: &[Axis]) -> Result<RunList> {
         let limit = format!("a list holds at most {MAX_BLOCKS} blocks: make the array contiguous");
         Error::new(ErrorKind::Exhausted, limit)
     })?;
-    let mut blocks = RunList::default().reopen(count);
+    let mut blocks = Builder::with_capacity(count);
     let (mut address, mut index) = (offset, vec![0; axes.len()]);
     for _ in 0..count {
         blocks.push(0, Span { address, length });

@@ -1,15 +1,18 @@
 //! Descriptions of memory, as selection and the wire need them. Nothing here touches any.
 
+mod builder;
 mod class;
 mod pairing;
 mod run_list;
+mod scattered;
 mod spares;
 
 use std::ops::Range;
 
+pub use builder::Builder;
 pub use class::{Class, Traits};
 pub use pairing::{Pieces, pair_by_owners};
-pub use run_list::{Builder, Run, RunList, Shift};
+pub use run_list::{EncodedRun, Run, RunList, Shift};
 
 use crate::{Error, ErrorKind, Result};
 

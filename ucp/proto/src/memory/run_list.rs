@@ -7,21 +7,20 @@ use ucs::span::{Piece, Span};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::pairing::pair;
-use super::{MAX_BLOCKS, Pieces, spares};
+use super::scattered::{Entry, Scattered};
+use super::{Builder, Pieces};
 use crate::{Error, Result};
 
 /// Non-empty runs, each at some position within an owner: an offset in a region, or an address in
-/// an allocation. Its bytes are also its wire format.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RunList(SmallVec<[Entry; 1]>);
+/// an allocation.
+#[derive(Clone, Debug)]
+pub struct RunList(pub(super) Shape);
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-pub(super) struct Entry {
-    owner: u64,
-    start: usize,
-    /// The length of the list up to and including this run, so that slicing is a binary search.
-    end: usize,
+#[derive(Clone, Debug)]
+pub(super) enum Shape {
+    /// One run with its owner, or none if it ends at 0.
+    One(u64, Entry),
+    Many(Scattered),
 }
 
 /// One run, or the part of it that a slice covers.
@@ -29,6 +28,15 @@ pub(super) struct Entry {
 pub struct Run {
     pub owner: u64,
     pub span: Span,
+}
+
+/// A run as it is sent to a peer.
+#[repr(C)]
+#[derive(FromBytes, IntoBytes, Immutable)]
+pub struct EncodedRun {
+    owner: u64,
+    start: usize,
+    length: usize,
 }
 
 /// Where the runs of one owner go: `length` positions from `from` on become those from `to` on.
@@ -41,146 +49,101 @@ pub struct Shift {
 }
 
 impl Shift {
+    /// Where `span` goes, if it is within bounds.
     #[inline(always)]
-    fn holds(&self, start: usize, length: usize) -> bool {
-        let offset = start.wrapping_sub(self.from);
-        (offset <= self.length) & (length <= self.length.wrapping_sub(offset))
-    }
-
-    #[inline(always)]
-    fn apply(&self, start: usize) -> usize {
-        start.wrapping_sub(self.from).wrapping_add(self.to)
+    pub(super) fn apply(&self, span: Span) -> Option<Run> {
+        let offset = span.address.wrapping_sub(self.from);
+        let moved = Span { address: offset.wrapping_add(self.to), ..span };
+        (offset <= self.length && span.length <= self.length - offset)
+            .then_some(Run { owner: self.owner, span: moved })
     }
 }
 
-/// Appends runs to a list. A GPU waits while a long list is built, so the loops here are kept tight.
-pub struct Builder {
-    entries: Vec<Entry>,
-    /// The owner and the position that would continue the last run.
-    next: Option<(u64, usize)>,
-    end: usize,
-}
-
-impl Builder {
-    /// Appends a run, merged with the last one if it continues it.
-    #[inline(always)]
-    pub fn push(&mut self, owner: u64, span: Span) {
-        if span.length == 0 {
-            return;
-        }
-        self.end += span.length;
-        match self.entries.last_mut() {
-            Some(last) if self.next == Some((owner, span.address)) => last.end = self.end,
-            _ => self.entries.push(Entry { owner, start: span.address, end: self.end }),
-        }
-        self.next = Some((owner, span.address + span.length));
-    }
-
-    /// Appends a run of `length` at each of `starts`. It stops at one that starts after `last`, and
-    /// gives that start, or `None` at one that would make the list too long.
-    #[inline(always)]
-    pub fn push_each(
-        &mut self,
-        owner: u64,
-        (length, last): (usize, usize),
-        starts: impl Iterator<Item = usize>,
-    ) -> Result<(), Option<usize>> {
-        // No run starts at the last address, so that stands for none to continue.
-        let mut next = self.next.filter(|next| next.0 == owner).map_or(usize::MAX, |next| next.1);
-        let (mut entries, mut end) = (std::mem::take(&mut self.entries), self.end);
-        let mut outcome = Ok(());
-        for start in starts {
-            if start > last || length > isize::MAX as usize - end {
-                outcome = Err((start > last).then_some(start));
-                break;
-            }
-            end += length;
-            match entries.len() {
-                _ if length == 0 => continue,
-                count if start == next => entries[count - 1].end = end,
-                ..MAX_BLOCKS => entries.push(Entry { owner, start, end }),
-                _ => {
-                    outcome = Err(None);
-                    break;
-                }
-            }
-            next = start + length;
-        }
-        let next = if end == self.end { self.next } else { Some((owner, next)) };
-        *self = Self { entries, next, end };
-        outcome
-    }
-
-    /// The number of runs so far.
-    pub fn count(&self) -> usize {
-        self.entries.len()
-    }
-
-    pub fn finish(self) -> RunList {
-        RunList(SmallVec::from_vec(self.entries))
+impl Default for RunList {
+    #[inline]
+    fn default() -> Self {
+        Self::single(0, Span::default())
     }
 }
 
 impl RunList {
     #[inline]
     pub fn single(owner: u64, span: Span) -> Self {
-        let entry = Entry { owner, start: span.address, end: span.length };
-        Self(SmallVec::from_buf_and_len([entry], usize::from(span.length > 0)))
+        Self(Shape::One(owner, Entry { start: span.address, end: span.length }))
     }
 
-    /// Goes on with this list, expecting about `more` runs.
     #[inline]
-    pub fn reopen(mut self, more: usize) -> Builder {
-        let end = self.len();
-        let next = self
-            .slice(end.saturating_sub(1)..end)
-            .next()
-            .map(|last| (last.owner, last.span.address + 1));
-        let mut entries = std::mem::take(&mut self.0).into_vec();
-        spares::reserve(&mut entries, more);
-        Builder { entries, next, end }
+    fn entries(&self) -> &[Entry] {
+        match &self.0 {
+            Shape::One(_, entry) => &std::slice::from_ref(entry)[..usize::from(entry.end > 0)],
+            Shape::Many(many) => &many.entries.0,
+        }
     }
 
     /// The number of bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.last().map_or(0, |last| last.end)
+        match &self.0 {
+            Shape::One(_, entry) => entry.end,
+            Shape::Many(many) => many.entries.0.last().map_or(0, |last| last.end),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     /// The number of runs.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.entries().len()
+    }
+
+    /// About how many bytes it takes. A peer that is sent it needs no more.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        match &self.0 {
+            Shape::One(..) => 0,
+            Shape::Many(many) => size_of_val(self.entries()) + size_of_val(&many.series[..]),
+        }
     }
 
     /// The run, if there is exactly one.
     #[inline]
     pub fn single_run(&self) -> Option<Run> {
-        let &[Entry { owner, start, end }] = self.0.as_slice() else { return None };
-        Some(Run { owner, span: Span { address: start, length: end } })
+        let Shape::One(owner, Entry { start, end: length @ 1.. }) = self.0 else { return None };
+        Some(Run { owner, span: Span { address: start, length } })
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Run> + '_ {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Run> + '_ {
         self.slice(0..self.len())
     }
 
     /// The runs that hold the bytes in `range`, cut to fit.
     #[inline]
     pub fn slice(&self, range: Range<usize>) -> impl ExactSizeIterator<Item = Run> + '_ {
-        let first = self.0.partition_point(|entry| entry.end <= range.start);
-        let mut begin = first.checked_sub(1).map_or(0, |previous| self.0[previous].end);
-        let last = self.0.partition_point(|entry| entry.end < range.end);
-        let entries =
-            if range.is_empty() { &[] } else { &self.0[first..self.0.len().min(last + 1)] };
-        entries.iter().map(move |entry| {
+        let all = self.entries();
+        let first = all.partition_point(|entry| entry.end <= range.start);
+        let mut begin = first.checked_sub(1).map_or(0, |previous| all[previous].end);
+        let last = all.partition_point(|entry| entry.end < range.end);
+        let entries = if range.is_empty() { &[] } else { &all[first..all.len().min(last + 1)] };
+        let (mut owner, mut series) = match &self.0 {
+            Shape::One(owner, _) => (*owner, [].iter()),
+            Shape::Many(Scattered { series, .. }) => {
+                (0, series[series.partition_point(|series| series.until <= first)..].iter())
+            }
+        };
+        let (mut until, mut added) = (0, 0);
+        entries.iter().enumerate().map(move |(index, entry)| {
+            if first + index >= until
+                && let Some(next) = series.next()
+            {
+                (owner, until, added) = (next.owner, next.until, next.added);
+            }
             let (from, to) = (begin.max(range.start), entry.end.min(range.end));
-            let address = entry.start + (from - begin);
+            let address = entry.start.wrapping_add(added) + (from - begin);
             begin = entry.end;
-            Run { owner: entry.owner, span: Span { address, length: to - from } }
+            Run { owner, span: Span { address, length: to - from } }
         })
     }
 
@@ -192,19 +155,14 @@ impl RunList {
     /// The list of the bytes in `range`.
     #[inline]
     pub fn part(&self, range: Range<usize>) -> Self {
-        if let Some(Run { owner, span }) = self.single_run() {
-            let length = range.end.min(span.length).saturating_sub(range.start);
-            return Self::single(owner, Span { address: span.address + range.start, length });
+        match self.single_run() {
+            Some(Run { owner, span }) => {
+                let length = range.end.min(span.length).saturating_sub(range.start);
+                Self::single(owner, Span { address: span.address + range.start, length })
+            }
+            None if range == (0..self.len()) => self.clone(),
+            None => self.slice(range).collect(),
         }
-        if range.len() == self.len() {
-            return Self(SmallVec::from_slice(&self.0));
-        }
-        let mut end = 0;
-        let entry = |Run { owner, span }| {
-            end += span.length;
-            Entry { owner, start: span.address, end }
-        };
-        Self(self.slice(range).map(entry).collect())
     }
 
     /// The bytes in `range`, with each run moved as `lookup` says for its owner. It gives `None` if
@@ -215,30 +173,16 @@ impl RunList {
         range: Range<usize>,
         mut lookup: impl FnMut(u64) -> Result<Option<Shift>>,
     ) -> Result<Option<Self>> {
-        let part = (range.len() != self.len()).then(|| self.part(range));
-        let list = part.as_ref().unwrap_or(self);
-        if let Some(Run { owner, span }) = list.single_run() {
-            let shift = lookup(owner)?.filter(|shift| shift.holds(span.address, span.length));
-            let moved = |shift: Shift| Span { address: shift.apply(span.address), ..span };
-            return Ok(shift.map(|shift| Self::single(shift.owner, moved(shift))));
+        let mut part = self.part(range);
+        if let Some(Run { owner, span }) = part.single_run() {
+            let moved = lookup(owner)?.and_then(|shift| shift.apply(span));
+            return Ok(moved.map(|run| Self::single(run.owner, run.span)));
         }
-        let (mut entries, mut begin) = (Vec::new(), 0);
-        spares::reserve(&mut entries, list.count());
-        for series in list.0.chunk_by(|first, second| first.owner == second.owner) {
-            let Some(shift) = lookup(series[0].owner)? else {
-                spares::keep(entries);
-                return Ok(None);
-            };
-            let mut all_fit = true;
-            entries.extend(series.iter().map(|&Entry { start, end, .. }| {
-                all_fit &= shift.holds(start, end - std::mem::replace(&mut begin, end));
-                Entry { owner: shift.owner, start: shift.apply(start), end }
-            }));
-            if !all_fit {
-                return Ok(None);
-            }
-        }
-        Ok(Some(Self(SmallVec::from_vec(entries))))
+        let fits = match &mut part.0 {
+            Shape::One(..) => true,
+            Shape::Many(many) => many.shift(lookup)?,
+        };
+        Ok(fits.then_some(part))
     }
 
     /// The pieces that copy `length` bytes from an offset in `source` to an offset in this list.
@@ -253,23 +197,13 @@ impl RunList {
             let [destination, source, length] = [destination, source, length].map(|it| it as u64);
             return Pieces::from_buf([Piece { destination, source, length }]);
         }
-        let are_whole = self.len() == length && source.len() == length;
-        let alike = are_whole.then(|| self.pair_alike(source)).flatten();
-        alike
-            .unwrap_or_else(|| pair(self.spans(to..to + length), source.spans(from..from + length)))
-    }
-
-    /// The pieces that copy all of `source` to this list, if the two are cut alike.
-    #[inline]
-    fn pair_alike(&self, source: &Self) -> Option<Pieces> {
-        let (mut begin, mut differences) = (0, self.count() ^ source.count());
-        let piece = |(to, from): (&Entry, &Entry)| {
-            differences |= to.end ^ from.end;
-            let length = (to.end - std::mem::replace(&mut begin, to.end)) as u64;
-            Piece { destination: to.start as u64, source: from.start as u64, length }
-        };
-        let pieces = self.0.iter().zip(source.0.iter()).map(piece).collect();
-        (differences == 0).then(|| Pieces::from_vec(pieces))
+        if let (Shape::Many(here), Shape::Many(there)) = (&self.0, &source.0)
+            && (self.len(), source.len()) == (length, length)
+            && let Some(pieces) = here.pair_alike(there)
+        {
+            return Pieces::from_vec(pieces);
+        }
+        pair(self.spans(to..to + length), source.spans(from..from + length))
     }
 
     /// Turns offsets in owners into the runs behind them. `lookup` gives an owner's own list.
@@ -281,7 +215,7 @@ impl RunList {
             return Ok(shifted);
         }
         // Some owner lies in several runs, or some run is out of bounds.
-        let mut resolved = Self::default().reopen(self.count());
+        let mut resolved = Builder::with_capacity(self.count());
         let mut last: Option<(u64, &Self)> = None;
         for Run { owner, span } in self.iter() {
             let inner = match last {
@@ -294,43 +228,31 @@ impl RunList {
         Ok(resolved.finish())
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+    /// The runs, whose bytes are the list's wire format.
+    #[inline]
+    pub fn encode(&self) -> SmallVec<[EncodedRun; 1]> {
+        let encode =
+            |Run { owner, span }| EncodedRun { owner, start: span.address, length: span.length };
+        match self.single_run() {
+            Some(run) => SmallVec::from_buf([encode(run)]),
+            None => SmallVec::from_vec(self.iter().map(encode).collect()),
+        }
     }
 
     /// Reads a peer's list. Its runs are then non-empty and no sum overflows; whether they lie
     /// within their owners is still to be checked.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut entries = SmallVec::with_capacity(bytes.len() / size_of::<Entry>());
-        let mut begin = 0;
-        for chunk in bytes.chunks(size_of::<Entry>()) {
-            let entry = Entry::read_from_bytes(chunk)
-                .ok()
-                .filter(|entry| {
-                    entry.end > begin && entry.start.checked_add(entry.end - begin).is_some()
-                })
-                .ok_or_else(|| Error::violation("a malformed list of blocks"))?;
-            begin = entry.end;
-            entries.push(entry);
-        }
-        Ok(Self(entries))
-    }
-}
-
-impl Drop for RunList {
-    #[inline]
-    fn drop(&mut self) {
-        if self.0.capacity() >= spares::SHORTEST {
-            spares::keep(std::mem::take(&mut self.0).into_vec());
-        }
-    }
-}
-
-impl FromIterator<Run> for RunList {
-    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        let mut list = Self::default().reopen(0);
-        runs.into_iter().for_each(|run| list.push(run.owner, run.span));
-        list.finish()
+        let mut total = 0_usize;
+        let mut read = |chunk| {
+            let EncodedRun { owner, start, length } = EncodedRun::read_from_bytes(chunk).ok()?;
+            total = total.checked_add(length).filter(|_| length > 0)?;
+            start.checked_add(length).map(|_| Run { owner, span: Span { address: start, length } })
+        };
+        let list = match bytes.len() == size_of::<EncodedRun>() {
+            true => read(bytes).map(|run| Self::single(run.owner, run.span)),
+            false => Self::exactly(bytes.chunks(size_of::<EncodedRun>()).map(read)),
+        };
+        list.ok_or_else(|| Error::violation("a malformed list of blocks"))
     }
 }
 
@@ -376,17 +298,54 @@ mod tests {
             let shift = |owner| Ok(Some(Shift { owner, from: 2, to: 102, length: 20 }));
             let shifted = first.shifted(range.clone(), shift).unwrap().map(|list| addresses(list.spans(0..list.len())));
             prop_assert_eq!(shifted, model[range].iter().map(|at| (2..22).contains(at).then_some(at + 100)).collect());
-            for other in [&first, &second] {
-                let pieces = pair(first.spans(0..first.len()), other.spans(0..other.len()));
-                prop_assert!(first.pair_alike(other).map_or(first != *other, |alike| alike == pieces));
-            }
-            prop_assert_eq!(&RunList::from_bytes(first.as_bytes()).unwrap(), &first);
+            prop_assert!(RunList::from_bytes(first.encode().as_bytes()).unwrap().iter().eq(first.iter()));
 
             let moved: Vec<(usize, usize)> = pair(first.spans(0..first.len()), second.spans(0..second.len()))
                 .iter()
                 .flat_map(|piece| (0..piece.length).map(|at| ((piece.destination + at) as usize, (piece.source + at) as usize)))
                 .collect();
             prop_assert_eq!(moved, model.into_iter().zip(addresses(second.spans(0..second.len()))).collect::<Vec<_>>());
+        }
+
+        #[test]
+        fn a_list_that_is_shifted_twice_pairs_and_grows_as_one_that_was_built_there(
+            blocks in prop::collection::vec((0..3u64, 0..20usize, 0..2u64, 0..20usize, 1..4usize), 0..12),
+            more in prop::collection::vec((0..3u64, 0..30usize, 0..6usize), 0..4),
+        ) {
+            let first = list(&blocks.iter().map(|it| (it.0, it.1, it.4)).collect::<Vec<_>>());
+            let second = list(&blocks.iter().map(|it| (it.2, it.3, it.4)).collect::<Vec<_>>());
+            let up = |owner| Ok(Some(Shift { owner: owner + 5, from: 0, to: 1000 * owner as usize, length: 23 }));
+            let down = |owner| Ok(Some(Shift { owner: owner - 5, from: 1000 * (owner as usize - 5), to: 7, length: 23 }));
+            let (all, before) = (0..first.len(), addresses(first.spans(0..first.len())));
+            let moved = first.shifted(all.clone(), up).unwrap().unwrap().shifted(all.clone(), down).unwrap().unwrap();
+            let built: RunList = first.iter().map(|run| Run { span: Span { address: run.span.address + 7, ..run.span }, ..run }).collect();
+            prop_assert!(moved.iter().eq(built.iter()));
+            for other in [&first, &second, &moved] {
+                prop_assert_eq!(moved.pieces_from(0, (other, 0), all.end), pair(built.spans(all.clone()), other.spans(all.clone())));
+            }
+
+            let (mut grown, more) = (Builder::reopen(moved, 0), list(&more));
+            more.iter().for_each(|run| grown.push(run.owner, run.span));
+            let bytes = |run: Run| run.span.range().map(move |address| (run.owner, address));
+            prop_assert!(grown.finish().iter().flat_map(bytes).eq(built.iter().chain(more.iter()).flat_map(bytes)));
+            prop_assert_eq!(addresses(first.spans(all)), before);
+        }
+
+        #[test]
+        fn pages_are_refused_by_a_shift_exactly_if_one_leaves_its_bounds(
+            pushes in prop::collection::vec((0..2u64, 1..4usize, prop::collection::vec(0..12usize, 0..5)), 0..5),
+            (from, length) in (0..3usize, 10..15usize),
+        ) {
+            let mut pages = RunList::default();
+            for (owner, size, starts) in &pushes {
+                let mut builder = Builder::reopen(pages, starts.len());
+                builder.push_each(*owner, (*size, 11), starts.iter().copied()).unwrap();
+                pages = builder.finish();
+            }
+            let runs: Vec<_> = pushes.iter().flat_map(|(owner, size, starts)| starts.iter().map(|&start| (*owner, start, *size))).collect();
+            prop_assert!(pages.iter().eq(list(&runs).iter()));
+            let shifted = pages.shifted(0..pages.len(), |owner| Ok(Some(Shift { owner, from, to: 50, length }))).unwrap();
+            prop_assert_eq!(shifted.is_some(), runs.iter().all(|&(_, start, size)| start >= from && start + size <= from + length));
         }
 
         #[test]

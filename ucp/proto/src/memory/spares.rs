@@ -5,11 +5,11 @@
 
 use std::sync::Mutex;
 
-use super::run_list::Entry;
+use super::scattered::Entry;
 
 /// Allocators keep the memory of shorter lists than this by themselves.
-pub(super) const SHORTEST: usize = 8 << 10;
-/// The most entries that are kept, which is 24 MiB.
+const SHORTEST: usize = 8 << 10;
+/// The most entries that are kept, which is 16 MiB.
 const MOST: usize = 1 << 20;
 
 /// Empty vectors, the oldest first. Nobody waits for the lock, which a fork may leave taken.
@@ -38,7 +38,6 @@ fn take(needed: usize) -> Option<Vec<Entry>> {
     Some(spares.remove(index))
 }
 
-#[cold]
 pub(super) fn keep(mut entries: Vec<Entry>) {
     if (SHORTEST..=MOST).contains(&entries.capacity())
         && let Ok(mut spares) = SPARES.try_lock()

@@ -8,7 +8,7 @@ use ucs::memory::MemoryType;
 
 use super::{Frame, Reader};
 use crate::Result;
-use crate::memory::{Class, RunList, Traits};
+use crate::memory::{Class, Run, RunList, Traits};
 
 /// Memory in a peer.
 #[derive(Clone, Debug)]
@@ -54,10 +54,9 @@ impl Remote {
         let names: FxHashMap<u64, u64> =
             self.each_key().map(|(owner, _)| (owner, NEXT.fetch_add(1, Relaxed))).collect();
         let name = |owner| names.get(&owner).copied().unwrap_or(0);
-        let mut list = RunList::default().reopen(self.list.count());
-        self.list.iter().for_each(|run| list.push(name(run.owner), run.span));
+        let list = self.list.iter().map(|run| Run { owner: name(run.owner), ..run }).collect();
         let keys = self.each_key().flat_map(|(owner, key)| key_entry((name(owner), key))).collect();
-        Self { list: list.finish(), keys, ..self }
+        Self { list, keys, ..self }
     }
 
     /// Ends `frame` with this description.
@@ -67,7 +66,7 @@ impl Remote {
             .with(&self.class.memory_type.to_bytes())
             .with(&words)
             .with(&self.keys[..])
-            .with(self.list.as_bytes())
+            .with(&self.list.encode()[..])
     }
 
     pub fn read(mut reader: Reader<'_>) -> Result<Self> {

@@ -7,7 +7,7 @@ use uct::plugin::{self, NoInterface, Registered, Registrar, Services};
 use uct::{Attributes, Device, Reach, Registry, Span};
 
 use super::*;
-use crate::memory::RunList;
+use crate::memory::Builder;
 
 const PAGE: usize = 4096;
 
@@ -128,7 +128,7 @@ fn a_shortage_is_not_remembered() {
 #[test]
 fn keys_cover_exactly_their_runs_and_are_never_kept() {
     let (register, mut memory) = (cache_with_rights(4), gpu_memory(PAGE, PAGE));
-    let mut list = RunList::default().reopen(5);
+    let mut list = Builder::with_capacity(5);
     for (offset, length) in [(300, 50), (100, 10), (90, 10), (320, 10), (111, 9)] {
         list.push(memory.allocations[0].serial(), Span { address: PAGE + offset, length });
     }

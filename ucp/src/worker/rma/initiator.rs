@@ -10,6 +10,7 @@ use ucp_proto::wire::{Channel, Frame, Kind, Remote};
 use ucs::error::{Error, Result};
 
 use uct::{Direction, Span};
+use zerocopy::IntoBytes;
 
 use super::single_run;
 
@@ -230,7 +231,8 @@ pub(super) fn by_messages(
     direction: Direction,
     targets: &RunList,
 ) {
-    let blocks = targets.as_bytes();
+    let blocks = targets.encode();
+    let blocks = blocks.as_bytes();
     if direction == Direction::Put {
         return send::start(cx, conn, hold, Envelope::new(Channel::Put, 0, blocks));
     }
