@@ -170,7 +170,7 @@ bitflags::bitflags! {
         /// Each use of the memory starts by having its domain's `follow_for` wait for those.
         const QUEUED_COPIES = 1 << 5;
         /// The driver cannot make such calls finish before they return, so that stays so for ever.
-        /// A peer that reached the memory without its owner could overtake them.
+        /// A peer that reached the memory without asking its owner could overtake them.
         const ASYNC_MEMOPS = 1 << 6;
     }
 }

@@ -303,7 +303,7 @@ typedef uint32_t UctMemoryFlags;
 // Each use of the memory starts by having its domain's `follow_for` wait for those.
 #define UctMemoryFlags_QUEUED_COPIES (uint32_t)(1 << 5)
 // The driver cannot make such calls finish before they return, so that stays so for ever.
-// A peer that reached the memory without its owner could overtake them.
+// A peer that reached the memory without asking its owner could overtake them.
 #define UctMemoryFlags_ASYNC_MEMOPS (uint32_t)(1 << 6)
 
 // One allocation, as its memory domain describes it. For VMM memory that is one mapped chunk.

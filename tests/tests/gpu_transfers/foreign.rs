@@ -62,6 +62,12 @@ fn an_address_that_returns_has_its_new_bytes_size_and_kind() {
     });
 }
 
+/// How many puts this rank has copied into its peer by itself.
+fn mapped_puts(rank: &Rank) -> u64 {
+    let used = rank.endpoint().counters().protocols;
+    used.iter().filter(|used| used.protocol == "mapped put").map(|used| used.sent.operations).sum()
+}
+
 #[test]
 #[ignore = "needs a CUDA driver: run cargo xtask test"]
 fn ipc_is_decided_for_each_allocation() {
@@ -76,7 +82,9 @@ fn ipc_is_decided_for_each_allocation() {
             let (region, key) = expose(rank, buffer);
             if rank.index() == 0 {
                 region.write(0, &pattern::bytes(seed + 100, region.len())).unwrap();
+                let before = mapped_puts(rank);
                 rank.endpoint().put(&region, &key).unwrap();
+                assert_eq!(mapped_puts(rank) - before, mappable.into(), "{kind:?}");
             }
             rank.barrier();
             pattern::check(seed + 100, &contents(&region));

@@ -1,4 +1,4 @@
-//! An initiator's grants, by which it reaches a peer's regions with no further help from their owner.
+//! An initiator's grants, by which it copies to and from a peer's regions by itself.
 //!
 //! The first access to a region asks for one, and waits for the answer, unless the region's key holds
 //! one.

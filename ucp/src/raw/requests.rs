@@ -82,10 +82,9 @@ impl Core {
                 }
             }
             let Worker { cx, peers, .. } = worker;
-            let asked = peers.connection(key).into_iter().flat_map(|it| it.questions.plain_holds());
-            for hold in asked.filter(|hold| ids.contains(&hold.id())) {
-                // The question stays open, since other flushes count on its answer.
-                let hold = std::mem::replace(hold, cx.requests.internal(Layout::EMPTY, (), None));
+            let stand_in = || cx.requests.internal(Layout::EMPTY, (), None);
+            let asked = peers.connection(key).map(|conn| conn.questions.withdraw(ids, stand_in));
+            for hold in asked.into_iter().flatten() {
                 cx.requests.release_with(hold, Err(cancelled()));
             }
             cx.defer(Task::Advance(key));

@@ -25,8 +25,8 @@ pub(crate) enum Then {
     Close(PeerKey),
     /// It is the notification of this access, which ends with it.
     EndAccess(Hold),
-    /// It serves an eager put, whose cookie is to be answered.
-    AnswerPut(PeerKey, u64),
+    /// It serves an eager put or a sync, whose cookie is to be answered.
+    Answer(PeerKey, u64),
     /// It serves a put that goes by rendezvous.
     EndPut(PeerKey),
     /// It serves a get, whose cookie is to be answered if it fails.

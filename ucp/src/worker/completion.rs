@@ -129,10 +129,13 @@ fn open_gate(
             let origin = request.message.as_ref().map(|message| message.origin);
             delivery::resume(cx, origin.and_then(|origin| peers.connection(origin)), id);
         }
-        Resume::Reply(cookie) => {
+        Resume::Reply(_) | Resume::Answer => {
             if let (Some(conn), Some(hold)) = (peers.connection(key), request.parked.take()) {
                 conn.parked.remove(id);
-                target::reply(cx, conn, hold, cookie);
+                match resume {
+                    Resume::Reply(cookie) => target::reply(cx, conn, hold, cookie),
+                    _ => cx.requests.release(hold),
+                }
             }
         }
     }
@@ -218,7 +221,7 @@ fn run_then(
             return peers.connection(key).into_iter().for_each(|conn| conn.open_puts -= 1);
         }
         Then::AnswerGet(..) if result.is_ok() => return,
-        Then::AnswerPut(key, cookie) | Then::AnswerGet(key, cookie) => {
+        Then::Answer(key, cookie) | Then::AnswerGet(key, cookie) => {
             (key, Frame::answer(cookie, &result.map(|()| 0)))
         }
     };

@@ -143,6 +143,7 @@ impl Frames<'_> {
             Kind::Export => exports::on_export(cx, conn, header, body)?,
             Kind::Release => conn.imports.forget(word),
             Kind::Get => target::on_get(cx, conn, word, body.0)?,
+            Kind::Sync => target::on_sync(cx, conn, (word, header.detail != 0), body.0)?,
             Kind::Atomic => target::on_atomic(cx, conn, word, &body.value()?),
             Kind::Resolve => grants::on_resolve(cx, conn, word),
             Kind::Grant => grants::on_grant(cx, conn, header, body)?,

@@ -220,6 +220,9 @@ pub(crate) fn on_answer(
             cx.requests[&hold].report.word = value;
             cx.requests.release_with(hold, outcome);
         }
+        Some(Question::Sync(hold, access)) => {
+            initiator::on_synced(cx, conn, hold, *access, outcome)
+        }
         Some(Question::Confirmation(sent)) => on_confirmation(cx, conn, sent, outcome),
         None => {}
     }

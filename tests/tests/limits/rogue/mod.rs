@@ -197,6 +197,13 @@ fn a_remote_peer_gets_a_regions_bytes_but_no_others_and_not_its_address() {
                 let refusal = answer(offset, length);
                 assert!(refusal.kind == kind::ANSWER && refusal.detail != 0, "{refusal:?}");
             }
+            // The region may be read, so a sync is refused only before a put.
+            for is_put in [0, 1] {
+                let sync = Frame::new(kind::SYNC, 2, &[&words(&[victim.region, 0, 1])]);
+                rogue.send(&Frame { detail: is_put, ..sync });
+                let answer = rogue.settle().remove(0);
+                assert_eq!((answer.kind, answer.detail != 0), (kind::ANSWER, is_put == 1));
+            }
             rogue.send(&Frame::new(kind::RESOLVE, victim.region, &[]));
             let grant = rogue.settle().remove(0);
             assert!(grant.detail != 0 && grant.body.is_empty(), "{grant:?}");

@@ -27,8 +27,9 @@ pub mod kind {
     pub const PING: u8 = 19;
     pub const ANSWER: u8 = 20;
     pub const GET: u8 = 23;
-    pub const RESOLVE: u8 = 25;
-    pub const LAST: u8 = 30;
+    pub const SYNC: u8 = 24;
+    pub const RESOLVE: u8 = 26;
+    pub const LAST: u8 = 31;
 }
 
 #[derive(Clone, Debug, Default)]

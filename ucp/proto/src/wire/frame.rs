@@ -66,6 +66,9 @@ pub enum Kind {
     Release,
     /// A cookie to reply to; the blocks to read.
     Get,
+    /// A cookie to answer once the GPU copies that the application has queued on some regions have run;
+    /// a block of each. Its detail is 1 before a put, and 0 before a get.
+    Sync,
     /// A cookie to answer; [`heads::Atomic`].
     Atomic,
     /// A region that the sender wants to reach by itself.

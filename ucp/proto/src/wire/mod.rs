@@ -22,7 +22,7 @@ pub use remote::Remote;
 use crate::{Error, ErrorKind, Result};
 
 /// The version of all that is here: frames, addresses and invitations.
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 fn check_version(whose: &str, version: u64) -> Result<()> {
     if version == VERSION.into() {

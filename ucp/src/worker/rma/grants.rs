@@ -1,4 +1,4 @@
-//! Grants, by which a peer reaches a region with no further help from its owner.
+//! Grants, by which a peer copies to and from a region by itself.
 //!
 //! Over shared memory the owner exports the region and a lease word, which the initiator holds during
 //! each access, so a dead key is refused and memory is not freed in mid-copy. Over RDMA it gives the

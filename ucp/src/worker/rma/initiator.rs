@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use ucp_proto::memory::bounded;
+use ucp_proto::memory::{Run, bounded};
 use ucp_proto::message::Envelope;
 use ucp_proto::select::{Protocol, ProtocolSet, Situation, Way};
 use ucp_proto::wire::{Channel, Frame, Kind, Remote};
 use ucs::error::{Error, Result};
-
 use uct::{Direction, Span};
 use zerocopy::IntoBytes;
 
 use super::single_run;
-
 use crate::memory::{Access, Class, Layout, RemoteKey, RunList, Targets, Traits};
 use crate::request::{Hold, Notification, Then};
 use crate::transport::SLICE;
@@ -95,15 +93,58 @@ pub(crate) fn start(
         0 => cx.requests.release(hold),
         _ => match single_run::post(cx, conn, cx.requests[&hold].layout, direction, &targets) {
             Some(posted) => posted.track(cx, conn, hold),
-            None => attempt(
-                cx,
-                conn,
-                hold,
-                (direction, targets),
-                ProtocolSet::all_but_one_sided(direction),
-            ),
+            None if needs_sync(cx, conn, &hold, (direction, &targets)) => {
+                let first_byte = |owner| Run { owner, span: Span { address: 0, length: 1 } };
+                let blocks: RunList = targets.regions().into_iter().map(first_byte).collect();
+                let cookie = conn.questions.ask(Question::Sync(hold, (direction, targets).into()));
+                let sync =
+                    Frame::new(Kind::Sync, cookie).detail((direction == Direction::Put).into());
+                conn.post(cx, sync.with(&blocks.encode()[..]));
+            }
+            None => first_attempt(cx, conn, hold, (direction, targets)),
         },
     }
+}
+
+/// Whether this side would do the copy, of memory whose owner may have copies queued that only it can
+/// wait for. An owner that serves an access waits for those by itself.
+#[inline]
+fn needs_sync(
+    cx: &mut Services,
+    conn: &Connection,
+    hold: &Hold,
+    (direction, targets): (Direction, &Targets),
+) -> bool {
+    let is_unordered = |&region: &u64| {
+        conn.grants.get(region).is_some_and(|grant| grant.remote.class.has(Traits::ASYNC_MEMOPS))
+    };
+    let (layout, excluded) = (cx.requests[hold].layout, ProtocolSet::all_but_one_sided(direction));
+    !targets.class().is_host()
+        && targets.regions().iter().any(is_unordered)
+        && choose(cx, conn, &layout, (direction, targets), excluded).is_some()
+}
+
+pub(crate) fn on_synced(
+    cx: &mut Services,
+    conn: &mut Connection,
+    hold: Hold,
+    access: (Direction, Targets),
+    outcome: Result<()>,
+) {
+    match outcome {
+        Ok(()) => first_attempt(cx, conn, hold, access),
+        failed => cx.requests.release_with(hold, failed),
+    }
+}
+
+fn first_attempt(
+    cx: &mut Services,
+    conn: &mut Connection,
+    hold: Hold,
+    access: (Direction, Targets),
+) {
+    let excluded = ProtocolSet::all_but_one_sided(access.0);
+    attempt(cx, conn, hold, access, excluded);
 }
 
 fn attempt(
@@ -177,9 +218,7 @@ fn choose(
     let is_unfit = |Grant { remote, access, .. }: &Grant| {
         // Only a key that may be read can be checked. Otherwise the owner checks the list.
         let is_blind = grants.len() > 1 && *access == Access::Write && !remote.keys.is_empty();
-        is_blind
-            || remote.class.memory_type != class.memory_type
-            || remote.class.has(Traits::ASYNC_MEMOPS)
+        is_blind || remote.class.memory_type != class.memory_type
     };
     if grants.iter().any(|grant| is_unfit(grant)) {
         return None;

@@ -86,7 +86,7 @@ pub(crate) fn open_put(
     if blocks.len() != length {
         return Err(Error::violation("a put whose blocks and payload differ in length"));
     }
-    let then = cookie.map_or(Then::EndPut(conn.key), |cookie| Then::AnswerPut(conn.key, cookie));
+    let then = cookie.map_or(Then::EndPut(conn.key), |cookie| Then::Answer(conn.key, cookie));
     let hold = request_for(cx, &blocks, Access::Write, then);
     if cookie.is_none() {
         check_room(conn).unwrap_or_else(|error| cx.requests[&hold].fail(error));
@@ -114,6 +114,23 @@ pub(crate) fn on_get(
     match &mut cx.requests[&hold] {
         request if request.mode == Mode::Gated => request.parked = Some(hold),
         _ => reply(cx, conn, hold, cookie),
+    }
+    Ok(())
+}
+
+/// Tells a peer when it may go on to copy by itself.
+pub(crate) fn on_sync(
+    cx: &mut Services,
+    conn: &mut Connection,
+    (cookie, is_put): (u64, bool),
+    blocks: &[u8],
+) -> Result<()> {
+    let needed = if is_put { Access::Write } else { Access::Read };
+    let hold = request_for(cx, &read_blocks(blocks)?, needed, Then::Answer(conn.key, cookie));
+    follow_queued_copies(cx, conn, &hold, 0, Resume::Answer);
+    match &mut cx.requests[&hold] {
+        request if request.mode == Mode::Gated => request.parked = Some(hold),
+        _ => cx.requests.release(hold),
     }
     Ok(())
 }

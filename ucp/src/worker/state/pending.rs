@@ -112,7 +112,7 @@ impl Outgoing {
     fn is_urgent(&self) -> bool {
         let asks = |(kind, header): (Kind, &Header)| match kind {
             Kind::Rts | Kind::RtsRun => header.detail != Channel::Reply as u8,
-            kind => matches!(kind, Kind::Get | Kind::Atomic),
+            kind => matches!(kind, Kind::Get | Kind::Sync | Kind::Atomic),
         };
         self.step.is_none() && !self.header().is_some_and(asks)
     }

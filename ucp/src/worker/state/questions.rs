@@ -2,17 +2,30 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use uct::Direction;
 
-use crate::request::Hold;
+use crate::memory::Targets;
+use crate::request::{Hold, RequestId};
 
 pub(crate) enum Question {
     /// Its request ends with the answer.
     Plain(Hold),
     /// A get, whose reply fills its request's buffer. Only a failure is an answer.
     Get(Hold),
+    /// A put or get that starts with the answer, which says that the target's queued copies have run.
+    Sync(Hold, Box<(Direction, Targets)>),
     /// A ping, sent at this time, which shows that the peer still lends its borrowed memory.
     Confirmation(Duration),
+}
+
+impl Question {
+    fn into_hold(self) -> Option<Hold> {
+        match self {
+            Self::Plain(hold) | Self::Get(hold) | Self::Sync(hold, _) => Some(hold),
+            Self::Confirmation(_) => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -37,12 +50,24 @@ impl Questions {
         self.open.remove(&cookie)
     }
 
-    /// The holds of the plain questions.
-    pub fn plain_holds(&mut self) -> impl Iterator<Item = &mut Hold> {
-        self.open.values_mut().filter_map(|question| match question {
-            Question::Plain(hold) => Some(hold),
-            Question::Get(_) | Question::Confirmation(_) => None,
-        })
+    /// Takes the holds of those `ids` that await only the peer's word. Each question stays open with a
+    /// `stand_in`, since flushes count on its answer.
+    pub fn withdraw(
+        &mut self,
+        ids: &FxHashSet<RequestId>,
+        mut stand_in: impl FnMut() -> Hold,
+    ) -> Vec<Hold> {
+        let is_chosen = |question: &&mut Question| match question {
+            Question::Plain(hold) | Question::Sync(hold, _) => ids.contains(&hold.id()),
+            Question::Get(_) | Question::Confirmation(_) => false,
+        };
+        let replace = |question| std::mem::replace(question, Question::Plain(stand_in()));
+        self.open
+            .values_mut()
+            .filter(is_chosen)
+            .map(replace)
+            .filter_map(Question::into_hold)
+            .collect()
     }
 
     pub fn count(&self) -> usize {
@@ -50,9 +75,29 @@ impl Questions {
     }
 
     pub fn into_holds(self) -> impl Iterator<Item = Hold> {
-        self.open.into_values().filter_map(|question| match question {
-            Question::Plain(hold) | Question::Get(hold) => Some(hold),
-            Question::Confirmation(_) => None,
-        })
+        self.open.into_values().filter_map(Question::into_hold)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::{Class, Layout, RunList};
+    use crate::request::Requests;
+
+    #[test]
+    fn an_access_that_is_withdrawn_before_its_sync_is_answered_never_starts() {
+        let (mut requests, mut questions) = (Requests::new(16), Questions::default());
+        let mut hold = || requests.internal(Layout::EMPTY, (), None);
+        let (put, get) = (hold(), hold());
+        let (put_id, ids) = (put.id(), [put.id(), get.id()].into_iter().collect());
+        let access = (Direction::Put, Targets::One(RunList::default(), Class::HEAP, None));
+        let sync = questions.ask(Question::Sync(put, access.into()));
+        let reply = questions.ask(Question::Get(get));
+
+        let withdrawn = questions.withdraw(&ids, hold);
+        assert!(withdrawn.iter().map(Hold::id).eq([put_id]));
+        assert!(matches!(questions.get(sync), Some(Question::Plain(hold)) if hold.id() != put_id));
+        assert!(matches!(questions.get(reply), Some(Question::Get(_))));
     }
 }

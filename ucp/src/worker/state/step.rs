@@ -85,6 +85,8 @@ pub(crate) enum Resume {
     Stream,
     /// The peer's get with this cookie.
     Reply(u64),
+    /// Nothing but the end of the request, which answers the peer.
+    Answer,
 }
 
 impl Step {
