@@ -8,6 +8,30 @@ use super::run_list::Shape;
 use super::scattered::{Entries, Entry, Scattered, Series};
 use super::{MAX_BLOCKS, Run, RunList, spares};
 
+/// Where a run must start to continue the last one.
+///
+/// This is no `Option`: the compiler would compare its unset fields, which valgrind reports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Next {
+    owner: u64,
+    position: usize,
+}
+
+impl Next {
+    /// No run starts at the last address.
+    const NOWHERE: Self = Self { owner: 0, position: usize::MAX };
+
+    fn after(owner: u64, span: Span) -> Self {
+        Self { owner, position: span.address + span.length }
+    }
+}
+
+impl Default for Next {
+    fn default() -> Self {
+        Self::NOWHERE
+    }
+}
+
 /// Appends runs to a list. A GPU waits while a long list is built, so the loops here are kept tight.
 #[derive(Default)]
 pub struct Builder {
@@ -15,8 +39,7 @@ pub struct Builder {
     series: Vec<Series>,
     /// Where the entries came from, so that a list which grows run by run need not allocate each time.
     home: Option<Arc<Entries>>,
-    /// The owner and the position that would continue the last run.
-    next: Option<(u64, usize)>,
+    next: Next,
     end: usize,
 }
 
@@ -36,7 +59,7 @@ impl Builder {
             (_, Shape::Many(Scattered { entries: mut home, series })) => {
                 let entries = std::mem::take(&mut Arc::make_mut(&mut home).0);
                 let next = last.filter(|_| series.last().is_some_and(|last| last.added == 0));
-                let next = next.map(|last| (last.owner, last.span.address + 1));
+                let next = next.map_or(Next::NOWHERE, |last| Next::after(last.owner, last.span));
                 builder = Self { entries, series, home: Some(home), next, end };
             }
             (Some(run), _) => builder.push(run.owner, run.span),
@@ -54,10 +77,12 @@ impl Builder {
         }
         self.end += span.length;
         match self.entries.last_mut() {
-            Some(last) if self.next == Some((owner, span.address)) => last.end = self.end,
+            Some(last) if self.next == Next { owner, position: span.address } => {
+                last.end = self.end
+            }
             _ => self.entries.push(Entry { start: span.address, end: self.end }),
         }
-        self.next = Some((owner, span.address + span.length));
+        self.next = Next::after(owner, span);
         self.add_to_series(owner, span);
     }
 
@@ -70,8 +95,7 @@ impl Builder {
         (length, last): (usize, usize),
         starts: impl Iterator<Item = usize>,
     ) -> Result<(), Option<usize>> {
-        // No run starts at the last address, so that stands for none to continue.
-        let mut next = self.next.filter(|next| next.0 == owner).map_or(usize::MAX, |next| next.1);
+        let mut next = if self.next.owner == owner { self.next } else { Next::NOWHERE }.position;
         let (mut entries, mut end) = (std::mem::take(&mut self.entries), self.end);
         let (mut outcome, mut lowest, mut highest) = (Ok(()), usize::MAX, 0);
         for start in starts {
@@ -93,7 +117,7 @@ impl Builder {
         }
         self.entries = entries;
         if end > self.end {
-            (self.next, self.end) = (Some((owner, next)), end);
+            (self.next, self.end) = (Next { owner, position: next }, end);
             self.add_to_series(owner, (lowest..highest + length).into());
         }
         outcome
@@ -139,7 +163,7 @@ impl RunList {
         for run in runs {
             let Run { owner, span } = run?;
             list.push(owner, span);
-            list.next = None;
+            list.next = Next::NOWHERE;
         }
         list.series.shrink_to_fit();
         Some(list.finish())
