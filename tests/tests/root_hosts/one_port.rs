@@ -99,7 +99,8 @@ fn a_client_whose_socket_a_crowd_has_displaced_calls_the_published_port_again() 
         let listener =
             (rank.index() == 0).then(|| rank.worker().listen("172.17.0.2:7000").unwrap());
         rank.barrier();
-        let peer = listener.map(|listener| listener.accept().unwrap()).unwrap_or_else(|| {
+        // The listener stays open, since the client may be accepted before the whole crowd has called.
+        let peer = listener.as_ref().map(|it| it.accept().unwrap()).unwrap_or_else(|| {
             let connecting =
                 rank.worker().start_connect_to("10.0.0.1:30443", ConnectOptions::default());
             // Its socket waits while the private address is tried.
